@@ -1,13 +1,17 @@
 # Facts: Ohio State's HiDL PyTorch DDP guide (build and launch settings), and
-# https://docs.tacc.utexas.edu/hpc/vista/ as of August 2026. The gcc, nccl and python3 versions,
-# and TACC_NCCL_DIR, are not confirmed there: compare them with `module avail`.
-# This manifest has not been run on Vista.
+# https://docs.tacc.utexas.edu/hpc/vista/ as of August 2026. The modules' names are those in
+# users' public job scripts. This manifest has not been run on Vista.
 schema: 1
 description: TACC Vista, GH200, MVAPICH-Plus
 hosts: ["*.vista.tacc.utexas.edu"]
 workspace: ${SCRATCH}/buildkit
 releases: ${WORK}/buildkit      # $SCRATCH is purged after 10 days
-modules: [gcc/13.2.0, cuda/12.5, nccl/2.19.3, python3/3.11.8]
+modules:
+  - gcc/13.2.0
+  - cuda/12.5                   # from NVIDIA's HPC SDK
+  - nvidia_math                 # the SDK keeps cuBLAS and cuSPARSE apart from the toolkit
+  - nccl/12.4                   # named after its CUDA, not after NCCL's own version
+  - python3/3.11.8
 python: python3
 source: {git: "https://github.com/OSU-Nowlab/pytorch", ref: hidl-2.0}
 compilers: {c: gcc, cxx: g++}
@@ -38,3 +42,4 @@ scheduler:                      # Vista rejects --gres and --gpus-per-task
   partition: gh
   compile: {partition: gg, time: "6:00:00"}
   prove: {partition: gh-dev, time: "0:20:00"}
+  run: {partition: gh}

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from buildkit.errors import PreflightError
 from buildkit.machine.environment import SYSTEM_PATH, Environment, is_pass_through, pass_through
-from buildkit.process import Runner
+from buildkit.process import Completed, Runner
 
 _TIMEOUT_SECONDS = 180
 _NO_MODULE_SYSTEM = 90
@@ -52,16 +52,7 @@ def load_modules(commands: Sequence[str], caller: Mapping[str, str]) -> Environm
     """Runs commands such as `load gcc/13`. What the caller has loaded plays no part."""
     if not commands:
         return Environment(caller)
-    steps = [
-        f"module {command} || {{ printf '\\0%s' {number} >&3; exit 1; }}"
-        for number, command in enumerate(shlex.join(shlex.split(c)) for c in commands)
-    ]
-    start = {**pass_through(caller), "PATH": SYSTEM_PATH}
-    start["MODULESHOME"] = caller.get("MODULESHOME", "")
-    script = "\n".join([_SCRIPT, *steps, "env -0 >&3"])
-    done = Runner(start).ask(
-        ["bash", "--norc", "-c", script], timeout=_TIMEOUT_SECONDS, check=False
-    )
+    done = _run(commands, "env -0 >&3", caller)
     if done.status == _NO_MODULE_SYSTEM:
         raise PreflightError(
             "The manifest lists modules, but this machine has no `module` command.",
@@ -70,14 +61,7 @@ def load_modules(commands: Sequence[str], caller: Mapping[str, str]) -> Environm
         )
     before, _, after = done.stdout.partition("\0\0")
     if not done.ok:
-        failed = done.stdout.rpartition("\0")[2]
-        command = f"module {commands[int(failed)]}" if failed.isdigit() else "module"
-        said = " ".join(done.stderr.split())[-600:] or done.ending
-        raise PreflightError(
-            f"`{command}` failed: {said}",
-            fix="See what this machine has with `module avail` or `module spider`, and correct "
-            "`modules` in the manifest.",
-        )
+        raise _load_error(done, commands, caller)
     login, loaded = _parse(before), _parse(after)
     changed = {
         name: value
@@ -85,6 +69,62 @@ def load_modules(commands: Sequence[str], caller: Mapping[str, str]) -> Environm
         if (name == "PATH" or login.get(name) != value) and not is_pass_through(name)
     }
     return Environment(caller, from_modules=changed, from_login=login)
+
+
+def module_versions(name: str, commands: Sequence[str], environ: Mapping[str, str]) -> list[str]:
+    """The site's modules called `name`, oldest first, such as `["cuda/12.4", "cuda/12.6"]`.
+
+    `commands` run first, because a hierarchy offers a module only once its compiler is loaded.
+    The list is empty if they fail, or if there is no module system.
+    """
+    return _listed("avail", name, commands, environ)
+
+
+def _listed(verb: str, name: str, commands: Sequence[str], environ: Mapping[str, str]) -> list[str]:
+    # Given a name with a single version, spider would describe it instead of listing it.
+    question = f"module -t {verb} {shlex.quote(name) if verb == 'avail' else ''} >&3 2>&3"
+    done = _run(commands, question, environ)
+    listing = done.stdout.partition("\0\0")[2]
+    found = set(re.findall(rf"^{re.escape(name)}/[^\s(<]*[^\s(</](?=[\s(<]|$)", listing, re.M))
+    return sorted(found, key=lambda module: re.sub(r"\d+", lambda n: n[0].zfill(12), module))
+
+
+def _run(commands: Sequence[str], last_line: str, environ: Mapping[str, str]) -> Completed:
+    steps = [
+        f"module {command} || {{ printf '\\0%s' {number} >&3; exit 1; }}"
+        for number, command in enumerate(shlex.join(shlex.split(c)) for c in commands)
+    ]
+    start = {**pass_through(environ), "PATH": SYSTEM_PATH}
+    start["MODULESHOME"] = environ.get("MODULESHOME", "")
+    script = "\n".join([_SCRIPT, *steps, last_line])
+    return Runner(start).ask(
+        ["bash", "--norc", "-c", script], timeout=_TIMEOUT_SECONDS, check=False
+    )
+
+
+def _load_error(
+    done: Completed, commands: Sequence[str], environ: Mapping[str, str]
+) -> PreflightError:
+    said = " ".join(done.stderr.split())[-600:] or done.ending
+    fix = "See what this machine has with `module avail` or `module spider`, and correct "
+    fix += "`modules` in the manifest."
+    if not (number := done.stdout.rpartition("\0")[2]).isdigit():
+        return PreflightError(f"`module` failed: {said}", fix=fix)
+    earlier, command = commands[: int(number)], commands[int(number)]
+    verb, *modules = shlex.split(command)
+    for module in {"load": modules, "swap": modules[-1:]}.get(verb, []):
+        name = module.partition("/")[0]
+        offered = module_versions(name, earlier, environ)
+        if any(f"{version}/".startswith(f"{module}/") for version in offered):
+            continue  # It exists, and the module system has said why it does not load.
+        if offered:
+            fix = f"This machine has {', '.join(offered)}. Put one of them in `modules`."
+        elif hidden := _listed("spider", name, earlier, environ):
+            fix = (
+                f"This machine has {', '.join(hidden)}, but only after other modules. "
+                f"`module spider {hidden[-1]}` names those; put them earlier in `modules`."
+            )
+    return PreflightError(f"`module {command}` failed: {said}", fix=fix)
 
 
 def _parse(listing: str) -> dict[str, str]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from buildkit.site.gpu_requests import asks_for_gpus
 from buildkit.site.section import Section
 from buildkit.site.values import AnyCase, Count, Many, WallTime, Word
 
@@ -20,7 +22,24 @@ class JobSettings(Section):
     time: WallTime | None = None
     """The time limit."""
     options: Many[str] | None = None
-    """Further options for the scheduler, passed as given."""
+    """Further options for the scheduler. A request for GPUs grows to one for each rank."""
+
+    @property
+    def grouped_options(self) -> list[list[str]]:
+        """Each option with its values."""
+        grouped: list[list[str]] = []
+        for word in self.options or ():
+            words = word.split(maxsplit=1) if re.match(r"-[\w-]+\s", word) else [word]
+            if word.startswith("-") or not grouped:
+                grouped.append(words)
+            else:
+                grouped[-1].append(word)
+        return grouped
+
+    @property
+    def gpu_options(self) -> list[str]:
+        groups = (words for words in self.grouped_options if asks_for_gpus(" ".join(words)))
+        return [word for words in groups for word in words]
 
 
 class Scheduler(JobSettings):
@@ -33,10 +52,17 @@ class Scheduler(JobSettings):
     compile: JobSettings = JobSettings.model_construct()
     """Settings for the compile's job, which override those above."""
     prove: JobSettings = JobSettings.model_construct()
-    """Settings for the jobs on GPU nodes: the checks, the proof and `launch --submit`."""
+    """Settings for a build's short jobs on GPU nodes: the checks and the proof."""
+    run: JobSettings = JobSettings.model_construct()
+    """Settings for `launch --submit`. Of `prove`, it inherits only the request for GPUs."""
 
-    def settings(self, job: Literal["compile", "prove"]) -> JobSettings:
+    def settings(self, job: Literal["compile", "prove", "run"]) -> JobSettings:
         own = getattr(self, job)
-        return JobSettings(
+        merged = JobSettings(
             **{key: getattr(own, key) or getattr(self, key) for key in JobSettings.model_fields}
         )
+        if job == "run" and not own.options and not merged.gpu_options and self.prove.gpu_options:
+            # This site gives a job no GPU unless it asks, so training would start without one.
+            options = (*(merged.options or ()), *self.prove.gpu_options)
+            return merged.model_copy(update={"options": options})
+        return merged

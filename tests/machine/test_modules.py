@@ -37,3 +37,13 @@ def test_a_name_never_becomes_a_command(load, tmp_path):
     with pytest.raises(PreflightError):
         load(f"load '$(touch {tmp_path}/ran)'")
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_missing_version_lists_those_that_the_site_has(load, tmp_path):
+    for module in ("nccl/12.10", "nccl/12.4", "nccl-tests/1.0", "nccl/.hidden"):
+        (tmp_path / module).parent.mkdir(exist_ok=True)
+        (tmp_path / module).write_text("#%Module\n")
+    (tmp_path / "nccl/.version").write_text("#%Module\nset ModulesVersion 12.4\n")
+    with pytest.raises(PreflightError) as refusal:
+        load("load one nccl/2.19.3")
+    assert "This machine has nccl/12.4, nccl/12.10. " in refusal.value.fix

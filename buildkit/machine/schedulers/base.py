@@ -12,6 +12,7 @@ from typing import ClassVar, Literal
 
 from buildkit.errors import BuildkitError, InputError, NotRunError, PreflightError
 from buildkit.process import Completed, Runner
+from buildkit.site.gpu_requests import with_enough_gpus
 from buildkit.site.scheduler import JobSettings
 
 #: `waiting` is for another job, `stuck` can never start, and `gone` the scheduler has forgotten.
@@ -60,17 +61,17 @@ class JobShape:
     output: Path
     #: Else the ranks get what the site gives by default, often a core each.
     wants_whole_nodes: bool
+    #: The GPUs that the ranks on each node need.
+    gpus: int = 0
 
     @property
     def options(self) -> list[list[str]]:
-        """The site's own options, each with its values."""
-        grouped: list[list[str]] = []
-        for word in self.settings.options or ():
-            words = word.split(maxsplit=1) if re.match(r"-[\w-]+\s", word) else [word]
-            if word.startswith("-") or not grouped:
-                grouped.append(words)
-            else:
-                grouped[-1].append(word)
+        """The site's own options, each with its values, and asking for at least `gpus`."""
+        grouped = []
+        for words in self.settings.grouped_options:
+            given = " ".join(words)
+            enough = with_enough_gpus(given, self.gpus, self.nodes)
+            grouped.append(words if enough == given else enough.split(" ", len(words) - 1))
         return grouped
 
 
