@@ -40,6 +40,7 @@ from buildkit.source.carried import (
     describe_source,
     write_folder,
 )
+from buildkit.source.git import fallback_warning
 from buildkit.source.mid_build import Wanted, find_wanted
 from buildkit.source.patches import as_patched, choose_patches
 from buildkit.source.pinning import pin_source, read_source_file
@@ -175,6 +176,8 @@ def _pin_source(
 ) -> tuple[SourcePin, Project]:
     only = Backend.source_files if site.build.strategy == "backend" else ()
     pin = pin_source(site.source, access, only=only)
+    if warning := fallback_warning(site.source, pin):
+        reporter.note(warning)
     project = Project(lambda path: read_source_file(pin, access, path))
     patches = choose_patches(site.patches, project.release)
     if only:

@@ -20,6 +20,7 @@ from buildkit.source.access import Access
 from buildkit.source.additions import pin_additions
 from buildkit.source.addresses import without_credentials
 from buildkit.source.carried import open_carried
+from buildkit.source.git import fallback_warning
 from buildkit.source.mid_build import find_wanted, own_patches
 from buildkit.source.patches import as_patched, choose_patches
 from buildkit.source.pinning import pin_source, read_source_file
@@ -58,12 +59,14 @@ def make_lock(
     only = strategy.source_files
     if folder:
         folder.check_suits(site, toolchain)
-        pin = folder.unload(access)
+        pin = folder.unload(site.source, access)
     elif repeat:
         pin = repeat_source(repeat.source, site.source, access, only)
     else:
         back_to = last_good.source.commit if last_good else None
         pin = pin_source(site.source, access, only=only, last_good=back_to)
+    if not repeat and (warning := fallback_warning(site.source, pin)):
+        reporter.note(warning)
     project = Project(lambda path: read_source_file(pin, access, path))
     release = project.release
     patches = own_patches(repeat.patches) if repeat else choose_patches(site.patches, release)

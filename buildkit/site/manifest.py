@@ -135,16 +135,27 @@ def _read_chain(chain: list[Path], folders: list[Path], problems: list[Problem])
 
 
 def _overlay(base: Document, over: Document) -> Document:
-    """`merge`, except that another kind of source replaces the inherited one whole."""
+    """`merge`, with the rules for `extras` and for each `source`."""
+    base, over = align_extras(base, over)
+    return merge(_inheritable(base, over), over)
 
-    def kinds(document: Document) -> set[str]:
-        source = next((value for key, value in document.items() if key == "source"), None)
-        named = source.items() if isinstance(source, dict) else ()
-        return {key for key, value in named if key in SOURCE_KINDS and value}
 
-    if kinds(over) - kinds(base):
-        base = {key: value for key, value in base.items() if key != "source"}
-    return merge(*align_extras(base, over))
+def _inheritable(base: Document, over: Document) -> Document:
+    """`base`, without the source settings that describe a source which `over` replaces."""
+    kept = dict(base)
+    for key, new in over.items():
+        old = base.get(key)
+        if not isinstance(old, dict) or not isinstance(new, dict):
+            continue
+        if key not in ("source", "fallback"):
+            kept[key] = _inheritable(old, new)
+        elif any(new[kind] and not old.get(kind) for kind in new if kind in SOURCE_KINDS):
+            del kept[key]
+        else:
+            # Fallbacks are other names for one ref, so they must not stand in for a new one.
+            own = {k: v for k, v in old.items() if k != "ref_fallbacks" or "ref" not in new}
+            kept[key] = _inheritable(own, new)
+    return kept
 
 
 def _parse_override(override: str, problems: list[Problem]) -> Document:

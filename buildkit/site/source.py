@@ -5,7 +5,7 @@ from __future__ import annotations
 from pydantic import model_validator
 
 from buildkit.site.section import Section
-from buildkit.site.values import Count, Location, PathText, Ref, Sha256, Word
+from buildkit.site.values import Count, Location, Many, PathText, Ref, Sha256, Word
 
 SOURCE_KINDS = ("git", "path", "archive", "debian")
 
@@ -15,6 +15,9 @@ class Source(Section):
     """A git repository."""
     ref: Ref | None = None
     """The branch, tag or commit to build. Default: the repository's default branch."""
+    ref_fallbacks: Many[Ref] = ()
+    """Refs to try in order, with a warning, when the repository has no branch or tag named `ref`.
+    A manifest or flag that sets another `ref` does not inherit them."""
     path: PathText | None = None
     """A local checkout. It is copied with its uncommitted edits, and never changed."""
     archive: Location | None = None
@@ -42,6 +45,8 @@ class Source(Section):
         for key, kind in owners.items():
             if getattr(self, key) and not getattr(self, kind):
                 raise ValueError(f"{key} goes with {kind}; remove it, or use a {kind} source")
+        if self.ref_fallbacks and not self.ref:
+            raise ValueError("ref_fallbacks goes with git and ref; add ref, or remove it")
         return self
 
     @property

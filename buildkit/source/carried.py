@@ -200,6 +200,15 @@ class Carried:
                 f"{self.folder} holds {has}, and this build needs {needs}.",
                 fix="Give `fetch` and `build` the same --site, --ref, --source and --strategy.",
             )
+        if site.source.git and holds.source.ref not in (
+            site.source.ref,
+            *site.source.ref_fallbacks,
+        ):
+            raise SourceError(
+                f"{self.folder} holds the fallback `{holds.source.ref}`, because the repository "
+                f"had no `{site.source.ref}`, and this build does not allow that fallback.",
+                fix="Give `fetch` and `build` the same --site and --ref.",
+            )
         for name, asked in describe_extras(site).items():
             if (held := holds.asked_extras.get(name, "nothing")) != asked:
                 raise SourceError(
@@ -229,11 +238,14 @@ class Carried:
                 f"{self.folder} was damaged on its way: {', '.join(faults[:3])}{more}.", fix=_AGAIN
             )
 
-    def unload(self, access: Access) -> SourcePin:
+    def unload(self, source: Source, access: Access) -> SourcePin:
         """Checks every file, and fills the workspace from them. The folder is only read."""
         self._check_files()
         for pin in self.contents.pins:
             self._unload_source(pin, access)
+        refs = [source.ref, *source.ref_fallbacks]
+        for missing in refs[: refs.index(self.contents.source.ref)] if source.git else ():
+            Mirror(source.location, access).remember(str(missing), None)
         return self.contents.source.model_copy(update={"clones": [], "downloads": []})
 
     def _unload_source(self, pin: SourcePin, access: Access) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from buildkit.errors import CommandError, SourceError
 from buildkit.files import remove
 from buildkit.plan.lockfile import SourcePin, Submodule
+from buildkit.site.source import Source
 from buildkit.source.access import Access
 from buildkit.source.addresses import is_local, resolve_submodule_url, without_credentials
 from buildkit.source.mirror import Mirror, init_repository, is_refusal
@@ -17,9 +18,26 @@ from buildkit.source.mirror import Mirror, init_repository, is_refusal
 _PARALLEL_FETCHES = 8
 
 
-def pin_git(url: str, ref: str | None, access: Access, last_good: str | None) -> SourcePin:
+def resolve_ref(source: Source, access: Access) -> tuple[str | None, str]:
+    """The ref to build, which may be one of the source's fallbacks, and its commit."""
+    refs = [source.ref or "HEAD", *source.ref_fallbacks]
+    ref, commit = Mirror(source.location, access).resolve_first(refs)
+    return source.ref and ref, commit
+
+
+def fallback_warning(source: Source, pin: SourcePin) -> str | None:
+    if pin.ref == source.ref or pin.ref not in source.ref_fallbacks:
+        return None
+    return (
+        f"Warning: {pin.location} has no `{source.ref}`, so this build uses `{pin.ref}` from "
+        "ref_fallbacks."
+    )
+
+
+def pin_git(source: Source, access: Access, last_good: str | None) -> SourcePin:
+    url = source.location
     mirror = Mirror(url, access)
-    commit = mirror.resolve(ref or "HEAD")
+    ref, commit = resolve_ref(source, access)
     mirror.fetch(commit, back_to=last_good)
 
     def fetch(submodule: Submodule) -> list[Submodule]:

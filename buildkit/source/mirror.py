@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import difflib
 import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from buildkit.errors import CommandError, InputError, SourceError
@@ -27,6 +28,9 @@ _FINAL = re.compile(
 )
 _CORRUPT = re.compile("is corrupt|is empty|inflate: |unable to unpack|packed object .* corrupt")
 _COMMIT = re.compile("[0-9a-fA-F]{40}")
+#: Noted in place of a commit for a ref that the remote lacked, so that offline builds know it.
+_MISSING = "missing"
+_NEAREST_SHOWN = 5
 #: They overrule the user's own, for the mirror only.
 _SETTINGS = """\
 [core]
@@ -116,12 +120,42 @@ class Mirror:
 
     def resolve(self, ref: str) -> str:
         """The commit that a branch, tag or (perhaps shortened) commit stands for."""
+        return self.resolve_first([ref])[1]
+
+    def resolve_first(self, refs: Sequence[str]) -> tuple[str, str]:
+        """The first of `refs` that the remote has, and its commit."""
+        for ref in refs:
+            if commit := self._look_up(ref):
+                return ref, commit
+        names = " or ".join(f"`{ref}`" for ref in refs)
+        self._access.require_network(f"{names} of {self._name}")
+        raise SourceError(
+            f"{self._name} has no branch, tag or commit {names}.{self._nearest_refs(refs)}",
+            fix=f"Choose another with --ref or source.ref. `git ls-remote {self._name}` lists all.",
+        )
+
+    def _nearest_refs(self, refs: Sequence[str]) -> str:
+        """Lines that list the remote's branches and tags whose names are most like `refs`."""
+
+        def distance(name: str) -> float:
+            pairs = (difflib.SequenceMatcher(None, ref.lower(), name.lower()) for ref in refs)
+            return -max(pair.ratio() for pair in pairs)
+
+        options = ("--heads", "--tags", "--refs")
+        listing = self.remote("ls-remote", *options, "--", self.url, timeout=_LOOKUP_SECONDS).stdout
+        lines = ""
+        for folder, kind in (("heads", "branches"), ("tags", "tags")):
+            if names := sorted(re.findall(rf"\trefs/{folder}/(.+)", listing), key=distance):
+                lines += f"\n  Its nearest {kind}: {', '.join(names[:_NEAREST_SHOWN])}"
+        return lines
+
+    def _look_up(self, ref: str) -> str | None:
         if _COMMIT.fullmatch(ref):
             return ref.lower()
         if not re.fullmatch(r"\w\S*", ref):
             raise InputError(f"`{ref}` is not a ref.", fix="Write a branch, a tag or a commit.")
-        if self._access.offline and (commit := self.recall(ref)):
-            return commit
+        if self._access.offline and (noted := self._noted(ref)):
+            return None if noted == _MISSING else noted
         self._access.require_network(f"`{ref}` of {self._name}")
         with exclusive(self.path):
             self.create()
@@ -129,13 +163,17 @@ class Mirror:
             self.remember(ref, commit)
         return commit
 
-    def remember(self, ref: str, commit: str) -> None:
-        write_atomically(self._note(ref), commit)
+    def remember(self, ref: str, commit: str | None) -> None:
+        """None records that the remote does not have the ref."""
+        write_atomically(self._note(ref), commit or _MISSING)
 
     def recall(self, ref: str) -> str | None:
         """What the ref stood for when the remote was last asked."""
-        commit = self._note(ref).read_text() if self._note(ref).is_file() else ""
-        return commit if _COMMIT.fullmatch(commit) else None
+        return None if (noted := self._noted(ref)) == _MISSING else noted
+
+    def _noted(self, ref: str) -> str | None:
+        text = self._note(ref).read_text() if self._note(ref).is_file() else ""
+        return text if text == _MISSING or _COMMIT.fullmatch(text) else None
 
     def _note(self, ref: str) -> Path:
         return self.path / "resolved" / digest_of(ref)[:16]
@@ -154,17 +192,14 @@ class Mirror:
             )
         return commits.pop() if commits else None
 
-    def _expand_short_commit(self, ref: str) -> str:
+    def _expand_short_commit(self, ref: str) -> str | None:
         if re.fullmatch(r"[0-9a-fA-F]{4,39}", ref):
             question = ("rev-parse", "--quiet", "--verify", f"{ref}^{{commit}}")
             if not self.probe(*question).ok:
                 self._fetch_everything()  # A server takes only whole commit ids.
             if (answer := self.probe(*question)).ok:
                 return answer.stdout.strip()
-        raise SourceError(
-            f"{self._name} has no branch, tag or commit `{ref}`.",
-            fix=f"`git ls-remote {self._name}` lists its branches and tags.",
-        )
+        return None
 
     def fetch(self, commit: str, back_to: str | None = None) -> None:
         """Brings one commit, with its history as far as `back_to` if that is here."""

@@ -16,7 +16,7 @@ from buildkit.source.additions import export_additions
 from buildkit.source.addresses import without_credentials
 from buildkit.source.archive import fetch_archive
 from buildkit.source.debian import debian_mirrors, fetch_debian
-from buildkit.source.git import export_git, fetch_files, pin_git
+from buildkit.source.git import export_git, fetch_files, pin_git, resolve_ref
 from buildkit.source.local import pin_local
 from buildkit.source.mirror import Mirror
 from buildkit.source.snapshots import Snapshots
@@ -30,7 +30,7 @@ def pin_source(
     if place.path:
         pin = pin_local(Path(place.path), only, access)
     elif place.git and not only:
-        pin = pin_git(place.git, place.ref, access, last_good)
+        pin = pin_git(place, access, last_good)
     else:
         pin = _pin_download(place, only, source.files, access)
     for path in only:
@@ -54,15 +54,15 @@ def _pin_download(
     snapshots = Snapshots(access.cache)
     location = without_credentials(source.location)
     request = [source.kind, location, source.ref, source.sha256, source.suite, only, checksums]
+    request += source.ref_fallbacks
     earlier = snapshots.recall(request)
     is_pinned_by_files = bool(only) and set(only) <= set(checksums)
     cannot_change = source.archive or "=" in (source.debian or "") or is_pinned_by_files
     if earlier and (cannot_change or access.offline):
         return earlier
-    commit = Mirror(source.git, access).resolve(source.ref or "HEAD") if source.git else None
-    if earlier and commit and earlier.commit == commit:
+    ref, commit = resolve_ref(source, access) if source.git else (None, None)
+    if earlier and commit and (earlier.ref, earlier.commit) == (ref, commit):
         return earlier
-    ref = source.ref
 
     def fill(folder: Path) -> None:
         nonlocal ref

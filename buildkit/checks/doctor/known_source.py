@@ -57,6 +57,8 @@ def _last_fetched(source: Source, places: Places) -> str | None:
 
 
 def _release_of_ref(source: Source) -> str | None:
+    if source.ref_fallbacks:  # Only the remote knows which of them will be built.
+        return None
     named = re.fullmatch(r"(?:v|release/)(2\.\d+(?:\.\d+)?)(?:-rc\d+)?", source.ref or "")
     return named[1] if named else _FORK_RELEASES.get(source.ref or "")
 

@@ -27,6 +27,7 @@ from buildkit.plan.lockfile import ExtraPin, PackageSet, Patch, SourcePin
 from buildkit.site.extras import Extra
 from buildkit.site.source import Source
 from buildkit.source.access import Access
+from buildkit.source.git import fallback_warning
 from buildkit.source.patches import apply_patches, choose_patches
 from buildkit.source.pinning import export_source, pin_source, read_source_file
 from buildkit.source.project import Project
@@ -103,6 +104,8 @@ class ExtraPinning:
         if extra.prebuilt:
             return _Draft(bare, (), [f"{name}=={origin}" if origin else name, *dependencies])
         source = self._repeat(old.source, origin) if old and old.source else self._pin(name, origin)
+        if isinstance(origin, Source) and (warning := fallback_warning(origin, source)):
+            self.reporter.note(warning)
         if left := [what for key, what in recipe.downloads.items() if key not in extra.env]:
             self.reporter.note(
                 f"Compiling {name} downloads {', '.join(left)}. Where the compile has no network, "
