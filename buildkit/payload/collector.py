@@ -223,8 +223,12 @@ class Redactor:
                 self._known |= {value, _text(raw), unquote(value), quote(raw, safe="")}
                 self._pattern = None
 
-    def text(self, text: str, is_code: bool = False) -> str:
-        """Keeps the number of lines."""
+    @property
+    def knows_any(self) -> bool:
+        return bool(self._known)
+
+    def text(self, text: str, is_code: bool = False, known_only: bool = False) -> str:
+        """Keeps the number of lines. `known_only` leaves what merely looks like a secret."""
         if self._known and not self._pattern:
             # A password that is a plain word may also be part of a path, which must stay whole.
             self._pattern = re.compile(
@@ -235,7 +239,7 @@ class Redactor:
                     for value in sorted(self._known, key=len, reverse=True)
                 )
             )
-        spans = [(start, end) for start, end, _ in _secret_spans(text, is_code)]
+        spans = [] if known_only else [span[:2] for span in _secret_spans(text, is_code)]
         spans += [match.span() for match in self._pattern.finditer(text)] if self._pattern else []
         parts, position = [], 0
         for start, end in sorted(spans):
@@ -818,7 +822,9 @@ def add_start_up_lines(collection: Collection) -> None:
 # torch
 
 #: The library that holds MPI itself. Open MPI 4 ships helpers such as libmpi_cxx beside it.
-MPI_LIBRARY = re.compile(r"lib(mpi|mpich|mpi(ch)?_(gnu|cray|intel|nvidia|amd|aocc)\w*)\.so")
+MPI_LIBRARY = re.compile(
+    r"libmpi(ch)?(_(?!\w*(gtl|cxx|mpifh|usempi|f77|f90|java|ilp64|shm_heap))\w+)?\.so"
+)
 
 #: Runs in the user's Python. It reports as it goes, since the import may crash or hang.
 _PROBE = r"""
