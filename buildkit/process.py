@@ -1,4 +1,7 @@
-"""The one way to run a program: an argument list, an explicit environment, nothing left behind."""
+"""The one way to run a program: an argument list, an explicit environment, nothing left behind.
+
+A secret that a program was given is removed from its log, also where the program prints it.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +21,7 @@ from types import FrameType
 from typing import BinaryIO
 
 from buildkit.errors import CommandError, Interrupted
+from buildkit.redaction import learn_secrets, without_secrets
 
 Argv = Sequence[str | Path]
 
@@ -59,10 +63,14 @@ class Completed:
 
     def checked(self) -> Completed:
         if not self.ok:
-            command = shlex.join([Path(self.argv[0]).name, *self.argv[1:]])
+            command = _shown([Path(self.argv[0]).name, *self.argv[1:]])
             shown = command if len(command) <= 100 else command[:97] + "..."
-            raise CommandError(f"`{shown}` {self.ending}.", output=self.output)
+            raise CommandError(f"`{shown}` {self.ending}.", output=without_secrets(self.output))
         return self
+
+
+def _shown(words: Sequence[str]) -> str:
+    return shlex.join(map(without_secrets, words))
 
 
 @dataclass(frozen=True)
@@ -89,8 +97,9 @@ class Runner:
     def note(self, text: str) -> None:
         """Adds a line of our own to the log."""
         if self.log:
+            learn_secrets(self.env)
             with self.log.open("a", encoding="utf-8", errors="replace") as log:
-                log.write(text + "\n")
+                log.write(without_secrets(text) + "\n")
 
     def run(
         self,
@@ -145,15 +154,19 @@ class Runner:
         capture: bool,
     ) -> Completed:
         words = [str(word) for word in argv]
-        self.note("$ " + shlex.join(words))
+        has_secrets = learn_secrets(self.env, words)
+        self.note("$ " + _shown(words))
         tag = f"{own_tag()}{next(_child_numbers)}:"
         deadline = None if timeout is None else time.monotonic() + timeout
         with contextlib.ExitStack() as stack:
             log = stack.enter_context(self.log.open("ab", buffering=0)) if self.log else None
             stderr = subprocess.PIPE if capture else subprocess.STDOUT
             child = stack.enter_context(self._start(words, tag, stdin=self.stdin, stderr=stderr))
-            out = _Sink(_CAPTURE_BYTES) if capture else _Sink(_TAIL_BYTES, log, on_line)
-            err = _Sink(_TAIL_BYTES, log)
+            logged = _LogWriter(log, has_secrets) if log else None
+            if logged:
+                stack.callback(logged.flush)
+            out = _Sink(_CAPTURE_BYTES) if capture else _Sink(_TAIL_BYTES, logged, on_line)
+            err = _Sink(_TAIL_BYTES, logged)
             finished = False
             try:
                 finished = _pump(child, out, err, deadline)
@@ -190,11 +203,36 @@ class Runner:
             raise CommandError(f"{program} could not be started: {error}.") from error
 
 
+class _LogWriter:
+    """Where there are secrets, it writes whole lines, since a read can end in the middle of one."""
+
+    def __init__(self, file: BinaryIO, has_secrets: bool) -> None:
+        self._file, self._has_secrets, self._pending = file, has_secrets, b""
+
+    def write(self, chunk: bytes) -> None:
+        if not self._has_secrets:
+            self._file.write(chunk)
+            return
+        data = self._pending + chunk
+        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        self._pending = data if len(data) > _CAPTURE_BYTES else data[:end]
+        rest = data[len(self._pending) :]
+        self.flush()
+        self._pending = rest
+
+    def flush(self) -> None:
+        pending, self._pending = self._pending, b""
+        self._file.write(os.fsencode(without_secrets(os.fsdecode(pending))))
+
+
 class _Sink:
     """Takes one output stream: logs it, splits it into lines, and keeps its last `limit` bytes."""
 
     def __init__(
-        self, limit: int, log: BinaryIO | None = None, on_line: Callable[[str], None] | None = None
+        self,
+        limit: int,
+        log: _LogWriter | None = None,
+        on_line: Callable[[str], None] | None = None,
     ) -> None:
         self._limit, self._log, self._on_line = limit, log, on_line
         self._kept = bytearray()

@@ -5,11 +5,46 @@ The rules are the collector's, which has to work as a single file.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+import os
+import threading
+from collections.abc import Iterable, Mapping
 
 from buildkit.payload.collector import REMOVED, Redactor, is_secret_name
 
 __all__ = ["REMOVED", "Redactor", "is_secret_name", "restored"]
+
+_lock = threading.Lock()  # Submodules are fetched in threads.
+_examined: set[str | tuple[str, str]] = set()
+
+
+@functools.cache
+def _process_secrets() -> Redactor:
+    _examined.update(os.environ.items())
+    return Redactor(os.environ)
+
+
+def learn_secrets(variables: Mapping[str, str], words: Iterable[str] = ()) -> bool:
+    """Notes the secrets that a program is about to get. Returns whether any is known by now."""
+    with _lock:
+        redactor, new = _process_secrets(), variables.items() - _examined
+        redactor.learn_variables(dict(new))
+        # In a command line, only an address or an assignment can be told from a file's name.
+        for word in (
+            new_words := {word for word in words if "=" in word or "@" in word} - _examined
+        ):
+            redactor.learn(word)
+        _examined.update(new, new_words)
+        return redactor.knows_any
+
+
+def without_secrets(text: str, *, also_by_shape: bool = False) -> str:
+    """Removes each secret of this process's environment, and of any program that it started.
+
+    By default, what only looks like a secret stays, so that a compiler's message stays whole.
+    """
+    with _lock:
+        return _process_secrets().text(text, known_only=not also_by_shape)
 
 
 def restored(recorded: Mapping[str, str], live: Mapping[str, str]) -> dict[str, str]:

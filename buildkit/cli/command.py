@@ -13,7 +13,7 @@ from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import Task
 
-from buildkit.cli.failures import show_failure
+from buildkit.cli.failures import failure_document, show_failure
 from buildkit.cli.output import console, print_json
 from buildkit.errors import BuildkitError, InputError, Interrupted
 from buildkit.process import signals_as_exceptions
@@ -61,10 +61,12 @@ def command(**flags: str) -> Callable[[Body], Task[Body]]:
                 error = cause if isinstance(cause, BuildkitError) else BuildkitError(str(cause))
                 show_failure(error)
                 if arguments.get("json_"):
-                    print_json({"error": error.message, "fix": error.fix, "exit": error.exit_code})
+                    print_json(failure_document(error.message, error.fix, error.exit_code))
                 raise Exit(code=error.exit_code) from None
             except Interrupted as stop:
                 console(stderr=True).print(f"{stop}. {stop.advice}")
+                if arguments.get("json_"):
+                    print_json(failure_document(str(stop), stop.advice, stop.exit_code))
                 raise Exit(code=stop.exit_code) from None
 
         return _Task(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from rich.console import Console
 
 from buildkit.cli.output import console, own_command
 from buildkit.errors import BuildkitError, CommandError
+from buildkit.redaction import learn_secrets, without_secrets
 
 if TYPE_CHECKING:
     from buildkit.checks.diagnose import Finding
@@ -22,7 +24,7 @@ def show_failure(error: BuildkitError) -> None:
 
     out = console(stderr=True)
     step = f"{error.step} failed: " if isinstance(error, StepError) else ""
-    out.print(f"error: {step}{error.message}", style="bold red")
+    out.print(f"error: {step}{_public(error.message)}", style="bold red")
     if isinstance(error, StepError):
         if error.findings:
             show_finding(out, error.findings[0])
@@ -32,12 +34,22 @@ def show_failure(error: BuildkitError) -> None:
     elif isinstance(error, CommandError):
         _quote(out, error.output.splitlines()[-10:])
     if error.fix:
-        out.print(f"fix: {error.fix}")
+        out.print(f"fix: {_public(error.fix)}")
     if isinstance(error, StepError):
         out.print(f"log: {error.log}")
-        out.print(
-            f"To go on afterwards: {own_command(*(a for a in sys.argv[1:] if a != '--force'))}"
-        )
+        words = [_public(word) for word in sys.argv[1:] if word != "--force"]
+        out.print(f"To go on afterwards: {own_command(*words)}")
+
+
+def failure_document(message: str, fix: str, exit_code: int) -> dict[str, object]:
+    """What --json prints for a task that did not finish."""
+    return {"error": _public(message), "fix": _public(fix), "exit": exit_code}
+
+
+def _public(text: str) -> str:
+    """Messages quote addresses and flags, and cron mails them."""
+    learn_secrets({}, [*sys.argv[1:], *re.findall(r"\w+://\S+", text)])
+    return without_secrets(text)
 
 
 def show_finding(out: Console, finding: Finding) -> None:
@@ -50,5 +62,5 @@ def show_finding(out: Console, finding: Finding) -> None:
 
 def _quote(out: Console, lines: Sequence[str], marked: str | None = None) -> None:
     for line in lines:
-        shown = line[:_SHOWN_WIDTH].encode(errors="replace").decode()
+        shown = _public(line)[:_SHOWN_WIDTH].encode(errors="replace").decode()
         out.print(f"  {'>' if line == marked else '|'} {shown}", style=None if marked else "dim")

@@ -15,7 +15,8 @@ from invoke.program import Program
 
 from buildkit import __version__
 from buildkit.cli.completion import candidates, completion_script
-from buildkit.cli.output import own_command, print_any_text
+from buildkit.cli.failures import failure_document
+from buildkit.cli.output import own_command, print_any_text, print_json
 from buildkit.cli.tasks import TASKS
 from buildkit.errors import InputError
 
@@ -58,7 +59,8 @@ class _Program(Program):
         print(inspect.getdoc(self.collection[name]), end="\n\n")
         lists = {name for name, flag in context.flags.items() if flag.kind is list}
         rows = context.help_tuples()  # invoke shows a repeatable flag as if it took no value.
-        self.print_columns([(f"{n}=STRING" if n in lists else n, text) for n, text in rows])
+        if rows:  # invoke cannot lay out an empty table.
+            self.print_columns([(f"{n}=STRING" if n in lists else n, text) for n, text in rows])
 
     def parse_tasks(self) -> None:
         if self.argv[1:3] == ["--complete", "--"]:
@@ -107,7 +109,10 @@ class _Program(Program):
 
     def _refusal(self, message: str) -> Exit:
         advice = f"`{own_command('--help')}` lists the tasks, and `TASK --help` their flags."
-        print(f"error: {message}\nfix: {advice}", file=sys.stderr)
+        document = failure_document(message, advice, InputError.exit_code)
+        print(f"error: {document['error']}\nfix: {advice}", file=sys.stderr)
+        if "--json" in self._own_words:
+            print_json(document)
         return Exit(code=InputError.exit_code)
 
 

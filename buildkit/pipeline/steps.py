@@ -20,6 +20,7 @@ from buildkit.errors import (
 )
 from buildkit.pipeline.events import Reporter
 from buildkit.plan.places import Places
+from buildkit.redaction import without_secrets
 from buildkit.source.addresses import without_credentials
 from buildkit.store.runs import CacheUse, Diagnosis, Kind, Run, StepResult, StepStatus
 
@@ -32,12 +33,16 @@ _EXIT_CODES = {
 _TAIL_LINES = 12
 
 
+def _public(text: str) -> str:
+    return without_secrets(without_credentials(text))
+
+
 class StepError(BuildkitError):
     """A step's failure, with its log and what the log shows."""
 
     def __init__(self, step: str, cause: Exception, log: Path, rules: Sequence[Path]) -> None:
         known = cause if isinstance(cause, BuildkitError) else BuildkitError(str(cause))
-        super().__init__(without_credentials(known.message), fix=known.fix)
+        super().__init__(_public(known.message), fix=_public(known.fix))
         self.step, self.log = step, log
         has_own_code = known.exit_code != BuildkitError.exit_code
         self.exit_code = known.exit_code if has_own_code else _EXIT_CODES[step]
@@ -46,7 +51,7 @@ class StepError(BuildkitError):
         if isinstance(cause, OSError):
             self.fix = "Check that folder's free space, quota and permissions."
         elif isinstance(cause, CommandError):
-            self.tail = without_credentials(cause.output).splitlines()[-_TAIL_LINES:]
+            self.tail = _public(cause.output).splitlines()[-_TAIL_LINES:]
         # Preflight explains itself, and its log is that explanation.
         if log.is_file() and (self.tail or step != "preflight"):
             found = diagnose(log, rules)
@@ -61,7 +66,7 @@ class StepError(BuildkitError):
             log=str(self.log),
             cause=first.cause,
             line=first.line,
-            text=without_credentials(first.text),
+            text=_public(first.text),
             explanation=first.explanation,
             fix=first.fix,
         )
@@ -125,7 +130,7 @@ class Steps:
                 name=name,
                 status=step.status,
                 seconds=round(time.monotonic() - started, 2),
-                detail=step.detail,
+                detail=without_secrets(step.detail),
                 cache=step.cache,
                 diagnosis=diagnosis,
             )
