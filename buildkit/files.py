@@ -103,6 +103,20 @@ def write_atomically(path: Path, text: str, *, private: bool = False) -> None:
         part.unlink(missing_ok=True)
 
 
+def check_replaceable(path: Path, mark: bytes, flag: str) -> None:
+    """Raises unless `path` is absent, empty, or an earlier output that has `mark` at its start."""
+    if not os.path.lexists(path):
+        return
+    if path.is_file() and not path.is_symlink():
+        with path.open("rb") as file:
+            start = file.read(1024)
+        if not start or mark in start:
+            return
+    raise InputError(
+        f"{path} exists, and buildkit did not write it.", fix=f"Give {flag} another file's name."
+    )
+
+
 def link_atomically(path: Path, target: Path) -> None:
     part = _sibling(path)
     part.symlink_to(target)

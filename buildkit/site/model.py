@@ -178,6 +178,8 @@ class Launch(Section):
     """Variables for every rank."""
     timeout: Count = 300
     """Seconds that the smoke test, or the check of the hosts before a launch, may take."""
+    grace: Count = 30
+    """Seconds that the ranks of `launch` get to save their work after SIGINT or SIGTERM."""
     cache: PathText = "/tmp"
     """A folder on each node's own disk, for Triton's, Inductor's and MIOpen's caches."""
     rack_pattern: str | None = None
