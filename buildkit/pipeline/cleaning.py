@@ -19,14 +19,11 @@ from buildkit.plan.places import Places, user_cache
 from buildkit.process import Runner
 from buildkit.site.manifest import Manifest
 from buildkit.site.model import Site
-from buildkit.site.scheduler import Scheduler
-from buildkit.site.values import wall_seconds
 from buildkit.store import leftovers
-from buildkit.store.builds import Build, Builds, Record
+from buildkit.store.builds import Build, Builds, Record, grace_of, longest_job
 from buildkit.store.locks import SiteLock
-from buildkit.store.pins import pins_of
 from buildkit.store.publishing import Shelf
-from buildkit.store.retention import Retention
+from buildkit.store.retention import Retention, held_by
 from buildkit.store.sharing import make_shared_folder
 
 Kind = Literal["build", "scratch", "launch", "logs", "tree", "cache"]
@@ -90,7 +87,8 @@ def clean_site(manifest: Manifest, caller: Mapping[str, str], options: CleanOpti
         retention = Retention(
             places,
             site.clean.keep if options.keep is None else options.keep,
-            timedelta(seconds=wall_seconds(site.clean.grace or _longest(site))),
+            grace_of(site),
+            runner,
             options.mutable,
             is_busy=options.dry_run and lock.holder() is not None,
         )
@@ -108,7 +106,7 @@ def clean_site(manifest: Manifest, caller: Mapping[str, str], options: CleanOpti
             return cleaning
         for item in doomed:
             lock.confirm()
-            _remove(item, places, cleaning)
+            _remove(item, places, runner, cleaning)
     return cleaning
 
 
@@ -118,12 +116,6 @@ def _require_own(places: Places) -> None:
         raise InputError(
             f"You cannot write to {home}.", fix="Ask its owner to clean it, or add --dry-run."
         )
-
-
-def _longest(site: Site) -> str:
-    return str(
-        site.scheduler.longest if site.scheduler else Scheduler.model_fields["longest"].default
-    )
 
 
 def _old_logs(site: Site, places: Places, kept: Iterable[Build]) -> list[Item]:
@@ -141,7 +133,7 @@ def _old_logs(site: Site, places: Places, kept: Iterable[Build]) -> list[Item]:
 
 
 def _stale(site: Site, places: Places, caller: Mapping[str, str]) -> Iterator[Item]:
-    longest = timedelta(seconds=wall_seconds(_longest(site)))
+    longest = longest_job(site)
     launch_ages = {
         places.builds.with_name("launches"): longest if site.scheduler else _UNBOUNDED,
         user_cache(caller) / "launches": _UNBOUNDED,
@@ -190,18 +182,18 @@ def _workspace(
         yield Item.of("cache", path, cache_user or "asked for"), not cache_user
 
 
-def _remove(item: Item, places: Places, cleaning: Cleaning) -> None:
+def _remove(item: Item, places: Places, runner: Runner, cleaning: Cleaning) -> None:
     try:
         if item.kind != "build":
             for path in item.paths:
                 _discard_leftover(path, places)
-        elif pins := pins_of(build := Build(item.paths[0])):  # Pinning takes no lock.
-            cleaning.kept.append(replace(item, reason=f"pinned by {'; '.join(pins)}"))
+        elif holder := held_by(build := Build(item.paths[0]), runner):  # Pinning takes no lock.
+            cleaning.kept.append(replace(item, reason=holder))
             return
         else:
             Shelf(places).withdraw(build)
             remove(build.pins)
-            remove(Builds(places).retirement_path(build))
+            remove(build.retirement_path)
             leftovers.discard(build.prefix)
     except OSError as error:
         cleaning.failed.append(replace(item, reason=str(error)))

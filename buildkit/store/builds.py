@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from dataclasses import dataclass
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -15,6 +15,9 @@ from buildkit.files import link_atomically
 from buildkit.formats import Stored
 from buildkit.plan.lockfile import LockFile, Package
 from buildkit.plan.places import Places
+from buildkit.site.model import Site
+from buildkit.site.scheduler import Scheduler
+from buildkit.site.values import wall_seconds
 from buildkit.store.inventory import Inventory
 from buildkit.store.runs import RunResult, finished_runs, now
 
@@ -73,6 +76,20 @@ class Build:
     def pins(self) -> Path:
         return self.prefix.parent.with_name("pins") / self.id
 
+    @property
+    def retirement_path(self) -> Path:
+        return self.prefix.parent.with_name("retired") / f"{self.id}.json"
+
+    @property
+    def is_current(self) -> bool:
+        return self.prefix.parent.with_name("current").resolve() == self.prefix.resolve()
+
+    @property
+    def is_in_grace(self) -> bool:
+        """Whether it was `current` so recently that `clean` still keeps it."""
+        retirement = Retirement.load_if_intact(self.retirement_path)
+        return retirement is not None and now() - retirement.at < grace_of(self.record.lock.site)
+
     @cached_property
     def record(self) -> Record:
         return Record.load(self.record_path)
@@ -94,6 +111,18 @@ class Build:
         if not self.python.exists():
             return "its Python"
         return inventory.first_damaged(self.prefix, ".so" if quick else "")
+
+
+def longest_job(site: Site) -> timedelta:
+    default = Scheduler.model_fields["longest"].default
+    longest = site.scheduler.longest if site.scheduler else default
+    return timedelta(seconds=wall_seconds(str(longest)))
+
+
+def grace_of(site: Site) -> timedelta:
+    """How long a job may go on using a former `current`."""
+    grace = site.clean.grace
+    return timedelta(seconds=wall_seconds(grace)) if grace else longest_job(site)
 
 
 def first_name(lock: LockFile) -> str:
@@ -180,15 +209,12 @@ class Builds:
         if link.exists() and not link.is_symlink():
             raise InputError(f"{link} is not a link that buildkit made.", fix="Move it away.")
         if former := self.current():
-            Retirement(at=now()).save(self.retirement_path(former))
+            Retirement(at=now()).save(former.retirement_path)
         link_atomically(link, build.prefix.relative_to(link.parent))
-
-    def retirement_path(self, build: Build) -> Path:
-        return self._places.builds.with_name("retired") / f"{build.id}.json"
 
     def last_current(self, build: Build) -> datetime | None:
         """When `current` last moved away from the build, if it ever did."""
-        recorded = Retirement.load_if_intact(self.retirement_path(build))
+        recorded = Retirement.load_if_intact(build.retirement_path)
         times = [recorded.at if recorded else None, self._retirements_in_runs.get(build.id)]
         return max(filter(None, times), default=None)
 

@@ -17,7 +17,7 @@ from buildkit.formats import Stored
 from buildkit.machine.allocation import Allocation, current_allocation
 from buildkit.process import Runner, end_tagged, own_tag, start_time
 
-_HEARTBEAT_SECONDS = 30
+HEARTBEAT_SECONDS = 30
 #: A holder on another host, outside any job, is taken for dead after this long a silence.
 LEASE_SECONDS = 15 * 60
 
@@ -150,7 +150,7 @@ class SiteLock:
         return not has_rebooted and time.time() - self._path.stat().st_mtime < LEASE_SECONDS
 
     def _beat(self) -> None:
-        while not self._released.wait(_HEARTBEAT_SECONDS):
+        while not self._released.wait(HEARTBEAT_SECONDS):
             with contextlib.suppress(OSError):
                 if self._is_held():
                     os.utime(self._path)

@@ -38,6 +38,14 @@ def add_pin(build: Build, user: str, why: str) -> None:
     share(_path(build, user))
 
 
+def unpinnable_error(build: Build, error: OSError) -> InputError:
+    return InputError(
+        f"`clean` could delete build {build.id} while you use it, because no pin can be written "
+        f"to {build.pins}: {error.strerror}.",
+        fix=f"Ask the build's owner to run `pin --build {build.id}`, then run this again.",
+    )
+
+
 def remove_pin(build: Build, user: str) -> None:
     try:
         _path(build, user).unlink()

@@ -12,8 +12,10 @@ from functools import cached_property
 from buildkit.files import list_files
 from buildkit.plan.lockfile import LockFile
 from buildkit.plan.places import Places
+from buildkit.process import Runner
 from buildkit.store.builds import Build, Builds, Record, State, first_name
 from buildkit.store.inventory import Inventory
+from buildkit.store.leases import leases_of
 from buildkit.store.pins import pins_of
 from buildkit.store.runs import finished_runs, now
 
@@ -36,6 +38,8 @@ class Retention:
     keep: int
     #: How long a job may go on using a former `current`.
     grace: timedelta
+    #: For asking the scheduler about jobs.
+    runner: Runner
     #: Whether mutable builds may go too.
     mutable: bool = False
     #: Whether another run holds the site, as it may during a dry run.
@@ -72,8 +76,8 @@ class Retention:
     def _in_use(self, build: Build, state: State) -> str | None:
         if build == self._builds.current():
             return "current"
-        if pins := pins_of(build):
-            return f"pinned by {'; '.join(pins)}"
+        if holder := held_by(build, self.runner):
+            return holder
         if self.is_busy and state in ("incomplete", "built"):
             return "another run may be making it"
         left = self._builds.last_current(build)
@@ -97,6 +101,14 @@ class Retention:
         )
         named = {run.build for run in finished_runs(self.places)}
         return named | {first_name(lock) for lock in killed if lock}
+
+
+def held_by(build: Build, runner: Runner) -> str | None:
+    """The pins or launches that keep a build, in words."""
+    if pins := pins_of(build):
+        return f"pinned by {'; '.join(pins)}"
+    launches = leases_of(build, runner)
+    return f"in use by {'; '.join(launches)}" if launches else None
 
 
 def _is_mutable(build: Build) -> bool:
