@@ -15,6 +15,7 @@ from packaging.requirements import Requirement
 from buildkit import shipped
 from buildkit.errors import CommandError, InputError, SourceError
 from buildkit.files import scratch_beside
+from buildkit.machine.credentials import pip_logins
 from buildkit.machine.environment import Environment
 from buildkit.machine.survey import unset_error
 from buildkit.machine.tools import find_python
@@ -256,8 +257,8 @@ class _Downloader:
         )
 
     def _download(self, arguments: Sequence[str], folder: Path) -> None:
-        runner = self.runner.within(folder)
-        done = runner.run([*self._command(), *arguments], timeout=3600, check=False)
+        with pip_logins(arguments, self.runner.within(folder)) as (public, runner):
+            done = runner.run([*self._command(), *public], timeout=3600, check=False)
         if not done.ok:
             lacking = re.search("No matching distribution found for (.+)", done.output)
             raise CommandError(

@@ -12,6 +12,7 @@ from typing import Any
 
 from buildkit.errors import SourceError
 from buildkit.files import file_digest
+from buildkit.machine.credentials import pip_logins
 from buildkit.pipeline.strategy import Sourcing
 from buildkit.plan.lockfile import ForeignTorch, PackageSet
 from buildkit.plan.releases import wheel_variants
@@ -106,9 +107,10 @@ def _dry_run(offer: Offer, sourcing: Sourcing) -> list[dict[str, Any]]:
     """What pip would install. Empty if it cannot."""
     command = [*pip(sourcing.toolchain.python.base), "install", "--dry-run", "--quiet"]
     command += ["--ignore-installed", "--break-system-packages", "--report=-", "--retries=1"]
-    command += ["--timeout=20", "--no-input", *offer.options, *offer.requirements]
-    runner = sourcing.wheelhouse.runner
-    done = runner.unlogged().ask(command, timeout=3600, check=False)
+    command += ["--timeout=20", "--no-input"]
+    wanted = [*offer.options, *offer.requirements]
+    with pip_logins(wanted, sourcing.wheelhouse.runner) as (public, runner):
+        done = runner.unlogged().ask([*command, *public], timeout=3600, check=False)
     # One line, since pip's errors about an offer that is passed over would mislead a diagnosis.
     place = without_credentials(offer.index or "pip's own sources")
     runner.note(f"{offer.requirement} from {place}: {'found' if done.ok else 'not offered'}")

@@ -9,10 +9,12 @@ import re
 import shutil
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from buildkit.errors import CommandError, InputError, SourceError
 from buildkit.files import digest_of, remove, scratch_beside, write_atomically
+from buildkit.machine.credentials import git_login
 from buildkit.process import Completed, Runner
 from buildkit.source.access import RETRY_PAUSES, Access
 from buildkit.source.addresses import without_credentials
@@ -72,16 +74,16 @@ def init_repository(runner: Runner, *options: str) -> None:
 
 class Mirror:
     def __init__(self, url: str, access: Access, path: Path | None = None) -> None:
-        self.url, self._access = url, access
+        # From here on the address has no login, so it can go into commands and git's config.
+        self.url, runner = git_login(url, access.runner)
+        self._access = replace(access, runner=runner)
         self._name = without_credentials(url)
         if re.match(r"([\w+]+://)?([^/@]*@)?-", url):
             raise InputError(f"`{self._name}` is not an address.", fix="Write a URL or a path.")
         identity = self._name.rstrip("/").removesuffix(".git")
         label = re.sub(r"\W+", "-", identity.rpartition("/")[2])
         self.path = path or access.cache / "mirrors" / f"{label}-{digest_of(identity)[:10]}.git"
-        self._runner = access.runner.setting(
-            {"GIT_DIR": str(self.path), "GIT_TERMINAL_PROMPT": "0"}
-        )
+        self._runner = runner.setting({"GIT_DIR": str(self.path), "GIT_TERMINAL_PROMPT": "0"})
 
     def git(self, *arguments: str | Path) -> Completed:
         return self._runner.ask(["git", *arguments], timeout=_LOCAL_SECONDS)

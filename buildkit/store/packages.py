@@ -14,6 +14,7 @@ from packaging.utils import parse_wheel_filename
 from buildkit.errors import CommandError, SourceError
 from buildkit.files import digest_of, file_digest, remove, scratch_beside
 from buildkit.formats import Stored
+from buildkit.machine.credentials import pip_logins, without_logins
 from buildkit.machine.tools import Python
 from buildkit.plan.lockfile import Package, PackageSet
 from buildkit.process import Runner
@@ -62,6 +63,8 @@ class Wheelhouse:
         return package
 
     def request(self, requirements: Sequence[str], options: Sequence[str] = ()) -> str:
+        # The digest is stored, and a weak password could be guessed from it.
+        requirements, options = without_logins(requirements), without_logins(options)
         return digest_of([sorted(requirements), options, self.python.abi, self.python.version])
 
     def pinned(self, request: str) -> PackageSet | None:
@@ -115,7 +118,8 @@ class Wheelhouse:
             (folder / "versions.txt").write_text("\n".join(versions))
             options: list[str | Path] = ["--wheel-dir", folder, "-c", folder / "versions.txt"]
             command = [*pip(self.python.base), "wheel", "--no-input", "--prefer-binary", *options]
-            self.runner.within(folder).run([*command, *arguments], timeout=3600)
+            with pip_logins(arguments, self.runner.within(folder)) as (public, runner):
+                runner.run([*command, *public], timeout=3600)
             return [self.keep(wheel) for wheel in sorted(folder.glob("*.whl"))]
 
     def make_venv(self, folder: Path, packages: Iterable[Package]) -> None:
