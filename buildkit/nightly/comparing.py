@@ -14,8 +14,7 @@ from buildkit.plan.changes import Change, changed_inputs
 from buildkit.plan.lockfile import LockFile
 from buildkit.plan.places import Places
 from buildkit.site.manifest import Manifest
-from buildkit.store.builds import Build, Builds, Record
-from buildkit.store.runs import finished_runs
+from buildkit.store.builds import Build, Builds
 
 _DRIVERS = {
     "NVIDIA driver": "/sys/module/nvidia/version",
@@ -29,17 +28,6 @@ def last_good_build(places: Places, last_good: Night | None) -> Build | None:
     if last_good and last_good.build and last_good.current == (current and current.id):
         return Build(places.builds / last_good.build)
     return current
-
-
-def rolled_back(places: Places) -> tuple[str, ...]:
-    """The builds that `use` has moved `current` back from."""
-    builds = Builds(places)
-    current, switch = builds.current(), next(finished_runs(places, "use"), None)
-    record = current and Record.load_if_intact(current.record_path)
-    if not (record and switch and switch.build == record.id):
-        return ()
-    newer = (build for build in builds.recorded() if build.record.created > record.created)
-    return tuple(build.id for build in newer if build.record.created < switch.started)
 
 
 def system_facts() -> dict[str, str]:

@@ -177,7 +177,7 @@ class _Tonight:
             trial=bool(self._options.overrides),
             promote=self._options.promote,
             skip=self._options.skip,
-            rolled_back=comparing.rolled_back(places),
+            rolled_back=Builds(places).rolled_back(),
         )
         outcome = build_site(manifest, self._caller, options, self._tally)
         assert outcome.build and outcome.proof

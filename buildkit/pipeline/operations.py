@@ -33,7 +33,7 @@ from buildkit.plan.places import Places, places_of
 from buildkit.plan.plan import steps_of
 from buildkit.site.manifest import Manifest
 from buildkit.site.variables import UNEXPANDED
-from buildkit.store.builds import Build, Builds
+from buildkit.store.builds import Build, Builds, is_name_for
 from buildkit.store.chains import Chain
 from buildkit.store.locks import SiteLock
 from buildkit.store.sharing import make_shared_folder
@@ -142,9 +142,10 @@ def _submit(
 
 
 def _build_for(lock: LockFile, builds: Builds, options: BuildOptions) -> Build:
-    build = (None if options.force else builds.matching(lock)) or builds.reserve(lock)
-    current = builds.current()
-    return current if current and build.id in options.rolled_back else build
+    # By name, since `clean` may have deleted the build that was rolled back.
+    if (current := builds.current()) and any(is_name_for(n, lock) for n in options.rolled_back):
+        return current
+    return (None if options.force else builds.matching(lock)) or builds.reserve(lock)
 
 
 def _places_for_building(survey: Survey) -> Places:
@@ -182,14 +183,15 @@ def prove_build(
     if missing := [variable for variable in unset if variable.key.startswith("launch")]:
         raise unset_error(missing, site)
     with SiteLock(places.site_lock, environment.runner()) as site_lock:
-        order = builds.all()
-        current = builds.current()
-        is_older = current in order and current and order.index(build) > order.index(current)
-        keep = TRIAL if build.record.trial or manifest.overrides else None
-        keep = "this build is older" if is_older else keep
-        keep = None if promote else keep
+        keep = None if promote else _why_a_trial(manifest, build_id)
         proving = Proving(build, site, places, environment, site_lock, keep, objection)
         return Outcome(places, build=build, proof=proving.run(list(PROVING_STEPS), reporter))
+
+
+def _why_a_trial(manifest: Manifest, build_id: str | None) -> str | None:
+    if manifest.overrides:
+        return TRIAL
+    return "--build was used" if build_id else None
 
 
 def _build_to_prove(builds: Builds, places: Places) -> Build:

@@ -9,7 +9,7 @@ from pathlib import Path
 from buildkit.plan.lockfile import LockFile
 from buildkit.plan.plan import STEPS
 
-TRIAL = "--ref, --source or --set was used"
+TRIAL = "--ref, --source, --set or --strategy was used"
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class BuildOptions:
     force: bool = False
     here: bool = False
     offline: bool = False
-    #: The manifest was overridden, so an existing `current` moves only with `promote`.
+    #: The manifest was overridden, so only with `promote` is a build promoted or marked failed.
     trial: bool = False
     promote: bool = False
     #: Checks of `doctor` to leave out.
@@ -37,7 +37,7 @@ class BuildOptions:
     as_built: Mapping[str, str] = field(default_factory=dict)
     #: A folder that `fetch --to` wrote, to use in place of the network.
     carried: Path | None = None
-    #: Builds that `current` was moved back from. `current` is proved in place of such a match.
+    #: Builds that `current` was moved back from. `current` is proved in place of their inputs.
     rolled_back: tuple[str, ...] = ()
     #: Goes on from an earlier job of the same chain, so `force` discards no more.
     resumes: bool = False

@@ -45,7 +45,7 @@ class Proving:
     places: Places
     environment: Environment
     site_lock: SiteLock
-    #: Why an existing `current` should stay, if it should.
+    #: Why this proof is a trial, if it is. A trial moves no `current` and fails no build.
     keep_current: str | None
     #: A further test of a proved build. It returns why the build must not become `current`.
     objection: Callable[[Build], str | None] | None = None
@@ -61,6 +61,7 @@ class Proving:
             scratch_beside(run.folder / "empty") as empty,
         ):
             run.build, run.redactor = self.build.id, redactor_of(self.site, self.environment)
+            run.trial = self.keep_current is not None
             steps = Steps(run, reporter, [Path(rules) for rules in self.site.rules])
             try:
                 with steps.step("verify") as step:
@@ -91,6 +92,9 @@ class Proving:
         allowed = ["as root"] if os.geteuid() == 0 else []
         if len(os.sched_getaffinity(0)) < 2 and not current_allocation(self.environment.caller):
             allowed.append("more ranks than cores")
+        if proof.gpu_aware:
+            is_confirmed = proof.gpu_aware == "yes"
+            allowed.append(f"the MPI {'confirms' if is_confirmed else 'cannot report'} GPU support")
         where = ", ".join([proof.device, proof.placement, *allowed])
         return f"2 ranks summed 8 B and 64 MB exactly ({where})"
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from functools import cached_property
@@ -35,7 +36,7 @@ class Record(Stored):
     run: str
     compile_key: str
     build_key: str
-    #: Made with --ref, --source or --set, so it replaces `current` only on request.
+    #: Made with --ref, --source, --set or --strategy, so it replaces `current` only on request.
     trial: bool
     mutable: bool
     #: Optional libraries that the manifest did not name and CMake did not find.
@@ -131,6 +132,11 @@ def first_name(lock: LockFile) -> str:
     return f"{version.partition('+')[0]}-{lock.build_key[:8]}"
 
 
+def is_name_for(build_id: str, lock: LockFile) -> bool:
+    """Whether a build of these inputs would be called so."""
+    return re.fullmatch(rf"{re.escape(first_name(lock))}(-\d+)?", build_id) is not None
+
+
 class Retirement(Stored):
     """Written just before `current` moves away from a build."""
 
@@ -145,6 +151,7 @@ class Builds:
     def __init__(self, places: Places) -> None:
         self._places = places
         self._verdicts: dict[str | None, RunResult] = {}
+        self._failed_trials: dict[str | None, RunResult] = {}
         self._older_proofs = finished_runs(places, "proof")
 
     def all(self) -> list[Build]:
@@ -234,11 +241,42 @@ class Builds:
         return retirements
 
     def last_proof(self, build: Build) -> RunResult | None:
-        """The latest that passed or failed, and was not merely cut short."""
+        """The latest that passed or failed, and was not merely cut short.
+
+        A failed trial counts only for a build that a trial made, and that has no other result.
+        """
         while build.id not in self._verdicts and (run := next(self._older_proofs, None)):
             if run.proof or any(step.status == "failed" for step in run.steps):
-                self._verdicts.setdefault(run.build, run)
+                results = self._failed_trials if run.trial and not run.proof else self._verdicts
+                results.setdefault(run.build, run)
+        if build.id in self._failed_trials and self.is_trial(build):
+            return self._verdicts.get(build.id, self._failed_trials[build.id])
         return self._verdicts.get(build.id)
+
+    def is_trial(self, build: Build) -> bool:
+        """Whether a trial made the build, and it has never been `current`."""
+        record = Record.load_if_intact(build.record_path)
+        was_made_so = record is not None and record.trial
+        return was_made_so and build != self.current() and not self.last_current(build)
+
+    def rolled_back(self) -> tuple[str, ...]:
+        """The builds that `use` has left since a proof last moved `current`.
+
+        They are read from the runs, which outlive the builds.
+        """
+        current = self.current()
+        switches = (run for run in finished_runs(self._places, "use") if not run.exit_code)
+        if not (current and (switch := next(switches, None)) and switch.build == current.id):
+            return ()
+        left = set()
+        for run in finished_runs(self._places):
+            promoted = any(step.name == "promote" and step.status == "done" for step in run.steps)
+            is_earlier = run.started < switch.started
+            if is_earlier and (_leaves_current(run) or (run.kind == "proof" and not run.trial)):
+                left.add(run.build)
+            if promoted:
+                break
+        return tuple(sorted(name for name in left if name and name != current.id))
 
     def state(self, build: Build) -> State:
         verdict = self.last_proof(build)

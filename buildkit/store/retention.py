@@ -51,7 +51,7 @@ class Retention:
 
     def rulings(self) -> Iterator[Ruling]:
         """Newest first."""
-        seen: Counter[State] = Counter()
+        seen: Counter[tuple[State, bool]] = Counter()
         is_newer_than_current = True
         for build in self._builds.all():
             if not self._is_ours(build):
@@ -59,14 +59,17 @@ class Retention:
                 continue
             state, is_mutable = self._builds.state(build), _is_mutable(build)
             is_newer_than_current &= build != self._builds.current()
-            seen[state] += not is_mutable
+            # Trials are counted apart, so that they never push out a build to roll back to.
+            is_trial = self._builds.is_trial(build)
+            seen[state, is_trial] += not is_mutable
+            rank, kind = seen[state, is_trial], " trials" if is_trial else ""
             if reason := self._in_use(build, state):
                 yield Ruling(build, True, reason)
             elif is_mutable:
                 yield Ruling(build, not self.mutable, "mutable (see --mutable)")
-            elif state == "proved" and seen[state] <= self.keep:
-                yield Ruling(build, True, f"among the {self.keep} newest proved")
-            elif state in ("built", "failed") and is_newer_than_current and seen[state] == 1:
+            elif state == "proved" and rank <= self.keep:
+                yield Ruling(build, True, f"among the {self.keep} newest proved{kind}")
+            elif state in ("built", "failed") and is_newer_than_current and rank == 1:
                 yield Ruling(build, True, f"the latest that is {state}, which `smoke` may prove")
             elif stranger := _stranger(build):
                 yield Ruling(build, True, f"holds {stranger}, which buildkit did not put there")

@@ -64,6 +64,9 @@ class Proof(Frozen):
     command: list[str]
     #: Seconds for one allreduce, by its size in bytes.
     seconds: dict[int, float]
+    #: What the MPI answered on the ranks when asked whether it takes GPU buffers. "unknown" if it
+    #: has no way to be asked. None for a proof on the CPU, and in older records.
+    gpu_aware: Literal["yes", "unknown"] | None = None
 
 
 class RunStart(Stored):
@@ -86,6 +89,8 @@ class RunResult(RunStart):
     build: str | None
     steps: list[StepResult]
     proof: Proof | None
+    #: A trial's failure may be due to its own settings, so it does not count against the build.
+    trial: bool = False
 
 
 @dataclass
@@ -97,6 +102,7 @@ class Run:
     build: str | None = None
     steps: list[StepResult] = field(default_factory=list)
     proof: Proof | None = None
+    trial: bool = False
     #: An error, or a line quoted from a log, may hold a secret.
     redactor: Redactor = field(default_factory=lambda: Redactor(os.environ))
 
@@ -129,6 +135,7 @@ class Run:
             build=self.build,
             steps=self.steps,
             proof=self.proof,
+            trial=self.trial,
         )
         cleaned = self.redactor.data(result.model_dump(mode="json"))
         RunResult(**cleaned).save(self.folder / "result.json")

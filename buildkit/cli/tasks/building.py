@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     detach="Return once the scheduler has the jobs. `status --follow` picks them up.",
     offline="Use only what `fetch` brought before.",
     from_="Build offline from this folder, which `fetch --to` wrote on another machine.",
+    promote="Let the result count also after --ref, --source, --set or --strategy.",
     skip="Leave out this check of `doctor`. Repeatable.",
 )
 def build(
@@ -72,7 +73,7 @@ def build(
         submit=detach and current_allocation(os.environ) is not None,
         offline=offline or bool(from_),
         carried=Path(from_).expanduser().absolute() if from_ else None,
-        trial=bool(set_ or ref or source),
+        trial=bool(set_ or ref or source or strategy),
         promote=promote,
         skip=tuple(skip),
     )
@@ -117,7 +118,8 @@ def fetch(
 
 
 @command(
-    build="The build's id. Default: one that waits for its proof, else the current one.",
+    build="Try this build. Default: prove one that waits for its proof, else the current one.",
+    promote="Let the result count also after --build or --set: the build becomes current or fails.",
     full="Then check every operation, dtype and device, on all the ranks of a plain launch.",
 )
 def smoke(
