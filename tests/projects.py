@@ -58,3 +58,11 @@ def make_standin(folder):
     project = Repository(folder / "pytorch")
     project.add_submodule(outer, "third_party/outer")
     return project
+
+
+def use_scikit_build(project):
+    """Gives the stand-in the shape of PyTorch 2.14, whose build backend computes its metadata."""
+    folder = STANDIN.with_name("standin-scikit-build")
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    texts = {str(path.relative_to(folder)): path.read_text() for path in files}
+    project.commit(texts | {"setup.py": None})

@@ -46,8 +46,9 @@ from buildkit.source.mid_build import Wanted, find_wanted
 from buildkit.source.patches import as_patched, choose_patches
 from buildkit.source.pinning import pin_source, read_source_file
 from buildkit.source.project import Project
+from buildkit.source.requirements import FetchedProject
 from buildkit.store.locks import SiteLock
-from buildkit.store.packages import describe_wheel
+from buildkit.store.packages import Wheelhouse, describe_wheel
 
 _ARCHS = ("x86_64", "aarch64", "ppc64le")
 _ARCH_NAMES = {"amd64": "x86_64", "x86-64": "x86_64", "arm64": "aarch64"}
@@ -75,6 +76,16 @@ class Destination:
 class Packed:
     contents: Contents
     size: int
+
+
+@dataclass(frozen=True)
+class _AskedProject(Project):
+    """A source whose build backend has given the wheel's requirements on this machine."""
+
+    requirements: list[str]
+
+    def run_requirements(self) -> list[str]:
+        return self.requirements
 
 
 def fetch_to(
@@ -108,7 +119,7 @@ def fetch_to(
         access = Access(
             places.cache, Runner(environment.runner().env, step.log), site.source.timeout
         )
-        pin, project = _pin_source(site, toolkit, access, reporter)
+        pin, project = _pin_source(site, toolkit, environment, access, reporter)
         extras: dict[str, SourcePin] = {}
         for target in targets:
             downloader = _Downloader(target, glibc, wheels, access.runner)
@@ -173,7 +184,7 @@ def _toolkit(site: Site, destination: Destination) -> str | None:
 
 
 def _pin_source(
-    site: Site, toolkit: str | None, access: Access, reporter: Reporter
+    site: Site, toolkit: str | None, environment: Environment, access: Access, reporter: Reporter
 ) -> tuple[SourcePin, Project]:
     only = Backend.source_files if site.build.strategy == "backend" else ()
     pin = pin_source(site.source, access, only=only)
@@ -190,7 +201,12 @@ def _pin_source(
     versions = [toolkit] if toolkit else _CUDA_VERSIONS
     variants = (find_wanted(read, {"CUDA_VERSION": v} | variables, toolkit) for v in versions)
     clones = dict.fromkeys(clone for one in (wanted, *variants) for clone in one.clones)
-    return pin_additions(pin, Wanted(list(clones), wanted.downloads), access), project
+    pin = pin_additions(pin, Wanted(list(clones), wanted.downloads), access)
+    wheelhouse = Wheelhouse(access.cache, find_python(None, environment), access.runner)
+    fetched = FetchedProject(read, pin, patches, variables, wheelhouse, access)
+    # The packages for the site's CPU and Python may not run here, so the backend gets its own.
+    tools = [*fetched.build_requirements(), *site.build.requires]
+    return pin, _AskedProject(read, fetched.wheel_requirements(wheelhouse.resolve(tools)))
 
 
 def _bring_packages(

@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from buildkit.checks.doctor.minimums import refuse_old_tools, tool_versions
 from buildkit.machine.survey import Survey
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.extras.pinning import ExtraPinning
@@ -26,6 +27,7 @@ from buildkit.source.patches import as_patched, choose_patches
 from buildkit.source.pinning import pin_source, read_source_file
 from buildkit.source.project import Project
 from buildkit.source.repeating import RepeatingWheelhouse, package_sets, repeat_source
+from buildkit.source.requirements import FetchedProject
 from buildkit.store.builds import Builds
 from buildkit.store.packages import Wheelhouse
 from buildkit.store.shared_wheels import shared_pins
@@ -44,6 +46,7 @@ def make_lock(
     lenders: Sequence[Path] = (),
     as_built: Mapping[str, str] | None = None,
     carried: Path | None = None,
+    skip: Sequence[str] = (),
 ) -> LockFile:
     """`afresh` takes the newest Python packages in place of those pinned before.
 
@@ -72,11 +75,15 @@ def make_lock(
     patches = own_patches(repeat.patches) if repeat else choose_patches(site.patches, release)
     variables = build_variables(site, toolchain, dict(survey.environment.from_modules))
     variables |= as_built or {}
+    checks_minimums = not only and "minimums" not in (*skip, *site.doctor.skip)
     if not only:
+        project = Project(as_patched(project.read, patches, access))
+        if checks_minimums:  # Before the downloads, which take minutes.
+            refuse_old_tools(survey, project, tool_versions(survey, variables))
         toolkit = toolchain.toolkit.version if toolchain.toolkit else None
-        wanted = find_wanted(as_patched(project.read, patches, access), variables, toolkit)
+        wanted = find_wanted(project.read, variables, toolkit)
         pin = pin_additions(pin, wanted, access, repeat.source.clones if repeat else ())
-        patches += wanted.redirect
+        patches = [*patches, *wanted.redirect]
 
     wheelhouse = Wheelhouse(places.cache, toolchain.python, runner)
     if folder:
@@ -91,9 +98,12 @@ def make_lock(
             requirements, options=options, earlier=earlier, offline=offline, afresh=afresh
         )
 
+    project = FetchedProject(project.read, pin, patches, variables, wheelhouse, access)
     packages = strategy.pin_packages(
         Sourcing(site, toolchain, project, wheelhouse, reporter, offline, resolve)
     )
+    if checks_minimums and (cmake := packages.build.version_of("cmake")):
+        refuse_old_tools(survey, project, {"CMake": cmake})
     manifest = site.model_dump_json(by_alias=True, exclude_none=True)
     lock = LockFile(
         site_name=places.site,

@@ -107,7 +107,8 @@ def charging(manifest: Manifest, account: str, environ: Mapping[str, str]) -> Ma
     """The manifest with every job charged to `account`, if one is given and it has jobs."""
     if not account or not (scheduler := manifest.resolve(environ)[0].scheduler):
         return manifest
-    own = [f"scheduler.{job}" for job in ("compile", "prove") if getattr(scheduler, job).account]
+    jobs = ("compile", "prove", "run")
+    own = [f"scheduler.{job}" for job in jobs if getattr(scheduler, job).account]
     settings = [f"{section}.account={account}" for section in ("scheduler", *own)]
     return load_manifest(str(manifest.path), environ, [*manifest.overrides, *settings])
 

@@ -71,11 +71,26 @@ class Project:
         is_old = Version(self.release) < Version("2.8") and "cmake" in names_of(listed)
         return _valid([*listed, "setuptools", "wheel", *(["cmake<4"] if is_old else [])])
 
+    def static_requirements(self) -> list[str] | None:
+        """Those that pyproject.toml lists. None if the build backend computes them."""
+        table = self._table("project")
+        is_static = "dependencies" in table and "dependencies" not in table.get("dynamic", [])
+        return _valid(table["dependencies"]) if is_static else None
+
     def run_requirements(self) -> list[str]:
-        """Read without running the tree, so that `fetch` can bring them before the compile."""
-        declared = self._table("project").get("dependencies")
+        """As many as can be read without running the tree."""
+        declared = self.static_requirements()
         declared = self._install_requires() if declared is None else declared
-        return _valid(self._file("") if declared is None else declared)
+        if declared is not None:
+            return _valid(declared)
+        # Unless the build reads requirements.txt, that file lists the developers' tools.
+        scripts = "".join(self.read(name) or "" for name in ("setup.py", "setup.cfg"))
+        dynamic = self._table("tool").get("setuptools", {}).get("dynamic", {})
+        return _valid(self._file("")) if "requirements.txt" in f"{scripts}{dynamic}" else []
+
+    def wheel_requirements(self, build_packages: PackageSet) -> list[str]:
+        """What the wheel will require when it is built with those packages."""
+        return self.run_requirements()
 
     def pin_packages(
         self, further: Sequence[str], resolve: Callable[[Sequence[str], Sequence[str]], PackageSet]
@@ -84,7 +99,7 @@ class Project:
         build = resolve([*self.build_requirements(), *further], ())
         # The NumPy that torch is compiled against is the one that it is sure to work with.
         numpy = [f"numpy=={version}"] if (version := build.version_of("numpy")) else []
-        return build, resolve([*self.run_requirements(), *numpy, "pip"], ())
+        return build, resolve([*self.wheel_requirements(build), *numpy, "pip"], ())
 
     def _table(self, name: str) -> dict[str, Any]:
         try:

@@ -127,8 +127,11 @@ def test_upstream_refuses_an_mpi_that_is_not_open_mpi(doctor, project):
     project.commit({PROCESS_GROUP: upstreams_gpu_check(), "c10/hip/HIPStream.h": ""})
     site = {"gpu": CUDA, "source": {"path": str(project.path)}}
     report = doctor("gpu-refusal hipify", **site)
-    report.says("gpu-refusal", "fail", "refuses GPU tensors under mpich", "mpi-backend")
+    report.says("gpu-refusal", "fail", "refuses GPU tensors under mpich")
+    assert "mpi-backend" not in report["gpu-refusal"]["fix"]  # That series does not fit 2.8.
     report.says("hipify", "warn", "hipified in place")
+    project.commit({"version.txt": "2.6.0"})
+    doctor("gpu-refusal", **site).says("gpu-refusal", "fail", "mpi-backend")
     doctor("gpu-refusal", patches=["mpi-backend"], **site).says("gpu-refusal", "pass")
 
     project.commit({PROCESS_GROUP: "bool cudaAwareMpiCheck() {\n  return true;\n}\n"})

@@ -30,7 +30,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 )
 def test_a_flood_of_output_costs_no_memory(kit, manifest, project, megabytes, line):
     flood = _FLOOD.format(megabytes=megabytes, line=line, length=len(line))
-    project.edit("setup.py", "if not (root", f"{flood}if not (root")
+    project.edit("setup.py", "    forwarded = [", f"    exec({flood!r})\n    forwarded = [")
     result = kit.build("--until", "configure", code=5, wrapper=[sys.executable, "-c", _MEASURED])
     (log,) = kit.home.glob("test/runs/*/configure.log")
     assert log.stat().st_size > megabytes * 1e6 and len(result.text) < 20_000

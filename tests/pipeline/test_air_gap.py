@@ -39,7 +39,7 @@ def test_a_carried_folder_builds_where_there_is_no_network(tmp_path):
     nccl = Repository(tmp_path / "remote/nccl", {"Makefile": "pinned"})
     git(nccl.path, "tag", "v2.26")
     clone = 'subprocess.run([sys.executable, "tools/build_pytorch_libs.py"], check=True)\n'
-    project.edit("setup.py", "if not (root", f"{clone}if not (root")
+    project.edit("setup.py", "    forwarded = [", f"    {clone}    forwarded = [")
     project.commit(
         {
             "tools/build_pytorch_libs.py": CLONING.format(url=nccl.url),

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests import components
-from tests.projects import STANDIN
+from tests.projects import use_scikit_build
 
 IMPORT = 'python -c "import torch; print(torch.revision, torch.__file__)"'
 
@@ -107,9 +107,10 @@ def test_the_manifests_mpi_wins_over_the_default_one(kit, manifest):
 
 
 def test_a_scikit_build_core_tree_stops_after_configure_and_then_builds(kit, manifest, project):
-    pyproject = (STANDIN / "pyproject.scikit-build.toml").read_text()
-    project.commit({"pyproject.toml": pyproject, "setup.py": None, "version.txt": "2.14.0\n"})
+    use_scikit_build(project)
     kit.build("--until", "configure")
+    pinned = {package["name"] for package in kit.last_lock()["run_packages"]["packages"]}
+    assert pinned == {"six", "setuptools", "pip"}  # Computed, and without the developers' tools.
     assert (kit.tree() / "build/build.ninja").exists()
     assert not list(kit.tree().rglob("libtorch_cpu.so"))
     result = kit.build()

@@ -42,7 +42,7 @@ def test_each_step_fails_with_its_own_code_and_current_stays(kit, manifest, proj
     project.edit("csrc/tensor.c", "return undeclared", "return INNER_REVISION")
 
     project.edit("setup.py", "=install_requires", '=[*install_requires, "undeclared-need"]')
-    fails("install", 5, "undeclared-need")
+    fails("fetch", 4, "undeclared-need")
     project.edit("setup.py", ', "undeclared-need"]', ",] + []")
 
     project.edit("csrc/collectives.cpp", "MPI_SUM", "MPI_MAX")

@@ -8,7 +8,10 @@ from setuptools import setup
 install_requires = ["six"]
 root = Path(__file__).resolve().parent
 
-if not (root / "build/CMakeCache.txt").exists():
+# As in PyTorch 2.6: every command but these compiles, even `dist_info`.
+compiles = not {"clean", "egg_info", "sdist"} & set(sys.argv)
+
+if compiles and not (root / "build/CMakeCache.txt").exists():
     forwarded = [
         f"-D{name}={value}"
         for name, value in os.environ.items()
@@ -18,7 +21,7 @@ if not (root / "build/CMakeCache.txt").exists():
     subprocess.run(["cmake", "-GNinja", "-B", "build", prefix, *forwarded, root], check=True)
 if "--cmake-only" in sys.argv:
     sys.exit()
-if subprocess.run(["cmake", "--build", "build", "--target", "install"]).returncode:
+if compiles and subprocess.run(["cmake", "--build", "build", "--target", "install"]).returncode:
     sys.exit(1)
 
 setup(

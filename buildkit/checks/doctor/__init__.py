@@ -11,6 +11,7 @@ from buildkit.checks.doctor import (
     container,
     gpu,
     job,
+    minimums,
     mpi_linking,
     paths,
     ranks,
@@ -66,6 +67,7 @@ CHECKS = (
     Check("container", container.container),
     Check("toolkit", gpu.toolkit),
     Check("toolkit-range", tree.toolkit_range, reads_source=True),
+    Check("minimums", minimums.minimums),  # `fetch` repeats it as soon as it has the source.
     Check("gpu-compile", gpu.gpu_compile, is_for_compile=True),
     Check("gpu-archs", gpu.gpu_archs, is_for_compile=True),
     Check("gpu-aware", gpu.gpu_aware),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import Version
@@ -11,8 +12,10 @@ from packaging.version import Version
 from buildkit.checks.doctor.case import Case, compile_runner, rank_runner
 from buildkit.checks.doctor.gpu import declares_support
 from buildkit.checks.doctor.known_source import torch_release
+from buildkit.checks.doctor.minimums import unmet_minimums
 from buildkit.checks.doctor.verdict import SettledError, Status, Verdict, not_tested, together
 from buildkit.machine.environment import Environment
+from buildkit.plan.lockfile import Patch
 from buildkit.plan.releases import official_toolkits
 from buildkit.source.mid_build import find_wanted
 from buildkit.source.patches import read_series
@@ -24,6 +27,13 @@ _GPU_CHECK = "cudaAwareMpiCheck"
 
 def _not_fetched() -> SettledError:
     return not_tested("It needs the source. `build` checks it after fetching.")
+
+
+def _patches(case: Case) -> list[Patch]:
+    """The site's patches that suit the source's release, or all of them while it is unknown."""
+    release = case.source.release
+    series = (read_series(name) for name in case.site.patches if "${" not in name)
+    return [p for each in series for p, fits in each.patches if not release or release in fits]
 
 
 def submodules(case: Case) -> Verdict | None:
@@ -85,7 +95,7 @@ def toolkit_range(case: Case) -> Verdict | None:
     detail = f"PyTorch {release} is released for {case.vendor} {', '.join(official)}"
     if oldest <= ours <= newest:
         return Verdict("pass", f"{detail}, and this is {toolkit.version}.")
-    fix = "It may work all the same. If the compile fails, load one of those, or change source.ref."
+    fix = "Load one of those, or change source.ref. `build` refuses one below the source's minimum."
     return Verdict("warn", f"{detail}, and {toolkit.version} is outside that range.", fix)
 
 
@@ -94,8 +104,7 @@ def gpu_refusal(case: Case) -> Verdict | None:
     if not case.vendor:
         return None
     mpi, source = case.mpi, case.source
-    series = (read_series(name) for name in case.site.patches if "${" not in name)
-    if any(_GPU_CHECK in patch.text for each in series for patch, _ in each.patches):
+    if any(_GPU_CHECK in patch.text for patch in _patches(case)):
         return Verdict("pass", f"A patch replaces PyTorch's {_GPU_CHECK}.")
     text = source.read(_PROCESS_GROUP) or ""
     body = re.search(rf"bool {_GPU_CHECK}\(\) \{{(.*?)^\}}", text, re.DOTALL | re.MULTILINE)
@@ -119,7 +128,10 @@ def gpu_refusal(case: Case) -> Verdict | None:
         "MPIX_Query_cuda_support",
     }
     status: Status = "fail" if is_known else "warn"
-    fix = "Add mpi-backend to `patches`, build Ohio State's fork, or use an Open MPI with CUDA."
+    fix = "Build Ohio State's fork, or use an Open MPI with CUDA."
+    ranges = (fits for _, fits in read_series("mpi-backend").patches)
+    if source.release and any(source.release in fits for fits in ranges):
+        fix += " Or add mpi-backend to `patches`."
     return Verdict(status, detail, fix)
 
 
@@ -140,11 +152,9 @@ def cmake(case: Case) -> Verdict | None:
     said = runner.ask([program, "--version"], timeout=20, check=False).stdout if program else ""
     if not (found := re.search(r"\d+\.\d+(\.\d+)?", said)):
         return Verdict("fail", "The source brings no CMake, and the machine has none.", fix)
-    pattern = r"^cmake_minimum_required\(VERSION (\d+(?:\.\d+)+)"
-    least = re.search(pattern, project.read("CMakeLists.txt") or "", re.MULTILINE)
-    if least and Version(found[0]) < Version(least[1]):
-        detail = f"The source needs CMake {least[1]}, and {program} is {found[0]}."
-        return Verdict("warn" if case.site.patches else "fail", detail, fix)
+    if fault := next(unmet_minimums(case.survey, project, {"CMake": found[0]}), None):
+        is_patched = any("cmake_minimum_required" in patch.text for patch in _patches(case))
+        return replace(fault, status="warn") if is_patched else fault
     return Verdict("pass", f"CMake {found[0]}, {program}")
 
 

@@ -1,0 +1,108 @@
+"""The check that this machine's tools are as new as the source demands."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from packaging.version import Version
+
+from buildkit.checks.doctor.case import Case, compile_runner
+from buildkit.checks.doctor.verdict import Verdict, not_tested, together
+from buildkit.errors import PreflightError
+from buildkit.machine.modules import module_versions
+from buildkit.machine.survey import Survey
+from buildkit.plan.variables import is_true
+from buildkit.source.minimums import Minimum, read_minimum
+from buildkit.source.project import Project
+
+#: For each tool: what sites call its module, with the usual name first, and the other remedy.
+_REMEDIES = {
+    "CUDA": ("cuda|cudatoolkit[\\w-]*", "set gpu.home to a newer toolkit"),
+    "ROCm": ("rocm", "set gpu.home to a newer toolkit"),
+    "NCCL": ("nccl", "set nccl.home to a newer one, or remove `nccl` to build PyTorch's own"),
+    "RCCL": ("rccl", "use a newer ROCm, or set nccl.home to a newer RCCL"),
+    "GCC": ("gcc|gcc-native|gnu\\d*", "set `compilers` to a newer compiler"),
+    "Clang": ("llvm|clang", "set `compilers` to a newer compiler"),
+    "CMake": ("cmake", "ask for a newer cmake in build.requires"),
+    "Python": ("python|python3|cray-python", "set `python` to a newer Python"),
+}
+
+
+def minimums(case: Case) -> Verdict | None:
+    if not case.is_full:
+        return None
+    if not case.source.project or case.site.patches:
+        raise not_tested("It needs the patched source. `build` checks it after fetching.")
+    versions = tool_versions(case.survey, compile_runner(case).env)
+    faults = unmet_minimums(case.survey, case.source.project, versions)
+    return together(faults, f"The source accepts this {', '.join(versions)}.")
+
+
+def refuse_old_tools(survey: Survey, project: Project, versions: Mapping[str, str]) -> None:
+    """The same check, for a source that has just been fetched."""
+    faults = unmet_minimums(survey, project, versions)
+    if lines := [f"minimums: {fault.detail}\n  fix: {fault.fix}" for fault in faults]:
+        raise PreflightError("\n".join(lines))
+
+
+def tool_versions(survey: Survey, variables: Mapping[str, str]) -> dict[str, str]:
+    """The versions of the tools that a compile with these `variables` will use."""
+    found = {"Python": survey.python.version} if survey.python else {}
+    banner = survey.cxx.version if survey.cxx else ""
+    if gcc := re.match(r"\S*(?:g\+\+|c\+\+)\S* \(.*?\) (\d+\.\d+(\.\d+)?)", banner):
+        found["GCC"] = gcc[1]
+    elif clang := re.match(r"(?!Cray)(?:\w+ )?clang version (\d+\.\d+(\.\d+)?)", banner):
+        found["Clang"] = clang[1]
+    if not (toolkit := survey.toolkit):
+        return found
+    is_cuda = toolkit.vendor == "cuda"
+    found["CUDA" if is_cuda else "ROCm"] = toolkit.version
+    own = survey.libraries.get("nccl")
+    if is_true(variables.get("USE_NCCL")) and (own or not is_cuda):  # Else PyTorch brings its own.
+        folder = own.include_dir if own else f"{toolkit.sysroot}/include"
+        header = Path(folder, "nccl.h" if is_cuda else "rccl/rccl.h")
+        text = header.read_text(errors="replace") if header.is_file() else ""
+        if parts := re.findall(r"(?m)^#define NCCL_(?:MAJOR|MINOR|PATCH)\s+(\d+)", text):
+            found["NCCL" if is_cuda else "RCCL"] = ".".join(parts)
+    return found
+
+
+def unmet_minimums(
+    survey: Survey, project: Project, versions: Mapping[str, str]
+) -> Iterator[Verdict]:
+    for tool, version in versions.items():
+        minimum = read_minimum(project, "NCCL" if tool == "RCCL" else tool)
+        ours = Version(re.sub(r"[^\d.].*", "", version).rstrip(".") or "0").release
+        # A toolkit's version is known only to its minor number.
+        if minimum and ours < minimum.version.release[: len(ours)]:
+            yield Verdict(
+                "fail",
+                f"PyTorch {project.release} needs {tool} {minimum.version} or later "
+                f"({minimum.file}:{minimum.line}), and this build would use {version}.",
+                _remedy(survey, tool, minimum),
+            )
+
+
+def _remedy(survey: Survey, tool: str, minimum: Minimum) -> str:
+    pattern, otherwise = _REMEDIES[tool]
+    commands = survey.site.modules
+    loaded = re.findall(rf"(?<!\S)({pattern})(?:/|(?!\S))", " ".join(commands))
+    name = loaded[-1] if loaded else pattern.partition("|")[0]
+    suitable, unknown = [], []
+    for module in module_versions(name, commands, survey.environment.caller) if commands else ():
+        number = re.search(r"/(\d+(?:\.\d+)*)", module)
+        release = Version(number[1]).release if number else ()
+        # Some sites name an NCCL module after the CUDA that it was built for.
+        if not release or (tool in ("NCCL", "RCCL") and release[0] != minimum.version.major):
+            unknown.append(module)
+        elif release >= minimum.version.release[: len(release)]:
+            suitable.append(module)
+    if suitable:
+        return f"In `modules`, load {' or '.join(suitable)}. Otherwise {otherwise}."
+    if unknown:
+        listed = ", ".join(unknown)
+        return f"The names of {listed} do not tell their version, so try those, or {otherwise}."
+    lacking = f"No {name} module here is new enough. " if commands else ""
+    return f"{lacking}Build an older PyTorch, or {otherwise}."
