@@ -1,4 +1,4 @@
-"""Which GPU architectures a library holds code for, read from the file itself."""
+"""What a library holds code for and what it depends on, read from the file itself."""
 
 from __future__ import annotations
 
@@ -7,12 +7,24 @@ import re
 import struct
 from pathlib import Path
 
+from elftools.common.exceptions import ELFError
+from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
 
 _FATBIN_MAGIC = struct.pack("<I", 0xBA55ED50)
 _FATBIN_HEADER = struct.Struct("<4sHHQ")  # magic, version, header size, payload size
 _FATBIN_ENTRY = struct.Struct("<HHIQ12xI")  # kind, version, header size, payload size, arch
 _ENTRY_PREFIXES = {1: "compute_", 2: "sm_"}
+
+
+def needed_libraries(library: Path) -> list[str]:
+    """The names that the loader will look for, such as `libcudart.so.12`."""
+    with library.open("rb") as file:
+        try:
+            sections = [s for s in ELFFile(file).iter_sections() if isinstance(s, DynamicSection)]
+        except ELFError:  # Such as a linker script.
+            return []
+        return [tag.needed for section in sections for tag in section.iter_tags("DT_NEEDED")]
 
 
 def embedded_archs(library: Path) -> set[str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from buildkit.files import digest_of, file_digest
-from buildkit.machine.environment import Environment
+from buildkit.machine.environment import Environment, pass_through
 from buildkit.machine.gpu import Toolkit
 from buildkit.machine.mpi import Mpi
 from buildkit.machine.mpi_headers import mpi_headers
@@ -39,6 +39,8 @@ class Content:
 
 def compiler_content(compiler: Compiler, language: str, environment: Environment) -> Content:
     """The driver is only a small program that starts the compiler proper, `as` and `ld`."""
+    # The compile does not get the caller's PATH, so an `ld` on it must not count.
+    environment = Environment(pass_through(environment.caller), environment.from_modules)
     runner = environment.runner()
 
     def ask(question: str) -> str | None:

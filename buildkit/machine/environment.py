@@ -52,11 +52,14 @@ class Environment:
     from_modules: Mapping[str, str] = field(default_factory=dict)
     #: What a fresh login sets, such as $SCRATCH. Only manifests read these.
     from_login: Mapping[str, str] = field(default_factory=dict)
+    #: Names that a module sets, but to which the caller has given another value by hand.
+    exported: frozenset[str] = frozenset()
 
     @property
     def variables(self) -> dict[str, str]:
         """What `${NAME}` reads."""
-        return {**self.from_login, **self.caller, **self.from_modules}
+        by_hand = {name: self.caller[name] for name in self.exported}
+        return {**self.from_login, **self.caller, **self.from_modules, **by_hand}
 
     @property
     def search_path(self) -> str:
@@ -70,7 +73,19 @@ class Environment:
         return Runner({**self.from_modules, **pass_through(self.caller), **basics})
 
     def which(self, name: str, first: Iterable[str | Path] = ()) -> str | None:
-        return shutil.which(name, path=join_paths(*first, self.search_path))
+        found = shutil.which(name, path=join_paths(*first, self.search_path))
+        return self.stable_path(found) if found and "/" not in name else found
+
+    def stable_path(self, program: str) -> str:
+        """One spelling for a program on the caller's PATH, which may say /bin or /usr/bin.
+
+        The path is part of the compile key. The file's own name stays, because programs such as
+        mpicc go by it. A module's folder stays too: the site chose a name that all nodes know.
+        """
+        path = Path(program)
+        if path.parent in map(Path, self.from_modules.get("PATH", "").split(os.pathsep)):
+            return program
+        return str(path.parent.resolve() / path.name)
 
     def require(self, name: str, key: str) -> str:
         """The absolute path of the program that the manifest's `key` names."""

@@ -7,7 +7,13 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from buildkit.errors import PreflightError
-from buildkit.machine.environment import SYSTEM_PATH, Environment, is_pass_through, pass_through
+from buildkit.machine.environment import (
+    SYSTEM_PATH,
+    Environment,
+    is_pass_through,
+    join_paths,
+    pass_through,
+)
 from buildkit.process import Completed, Runner
 
 _TIMEOUT_SECONDS = 180
@@ -46,6 +52,8 @@ _BOOKKEEPING = re.compile(
     r"_|SHLVL|(OLD)?PWD|BASH_.*|ENV|FPATH|MANPATH|INFOPATH|_ModuleTable.*|_LMFILES_.*"
     r"|_*LMOD_.*|_*MODULES.*|.*_modshare|BUILDKIT_.*"
 )
+#: Modules add entries to these, so a different value in the caller's shell is no choice of theirs.
+_LISTS = re.compile(r"[A-Z]*PATH|\w*(LIBRARY|INCLUDE|PREFIX|CONFIG)_PATH|LOADEDMODULES")
 
 
 def load_modules(commands: Sequence[str], caller: Mapping[str, str]) -> Environment:
@@ -68,7 +76,40 @@ def load_modules(commands: Sequence[str], caller: Mapping[str, str]) -> Environm
         for name, value in loaded.items()
         if (name == "PATH" or login.get(name) != value) and not is_pass_through(name)
     }
-    return Environment(caller, from_modules=changed, from_login=login)
+    if cray := cray_library_path(changed):
+        name = "LD_LIBRARY_PATH"
+        changed[name] = join_paths(cray[name], changed.get(name))
+    exported = _exported_by_hand(changed, caller)
+    return Environment(caller, from_modules=changed, from_login=login, exported=exported)
+
+
+def cray_library_path(variables: Mapping[str, str]) -> dict[str, str]:
+    """What must go in front of LD_LIBRARY_PATH on a Cray, given the modules' variables.
+
+    Cray's modules leave that path alone. Without it, the loader takes the system's default
+    version of each library, and not the version whose module is loaded.
+    """
+    folders = variables.get("CRAY_LD_LIBRARY_PATH")
+    return {"LD_LIBRARY_PATH": folders} if folders else {}
+
+
+def _exported_by_hand(from_site: Mapping[str, str], environ: Mapping[str, str]) -> frozenset[str]:
+    """The variables for which the user has chosen another value than the site's modules set.
+
+    A value that only comes from a module in the user's shell is no such choice, since those
+    modules play no part in a build. Loading them afresh tells the two apart.
+    """
+    differing = {
+        name
+        for name, value in from_site.items()
+        if environ.get(name) and environ[name] != value and not _LISTS.fullmatch(name)
+    }
+    if differing and (loaded := environ.get("LOADEDMODULES")):
+        loads = "".join(f"module load {shlex.quote(name)}\n" for name in loaded.split(":"))
+        done = _run([], loads + "env -0 >&3", environ)
+        from_shell = _parse(done.stdout.partition("\0\0")[2])
+        differing = {name for name in differing if from_shell.get(name) != environ[name]}
+    return frozenset(differing)
 
 
 def module_versions(name: str, commands: Sequence[str], environ: Mapping[str, str]) -> list[str]:

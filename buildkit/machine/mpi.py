@@ -11,10 +11,9 @@ from buildkit.errors import PreflightError
 from buildkit.files import digest_of, file_digest
 from buildkit.formats import Frozen
 from buildkit.machine.environment import Environment
+from buildkit.payload.collector import MPI_LIBRARY
 from buildkit.site import model
 
-#: The library that holds MPI itself, not its language bindings or Cray's transport library.
-_MAIN_LIBRARY = re.compile(r"mpi|mpich|mpi_(?!gtl|cxx|mpifh|usempi)\w+|mpich_\w+")
 _GTL_NAMES = {"cuda": "mpi_gtl_cuda", "rocm": "mpi_gtl_hsa"}
 #: Most specific first, since the MPICH family all define MPICH_VERSION.
 _HEADER_MARKS: list[tuple[model.Flavor, list[str]]] = [
@@ -52,6 +51,13 @@ class Mpi(Frozen):
         files = [self.library, *self.cxx.libraries.values(), *filter(None, [self.gtl])]
         folders = dict.fromkeys(str(Path(file).parent) for file in files)
         return [folder for folder in folders if not is_system_library_folder(folder)]
+
+    @property
+    def search_paths(self) -> dict[str, str]:
+        """For a compile that calls the wrappers, which name stale folders if the MPI was moved."""
+        if not self.lib_dirs:
+            return {}
+        return {"CPATH": str(Path(self.header).parent), "LIBRARY_PATH": ":".join(self.lib_dirs)}
 
     def link_flags(self, wrapper: MpiWrapper) -> list[str]:
         run_paths = [f"-Wl,-rpath,{folder}" for folder in self.lib_dirs]
@@ -131,6 +137,8 @@ def _ask_wrapper(path: str, environment: Environment, *, is_cray: bool) -> MpiWr
     words: list[str] = []
     for question in questions:
         done = environment.runner().ask([path, question], check=False)
+        if not done.ok and "-wrapper-data.txt" in done.output:
+            raise _moved_open_mpi(path)
         if not done.ok:
             raise PreflightError(
                 f"`{path} {question}` {done.ending}: {done.output[-300:]}",
@@ -146,7 +154,15 @@ def _ask_wrapper(path: str, environment: Environment, *, is_cray: bool) -> MpiWr
 
     # The rest (libsci, hwloc, ...) are the wrapper's extras, or libmpi's own dependencies.
     names = [name for name in values("-l") if "mpi" in name and not re.match("sci|hdf|net", name)]
+    includes = values("-I", "-isystem")
     folders = [*values("-L"), *map(str, Path("/usr/lib").glob("*-linux-gnu")), "/usr/lib64"]
+    if not is_cray and (prefix := _moved_prefix(path, includes)):
+        if (prefix / "share/openmpi").is_dir():
+            raise _moved_open_mpi(path)
+        # The old place may hold another version by now, so nothing of the MPI comes from there.
+        others = (f for f in includes if Path(f).is_dir() and not Path(f, "mpi.h").exists())
+        includes = [str(prefix / "include"), *others]
+        folders = [str(prefix / "lib"), str(prefix / "lib64")]
     libraries = {}
     for name in names:
         files = (Path(folder, f"lib{name}.so") for folder in [*folders, "/usr/lib"])
@@ -156,7 +172,29 @@ def _ask_wrapper(path: str, environment: Environment, *, is_cray: bool) -> MpiWr
                 fix="Install the MPI's development package. PyTorch needs its shared library.",
             )
         libraries[name] = str(_behind_linker_script(file))
-    return MpiWrapper(path=path, include_dirs=values("-I", "-isystem"), libraries=libraries)
+    return MpiWrapper(path=path, include_dirs=includes, libraries=libraries)
+
+
+def _moved_prefix(wrapper: str, includes: list[str]) -> Path | None:
+    """Where the MPI is, if its wrapper still names the place that it was built for.
+
+    MVAPICH-Plus is installed without root by unpacking an RPM, which leaves /opt/mvapich in mpicc.
+    """
+    prefix = Path(wrapper).resolve().parent.parent
+    own = prefix / "include/mpi.h"
+    if prefix == Path("/usr") or not own.is_file() or not any(prefix.glob("lib*/libmpi*.so")):
+        return None
+    named = [Path(folder, "mpi.h") for folder in includes]
+    return None if any(file.is_file() and file.samefile(own) for file in named) else prefix
+
+
+def _moved_open_mpi(wrapper: str) -> PreflightError:
+    """Unlike an MPICH, it also looks for its plugins and daemons in the old place."""
+    return PreflightError(
+        f"{wrapper} belongs to an Open MPI that was built for another folder.",
+        fix="Add a module that sets OPAL_PREFIX to `modules` (HPC-X ships one), or install this "
+        "Open MPI in the folder that it was configured for.",
+    )
 
 
 def _behind_linker_script(library: Path) -> Path:
@@ -183,7 +221,7 @@ def _header(wrapper: MpiWrapper) -> str:
 
 def _main_library(wrapper: MpiWrapper) -> str:
     for name, file in wrapper.libraries.items():
-        if _MAIN_LIBRARY.fullmatch(name):
+        if MPI_LIBRARY.match(f"lib{name}.so"):
             return file
     raise PreflightError(
         f"{wrapper.path} links no MPI library.",

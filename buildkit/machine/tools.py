@@ -68,7 +68,7 @@ def find_compiler(name: str, key: str, environment: Environment) -> Compiler:
         folders = environment.search_path.split(":")
         candidates = (Path(folder, Path(path).name) for folder in folders)
         real = (p for p in candidates if p.is_file() and p.resolve().name != "ccache")
-        path = str(next(real, path))
+        path = environment.stable_path(str(next(real, path)))
     return describe_compiler(path, key, environment)
 
 

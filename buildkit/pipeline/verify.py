@@ -21,6 +21,15 @@ from buildkit.site.archs import has_code_for
 from buildkit.store.builds import Build
 
 _IMPORT_SECONDS = 600  # A first import from a cold parallel file system takes minutes.
+_FIX = (
+    "Check the modules and launch.env (LD_LIBRARY_PATH, LD_PRELOAD). If the MPI or torch was "
+    "replaced after the build, run `build` again."
+)
+_SECOND_MPI_FIX = (
+    "Another library that torch uses was linked with that MPI, or LD_PRELOAD names it. Find the "
+    "library with LD_DEBUG=files. Then turn its feature off in build.env, or use a copy that was "
+    "built with the manifest's MPI."
+)
 
 
 @dataclass(frozen=True)
@@ -48,14 +57,12 @@ def verify(build: Build, runner: Runner) -> Verified:
             fix="Run `build` to make it again. Keep `releases` on storage that is not purged.",
         )
     facts = describe_torch(build, runner)
-    faults = [*_torch_faults(facts, build), *_mpi_faults(facts, lock.toolchain.mpi)]
+    mpi = lock.toolchain.mpi
+    faults = [*_torch_faults(facts, build), *_mpi_faults(facts, mpi)]
     if faults := [*faults, *gpu_faults(facts, lock)]:
-        raise ProofError(
-            "\n".join(faults),
-            fix="Check the modules and launch.env (LD_LIBRARY_PATH, LD_PRELOAD). If the MPI or "
-            "torch was replaced after the build, run `build` again.",
-        )
-    library = Path(lock.toolchain.mpi.library).resolve()
+        has_two = _loads(facts, mpi.library) and other_mpis(facts["libraries"], mpi)
+        raise ProofError("\n".join(faults), fix=_SECOND_MPI_FIX if has_two else _FIX)
+    library = Path(mpi.library).resolve()
     return Verified(f"torch {facts['version']} loads {library}", facts["gpus"])
 
 
@@ -72,15 +79,21 @@ def other_mpis(libraries: Iterable[str], mpi: Mpi) -> list[Path]:
     return sorted(file for file in files if MPI_LIBRARY.match(file.name))
 
 
+def _loads(facts: dict[str, Any], library: str) -> bool:
+    return Path(library).resolve() in {Path(file).resolve() for file in facts["libraries"]}
+
+
 def _mpi_faults(facts: dict[str, Any], mpi: Mpi) -> Iterator[str]:
-    loaded = {Path(file).resolve() for file in facts["libraries"]}
-    wanted = Path(mpi.library).resolve()
+    wanted, has_wanted = Path(mpi.library).resolve(), _loads(facts, mpi.library)
     others = other_mpis(facts["libraries"], mpi)
     for other in others:
-        yield f"torch loads {other}, and the manifest's MPI is {wanted}."
-    if facts["mpi"] and wanted not in loaded and not others:
+        if has_wanted:
+            yield f"torch loads {other} beside the manifest's MPI, {wanted}."
+        else:
+            yield f"torch loads {other}, and the manifest's MPI is {wanted}."
+    if facts["mpi"] and not has_wanted and not others:
         yield f"torch does not load {wanted}."
-    if mpi.gtl and Path(mpi.gtl).resolve() not in loaded:
+    if mpi.gtl and not _loads(facts, mpi.gtl):
         yield f"torch does not load {mpi.gtl}, so Cray MPICH cannot take GPU buffers."
 
 

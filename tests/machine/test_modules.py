@@ -20,12 +20,21 @@ def load(request, tmp_path):
 
 
 def test_load_unload_and_swap(load):
-    environment = load("load one two", "unload one", "swap two three", THREE="mine", ONE="mine")
+    environment = load("load one two", "unload one", "swap two three", ONE="mine")
     assert set(environment.from_modules) == {"THREE", "PATH", "LOADEDMODULES"}
     assert environment.variables["THREE"] == "a 'b' $c"
     assert environment.variables["ONE"] == "mine"
     assert environment.search_path.startswith("/opt/three/bin:")
     assert "ONE" not in environment.runner().env
+
+
+def test_a_manifest_reads_the_users_export_and_children_get_the_modules_value(load, tmp_path):
+    environment = load("load one", ONE="mine")
+    assert (environment.variables["ONE"], environment.runner().env["ONE"]) == ("mine", "a 'b' $c")
+    (tmp_path / "other").write_text("#%Module\nsetenv ONE stale\n")
+    shell = {"ONE": "stale", "LOADEDMODULES": "other", "MODULEPATH": str(tmp_path)}
+    assert load("load one", **shell).variables["ONE"] == "a 'b' $c"
+    assert load("load one", **shell | {"ONE": "mine"}).variables["ONE"] == "mine"
 
 
 def test_a_missing_module_is_named(load):

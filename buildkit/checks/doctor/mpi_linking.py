@@ -24,10 +24,12 @@ from buildkit.checks.doctor.toolchain import (
     python_link_flags,
 )
 from buildkit.checks.doctor.verdict import SettledError, Status, Verdict, not_tested
+from buildkit.machine.binaries import needed_libraries
 from buildkit.payload.node.identity import LOCAL_RANK_VARIABLES
 from buildkit.process import Completed
 
 _MPI_FIX = "Load the modules that this MPI was built with, or point `mpi` at one for this compiler."
+_GPU_RUNTIMES = {"cuda": "libcudart.so", "rocm": "libamdhip64.so"}
 
 
 def compile_allreduce(case: Case, output: str, options: Sequence[str] = ()) -> Completed:
@@ -75,7 +77,32 @@ def mpi(case: Case) -> Verdict:
             fix = wanted.obtain.strip() or "Set mpi.home to the prefix that holds bin/mpicc."
             return Verdict("fail", f"No MPI: {wanted.home} is not a folder.", fix)
         raise not_tested("It needs the modules and variables.", wanted.obtain.strip())
-    return Verdict("pass", f"{case.mpi.flavor} {case.mpi.version}, {case.mpi.library}")
+    found = Verdict("pass", f"{case.mpi.flavor} {case.mpi.version}, {case.mpi.library}")
+    return _other_gpu_runtime(case) or found
+
+
+def _other_gpu_runtime(case: Case) -> Verdict | None:
+    """Reads the files, since a login node without a GPU driver cannot link or load them."""
+    if not (toolkit := case.survey.toolkit):
+        return None
+    runtime = _GPU_RUNTIMES[toolkit.vendor]
+    # The files decide where there are any, because ROCm's version is not always its runtime's.
+    files = Path(toolkit.sysroot).glob(f"lib*/{runtime}.*")
+    majors = {file.name.split(".")[2] for file in files} or {toolkit.version.partition(".")[0]}
+    # Two CUDA runtimes can share a process, so `mpi-load` judges a libmpi that brings its own.
+    libraries = [case.mpi.gtl, case.mpi.library if toolkit.vendor == "rocm" else None]
+    for library in filter(None, libraries):
+        for needed in needed_libraries(Path(library)):
+            if needed.startswith(f"{runtime}.") and (major := needed.split(".")[2]) not in majors:
+                own = "a cray-mpich module" if case.mpi.gtl else "a build of the MPI"
+                return Verdict(
+                    "fail",
+                    f"{library} needs {needed}, but the toolkit is {toolkit.vendor} "
+                    f"{toolkit.version}.",
+                    f"Use {own} that is made for this toolkit, or put a {toolkit.vendor} {major} "
+                    "toolkit in `modules`.",
+                )
+    return None
 
 
 def mpi_link(case: Case) -> Verdict:
