@@ -13,7 +13,10 @@ modules:
   - craype-accel-amd-gfx90a
   - cray-python
 python: python3
-source: {git: "https://github.com/OSU-Nowlab/pytorch", ref: hidl-2.0}
+source:
+  git: https://github.com/OSU-Nowlab/pytorch
+  ref: hidl-2.0
+  ref_fallbacks: [HiDL-2.0-torch2.7.1]
 compilers:
   c: /opt/cray/pe/gcc-native/13/bin/gcc
   cxx: /opt/cray/pe/gcc-native/13/bin/g++
@@ -30,3 +33,4 @@ scheduler:
   partition: batch
   compile: {partition: extended, time: "8:00:00"}   # batch allows small jobs only 2 hours
   prove: {time: "0:20:00"}   # the debug QOS takes one job a user, and no chain
+  run: {partition: batch}   # for more than 2 hours on up to 64 nodes: --partition extended

@@ -13,7 +13,10 @@ modules:
   - nccl/12.4                   # named after its CUDA, not after NCCL's own version
   - python3/3.11.8
 python: python3
-source: {git: "https://github.com/OSU-Nowlab/pytorch", ref: hidl-2.0}
+source:
+  git: https://github.com/OSU-Nowlab/pytorch
+  ref: hidl-2.0
+  ref_fallbacks: [HiDL-2.0-torch2.7.1]
 compilers: {c: gcc, cxx: g++}
 mpi:
   home: ${MPI_HOME}

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from buildkit import shipped
 from buildkit.machine.modules import FIND_MODULE_COMMAND
 from buildkit.pipeline.backend import PAYLOAD, Backend
-from buildkit.plan.plan import Plan
+from buildkit.plan.plan import make_plan
 from buildkit.plan.variables import SEARCH_PATHS
+from buildkit.redaction import REMOVED, Redactor
+from buildkit.site.manifest import Manifest
 from buildkit.site.model import Source
 from buildkit.site.variables import UNEXPANDED
 from buildkit.source.addresses import without_credentials
 from buildkit.source.patches import Series
 
+_CRAY_LIBRARY_PATH = """\
+[ -z "${CRAY_LD_LIBRARY_PATH:-}" ] ||
+    export LD_LIBRARY_PATH=$CRAY_LD_LIBRARY_PATH${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"""
 _SUITS = """\
 suits() {
     python -c 'import sys; from packaging import specifiers, version
@@ -40,12 +46,22 @@ python -m pip install wheel/*.whl
 [ "$(grep '"ranks": 2' smoke.log | grep -cv '"exact": false')" = 2 ]"""
 
 
-def as_script(plan: Plan, series: Sequence[Series]) -> str:
-    site, unset = plan.site, {variable.name for variable in plan.unset}
+def as_script(manifest: Manifest, environ: Mapping[str, str], series: Sequence[Series]) -> str:
+    """The script holds no secret. It reads each from its environment, and stops without it."""
+    redactor = Redactor(environ, *manifest.resolve(environ)[0].variable_sections)
+    # A manifest's ${TOKEN} stays as it is written.
+    secrets = {name for name, value in redactor.variables(environ).items() if REMOVED in value}
+    plan = make_plan(manifest, {**environ, **{name: f"${{{name}}}" for name in secrets}})
+    site, unset = plan.site, {variable.name for variable in plan.unset} | secrets
+    numbers = itertools.count(1)
 
     def word(text: str) -> str:
-        """Quoted, except for the variables that only the cluster can fill in."""
-        parts = UNEXPANDED.split(text)
+        """Quoted, except for secrets and the variables that only the cluster can fill in."""
+        first, *others = redactor.text(text).split(REMOVED)
+        for other in others:
+            unset.add(name := f"SECRET_{next(numbers)}")
+            first += f"${{{name}}}{other}"
+        parts = UNEXPANDED.split(first)
         for index in range(1, len(parts), 2):
             is_unset = parts[index] in unset
             parts[index] = f'"${{{parts[index]}:?}}"' if is_unset else f"'${{{parts[index]}}}'"
@@ -54,15 +70,29 @@ def as_script(plan: Plan, series: Sequence[Series]) -> str:
 
     def exports(variables: dict[str, str]) -> list[str]:
         inherited = {name: f'"${{{name}:+:${name}}}"' for name in SEARCH_PATHS}
-        return [f"export {k}={word(v)}{inherited.get(k, '')}" for k, v in variables.items()]
+        return [
+            f'export {name}="${{{name}:?holds a secret, so export it first}}"'
+            if REMOVED in value
+            else f"export {name}={word(value)}{inherited.get(name, '')}"
+            for name, value in redactor.variables(variables).items()
+        ]
 
     lines = ["#!/bin/bash", f"# Builds {plan.name!r} in a new folder below the current one."]
     lines += [f"# It leaves out the extras: {', '.join(site.extras)}."] if site.extras else []
     lines += ["set -eo pipefail", *([FIND_MODULE_COMMAND.rstrip()] if site.modules else [])]
-    lines += [" ".join(["module", *map(word, shlex.split(command))]) for command in site.modules]
+    # A module for the site's own MPI may set MPI_HOME too, and must not replace the user's.
+    kept = {v.name: f"buildkit_{v.name}" for v in plan.unset if v.key.startswith("mpi.")}
+    if site.modules:
+        lines += [f"{copy}=${{{name}:-}}" for name, copy in kept.items()]
+        lines += [" ".join(["module", *map(word, shlex.split(one))]) for one in site.modules]
+        lines += [f"{name}=${{{copy}:-${{{name}:-}}}}" for name, copy in kept.items()]
+        lines += [_CRAY_LIBRARY_PATH]
     if site.mpi.home:
         home = site.mpi.home
-        lines += exports({"PATH": f"{home}/bin", "LD_LIBRARY_PATH": f"{home}/lib"})
+        libraries = f"{home}/lib:{home}/lib64"
+        # The last two serve an MPI that was unpacked elsewhere than its wrappers say.
+        paths = {"PATH": f"{home}/bin", "LD_LIBRARY_PATH": libraries}
+        lines += exports(paths | {"CPATH": f"{home}/include", "LIBRARY_PATH": libraries})
     cc = site.mpi.cc or ("cc" if site.mpi.flavor == "cray" else "mpicc")
     cxx = site.mpi.cxx or ("CC" if cc == "cc" else "mpicxx".join(cc.rsplit("mpicc", 1)))
     lines += [f"mpicc=$(command -v {word(cc)})", f"mpicxx=$(command -v {word(cxx)})"]
@@ -76,7 +106,8 @@ def as_script(plan: Plan, series: Sequence[Series]) -> str:
     for patch, versions in (entry for one in series for entry in one.patches):
         lines.append(
             f"! suits {shlex.quote(str(versions))} || "
-            f"printf %s {shlex.quote(patch.text)} | GIT_DIR=/dev/null git apply{only}"
+            f"printf %s {shlex.quote(redactor.patch(patch.text, message_only=True))} | "
+            f"GIT_DIR=/dev/null git apply{only}"
         )
     is_rocm, maker = site.gpu.vendor == "rocm", shlex.quote(str(PAYLOAD / "make_wheel.py"))
     if is_full:
@@ -90,7 +121,7 @@ def as_script(plan: Plan, series: Sequence[Series]) -> str:
     lines += exports(site.launch.env)
     prove = _PROVE.format(
         launcher=word(site.launch.launcher),
-        args="".join(f"{word(argument)} " for argument in site.launch.args),
+        args="".join(f"{word(argument)} " for argument in redactor.data(site.launch.args)),
         payload=shlex.quote(str(shipped.PAYLOAD / "run.py")),
         device="gpu" if site.gpu.vendor in ("cuda", "rocm") else "cpu",
     )
@@ -100,10 +131,13 @@ def as_script(plan: Plan, series: Sequence[Series]) -> str:
 def _source_lines(source: Source, word: Callable[[str], str]) -> list[str]:
     location = word(without_credentials(source.location))
     if source.git:
+        refs = (source.ref, *source.ref_fallbacks) if source.ref else ()
+        checkouts = " || ".join(f"git -C pytorch checkout {word(ref)} --" for ref in refs)
+        # Some login nodes allow a user only 100 threads.
         return [
-            f"git clone -- {location} pytorch",
-            *([f"git -C pytorch checkout {word(source.ref)} --"] if source.ref else []),
-            "git -C pytorch submodule update --init --recursive --jobs 8",
+            f"git -c pack.threads=2 clone -- {location} pytorch",
+            *([checkouts] if checkouts else []),
+            "git -C pytorch -c pack.threads=2 submodule update --init --recursive --jobs 4",
         ]
     if source.path:
         return [f"cp -a {location}/. pytorch"]

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from buildkit.machine.capacity import measure_capacity
+from buildkit.machine.schedulers import JobShape
+from buildkit.plan.conflicts import named_toolkit, refuse_conflicts
+from buildkit.plan.jobs import planned_jobs
 from buildkit.plan.places import Places, places_of
+from buildkit.plan.releases import wheel_variants
 from buildkit.plan.variables import intended_variables
 from buildkit.site.manifest import Manifest, Unset
 from buildkit.site.model import Site
@@ -24,6 +29,11 @@ STEPS = (
     "smoke",
     "promote",
 )
+#: What only PyTorch's own build reads, and what an extra's build may read as well.
+_FOR_PYTORCH = re.compile(r"(USE|BUILD|NCCL|CUDNN|NVSHMEM)_\w+|_GLIBCXX_USE_CXX11_ABI|BLAS")
+_FOR_EXTRAS = re.compile(
+    r"CMAKE_\w+|CC|CUDA(CXX|HOSTCXX)|TORCH_CUDA_ARCH_LIST|PYTORCH_ROCM_ARCH|ROCM_SOURCE_DIR"
+)
 
 
 @dataclass(frozen=True)
@@ -36,20 +46,62 @@ class Plan:
     env: dict[str, str]
     #: Each step's name, with what it does for this site.
     steps: dict[str, str]
+    #: What a first build and `launch --submit` ask the scheduler for, if the site has one.
+    jobs: list[JobShape]
+    #: The stock torch beneath a backend.
+    torch: str | None
 
 
 def make_plan(manifest: Manifest, environ: Mapping[str, str]) -> Plan:
+    """Raises PreflightError if the manifest alone shows that the build cannot succeed."""
     site, unset = manifest.resolve(environ)
-    jobs = count_jobs(site, environ)
-    details = _describe_steps(site, jobs)
+    refuse_conflicts(site)
+    compilers = count_jobs(site, environ)
+    details = _describe_steps(site, compilers)
+    places = places_of(manifest.name, site, environ)
     return Plan(
         name=manifest.name,
         site=site,
-        places=places_of(manifest.name, site, environ),
+        places=places,
         unset=unset,
-        env=intended_variables(site) | {"MAX_JOBS": str(jobs)},
+        env=_variables_that_apply(site) | {"MAX_JOBS": str(compilers)},
         steps={name: details[name] for name in steps_of(site)},
+        jobs=planned_jobs(site, site.scheduler, places.jobs) if site.scheduler else [],
+        torch=_describe_torch(site) if site.build.strategy == "backend" else None,
     )
+
+
+def _variables_that_apply(site: Site) -> dict[str, str]:
+    variables = intended_variables(site)
+    if site.build.strategy == "full":
+        return variables
+    compiles_extras = any(not extra.prebuilt for extra in site.extras.values())
+    return {
+        name: value
+        for name, value in variables.items()
+        if not _FOR_PYTORCH.fullmatch(name) and (compiles_extras or not _FOR_EXTRAS.fullmatch(name))
+    }
+
+
+def _describe_torch(site: Site) -> str:
+    wanted, vendor = site.build.torch, site.gpu.vendor
+    if wanted == "installed":
+        return f"the torch that is installed in {site.python or 'python3'}"
+    if wanted and wanted.endswith(".whl"):
+        return wanted
+    tag = re.fullmatch(r"v(\d+\.\d+\.\d+)", site.source.ref or "")
+    release = wanted or (tag[1] if tag else None)
+    toolkit = named_toolkit(site)
+    index = f", from {site.build.index}" if site.build.index else ""
+    if release and "+" in release:
+        return f"torch=={release}{index}"
+    if release and "${" not in release and (toolkit or vendor == "none"):
+        version = str(toolkit[1]) if toolkit else None
+        if variants := wheel_variants(release, vendor, version):
+            return f"torch=={release}+{variants[0]}{index}"
+    name = f"torch=={release}" if release else "the torch release in the source's version.txt"
+    device = {"none": "the CPU", "auto": "this machine's GPU or CPU"}.get(vendor, vendor)
+    return f"{name}, built for {device}{index}"
 
 
 def steps_of(site: Site) -> list[str]:

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from buildkit.formats import Frozen, Stored
+from buildkit.plan.jobs import Task
 from buildkit.plan.places import Places
 from buildkit.store.runs import Proof
-
-Task = Literal["check", "compile", "prove"]
 
 
 class Job(Frozen):

@@ -49,6 +49,8 @@ def test_a_chain_passes_through_the_compile_job_that_it_does_not_need(kit, manif
         ("job_state = Q; comment = Can Never Run: Insufficient amount of resource", "stuck"),
         ("job_state = H; depend = afterok:1.pbs01@pbs01", "waiting"),
         ("job_state = E", "running"),
+        ("job_state = M; substate = 94", "queued"),
+        ("job_state = M; substate = 92", "gone"),
         ("job_state = F", "cancelled"),
         ("job_state = F; Exit_status = 271", "cancelled"),
         ("job_state = F; Exit_status = -29", "out of time"),

@@ -4,36 +4,50 @@ import subprocess
 import pytest
 
 from buildkit import shipped
+from buildkit.plan.conflicts import named_toolkit
 from buildkit.plan.plan import make_plan
 from buildkit.site.manifest import load_manifest
 
 CLUSTERS = ["vista", "frontier", "frontier-cray", "zaratan", "perlmutter", "polaris", "lumi"]
+CURRENT_RELEASE = ["vista-hpc-ai", "frontier-hpc-ai", "polaris-hpc-ai"]
 
 
 def plan(name, **environ):
     return make_plan(load_manifest(str(shipped.SITES / f"{name}.yaml"), environ), environ)
 
 
-@pytest.mark.parametrize("name", [*CLUSTERS, "debian", "local"])
+@pytest.mark.parametrize("name", [*CLUSTERS, *CURRENT_RELEASE, "debian", "local"])
 def test_plan_works_on_a_laptop_fits_a_screen_and_writes_nothing(kit, name):
     home = kit.folder / "untouched"
     env = {"BUILDKIT_HOME": str(home)}
     lines = kit.run("plan", "--site", name, env=env).stdout.splitlines()
-    assert len(lines) <= 24
+    assert len(lines) <= (55 if name == "frontier-hpc-ai" else 42)  # It has much more tuning.
     script = kit.run("plan", "--site", name, "--script", env=env).stdout
     subprocess.run(["bash", "-n"], input=script, text=True, check=True)
     assert not home.exists()
 
 
-@pytest.mark.parametrize("name", CLUSTERS)
+@pytest.mark.parametrize("name", [*CLUSTERS, *CURRENT_RELEASE])
 def test_cluster_sites_state_their_facts_and_suit_their_ref(name):
     text = (shipped.SITES / f"{name}.yaml").read_text()
     assert "Facts:" in text
     assert "has not been run on" in text
     site = plan(name).site
-    assert (site.source.ref, site.build.strategy) == ("hidl-2.0", "full")
-    toolkit = r"load (cuda[\w-]*/12\.|rocm/6\.)"
-    assert any(re.match(toolkit, command) for command in site.modules)
+    refs, (_, toolkit) = (site.source.ref, *site.source.ref_fallbacks), named_toolkit(site)
+    if name in CLUSTERS:
+        assert refs == ("hidl-2.0", "HiDL-2.0-torch2.7.1")
+        assert toolkit.major == {"cuda": 12, "rocm": 6}[site.gpu.vendor]
+    else:
+        assert refs == ("hpc_ai_v2.0",)
+        assert toolkit.release >= {"cuda": (12, 6), "rocm": (7, 0)}[site.gpu.vendor]
+        assert site.nccl is None
+
+
+@pytest.mark.parametrize("name", [*CLUSTERS, *CURRENT_RELEASE])
+def test_training_goes_to_a_production_queue(name):
+    run = plan(name).jobs[-1].settings
+    assert run.partition or run.qos
+    assert not re.search("dev|debug|preempt", f"{run.partition} {run.qos}")
 
 
 def test_vista_sets_what_the_published_script_means_to(kit):

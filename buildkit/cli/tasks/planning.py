@@ -3,20 +3,13 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from invoke.context import Context
 
 from buildkit.cli.command import command, open_site
-from buildkit.cli.output import console, print_json, print_rows
+from buildkit.cli.output import print_json, print_rows
 from buildkit.errors import InputError
-
-if TYPE_CHECKING:
-    from buildkit.plan.plan import Plan
-
-_LABEL_WIDTH = 10
 
 
 @command(script="Print the build as a bash script that needs no buildkit.")
@@ -27,84 +20,30 @@ def plan(
     ref: str = "",
     source: str = "",
     strategy: str = "",
+    account: str = "",
     script: bool = False,
     json_: bool = False,
 ) -> None:
-    """Show what `build` would do. Works anywhere, and writes nothing.
+    """Show what `build` would do and be charged. Works anywhere, and writes nothing.
 
     Example: buildkit plan --site frontier --set gpu.archs=gfx942
     """
+    from buildkit.cli.plan_table import print_plan
+    from buildkit.pipeline.plan_summary import summarize_plan
+    from buildkit.pipeline.script import as_script
     from buildkit.plan.plan import make_plan
-    from buildkit.source.addresses import without_credentials
     from buildkit.source.patches import read_series
 
-    made = make_plan(open_site(site, set_, ref=ref, source=source, strategy=strategy), os.environ)
+    manifest = open_site(site, set_, ref=ref, source=source, strategy=strategy, account=account)
+    made = make_plan(manifest, os.environ)
     series = [read_series(name) for name in made.site.patches if "${" not in name]
+    summary = summarize_plan(made, manifest, os.environ)
     if script:
-        from buildkit.pipeline.script import as_script
-
-        print(as_script(made, series), end="")
+        print(as_script(manifest, os.environ, series), end="")
     elif json_:
-        origin = made.site.source
-        located = {"git": None, origin.kind: without_credentials(origin.location)}
-        print_json(
-            {
-                "site": made.name,
-                "strategy": made.site.build.strategy,
-                "source": located | {"ref": origin.ref},
-                "modules": made.site.modules,
-                "env": made.env,
-                "unset": sorted({variable.name for variable in made.unset}),
-                "steps": [{"name": name, "detail": text} for name, text in made.steps.items()],
-                "workspace": made.places.workspace,
-                "releases": made.places.releases,
-            }
-        )
+        print_json(summary)
     else:
-        _print_plan(made)
-
-
-def _print_plan(made: Plan) -> None:
-    from buildkit.source.addresses import without_credentials
-
-    site, out = made.site, console()
-    gpu = " ".join([site.gpu.vendor, *site.gpu.archs])
-    places = dict.fromkeys(map(str, (made.places.workspace, made.places.releases)))
-    unset = sorted({variable.name for variable in made.unset})
-    lacks_mpi = any(variable.key.startswith("mpi.") for variable in made.unset)
-    rows = {
-        "source": [without_credentials(site.source.location), site.source.ref or ""],
-        "patches": [name.rpartition("/")[2] for name in site.patches],
-        "modules": "; ".join(command.removeprefix("load ") for command in site.modules).split(),
-        "build": f"{site.build.strategy}, gpu {gpu}, in {' and '.join(places)}".split(),
-        "python": [site.python or ""],
-        "steps": list(made.steps),
-        "proof": made.steps["smoke"].split(),
-        "variables": [f"{name}={_shown(value)}" for name, value in made.env.items()],
-        "not set": [
-            *unset,
-            *(["(modules", "may", "set", "some)"] if unset and site.modules else []),
-        ],
-        "get MPI": site.mpi.obtain.split() if lacks_mpi else [],
-    }
-    out.print(": ".join(filter(None, [made.name, site.description])), style="bold")
-    for label, words in rows.items():
-        for index, line in enumerate(_fill(words, min(out.width, 120) - _LABEL_WIDTH)):
-            out.print(f"{'' if index else label:<{_LABEL_WIDTH}}{line}")
-
-
-def _shown(value: str) -> str:
-    return shlex.quote(value) if " " in value else value
-
-
-def _fill(words: list[str], width: int) -> list[str]:
-    lines: list[str] = []
-    for word in filter(None, words):
-        if lines and len(lines[-1]) + len(word) < width:
-            lines[-1] += " " + word
-        else:
-            lines.append(word)
-    return lines
+        print_plan(made, summary)
 
 
 @command()

@@ -33,6 +33,8 @@ State = Literal[
 ANSWER_SECONDS = 120
 #: A job gets these from the caller alone.
 _OURS = re.compile(r"LC_ALL|SBATCH_\w+")
+#: How Slurm, PBS and sites' own filters say that a user has too many jobs.
+_JOB_LIMIT = re.compile(r"MaxSubmit|GrpSubmit|too many .*jobs|would exceed|number of jobs", re.I)
 CORRECT_SETTINGS = "Correct `scheduler` in the manifest: its partition, time and options."
 
 
@@ -122,7 +124,7 @@ class Batch(abc.ABC):
         if done.timed_out or self.passing.search(said):
             return NotRunError(f"{self.submitter} takes no job now: {said}", fix="Try again later.")
         fix = CORRECT_SETTINGS
-        if re.search("account|project|allocation name", said, re.I):
+        if re.search("account(?!ing)|project|allocation name", said, re.I):
             fix = "Give an account that you may charge, with --account or scheduler.account."
         return PreflightError(f"{self.submitter} refuses the job: {said}", fix=fix)
 
@@ -146,6 +148,10 @@ class Batch(abc.ABC):
     @abc.abstractmethod
     def seconds_left(self, job: str) -> float | None:
         """Infinite without a limit. None if the answer holds no time."""
+
+
+def is_job_limit(refusal: BuildkitError) -> bool:
+    return _JOB_LIMIT.search(refusal.message) is not None
 
 
 def _quoted(word: str) -> str:

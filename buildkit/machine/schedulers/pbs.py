@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from buildkit.errors import InputError
 from buildkit.machine.schedulers.base import ANSWER_SECONDS, After, Batch, JobShape, JobState, clock
 from buildkit.process import Completed
 from buildkit.site.values import wall_seconds
@@ -14,6 +15,8 @@ _ENDED_ALREADY = re.compile("Unknown Job Id|Job has finished")
 _KILLED_FOR_WALLTIME, _KILLED_FOR_RESOURCES = -29, range(-28, -23)
 #: 256 plus SIGTERM, which is how qdel ends a job.
 _DELETED = 271
+#: A moved job's substate once it has ended on the other server: terminated, finished or failed.
+_ENDED_THERE = ("91", "92", "93")
 
 
 class Pbs(Batch):
@@ -23,6 +26,12 @@ class Pbs(Batch):
 
     def _directives(self, shape: JobShape) -> list[list[str]]:
         settings, options = shape.settings, shape.options
+        if settings.qos:
+            raise InputError(
+                "scheduler.qos is set, but PBS has no quality of service.",
+                fix="Remove it, and choose a queue with `partition`. If your site defines a "
+                f"resource of that name, add `-l qos={settings.qos}` to `options`.",
+            )
         given = " ".join(word for words in options for word in words)
         resources = {
             "select": f"{shape.nodes}:mpiprocs={shape.per_node}",
@@ -39,7 +48,6 @@ class Pbs(Batch):
                 for name, value in resources.items()
                 if f"{name}=" not in given
             ),
-            *([["-l", f"qos={settings.qos}"]] if settings.qos else []),
             ["-V"],
             *options,
         ]
@@ -100,6 +108,9 @@ def _state(attributes: Mapping[str, str]) -> JobState:
         return JobState("gone")
     if letter in "FCX":
         return _ending(attributes.get("Exit_status"))
+    if letter == "M":  # Moved to another server. This one learns only when it has finished.
+        has_ended = attributes.get("substate") in _ENDED_THERE
+        return JobState("gone") if has_ended else JobState("queued", comment or "moved")
     if letter not in "QHWT":
         return JobState("running")
     if re.match("Can Never Run|job held, too many failed attempts", comment):

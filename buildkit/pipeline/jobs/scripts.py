@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from buildkit import shipped
-from buildkit.errors import PreflightError
+from buildkit.errors import InputError, PreflightError
 from buildkit.files import (
     digest_of,
     file_digest,
@@ -22,6 +22,7 @@ from buildkit.files import (
 from buildkit.machine.environment import Environment
 from buildkit.machine.schedulers import Batch, JobShape, batch_system
 from buildkit.plan.places import Places
+from buildkit.redaction import Redactor
 from buildkit.site.manifest import Manifest
 from buildkit.site.scheduler import Scheduler
 from buildkit.store.inventory import Inventory, is_complete
@@ -64,6 +65,7 @@ def tool_command(tool: Path, *words: str) -> str:
 
 
 def job_script(batch: Batch, shape: JobShape, caller: Mapping[str, str], body: str) -> str:
+    refuse_secret_options(shape, caller)
     saved = {**caller, "PATH": Environment(caller).search_path}
     exports = [f"export {n}={shlex.quote(saved[n])}" for n in _SAVED_VARIABLES if saved.get(n)]
     lines = [
@@ -76,6 +78,17 @@ def job_script(batch: Batch, shape: JobShape, caller: Mapping[str, str], body: s
         body,
     ]
     return "\n".join(lines) + "\n"
+
+
+def refuse_secret_options(shape: JobShape, environ: Mapping[str, str]) -> None:
+    """The scheduler stores a job's script, and shows its options to other users."""
+    redactor = Redactor(environ)
+    for words in shape.options:
+        if (shown := redactor.data(words)) != words:
+            raise InputError(
+                f"The scheduler option `{' '.join(shown)}` holds a secret.",
+                fix="Remove it, and export the variable instead. Jobs get your variables.",
+            )
 
 
 def open_batch(manifest: Manifest, environment: Environment) -> tuple[Scheduler, Batch]:

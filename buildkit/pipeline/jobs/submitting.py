@@ -13,25 +13,24 @@ from buildkit.files import digest_of, write_atomically
 from buildkit.machine.allocation import Allocation, current_allocation
 from buildkit.machine.environment import Environment
 from buildkit.machine.schedulers import After, Batch, JobShape, batch_system
+from buildkit.machine.schedulers.base import is_job_limit
 from buildkit.machine.survey import Survey
 from buildkit.pipeline.jobs.scripts import job_script, keep_tool, open_batch, rehearse, tool_command
 from buildkit.pipeline.options import BuildOptions
+from buildkit.plan.jobs import build_job_shape, build_jobs
 from buildkit.plan.lockfile import LockFile
 from buildkit.plan.places import Places
 from buildkit.site.model import Site
 from buildkit.site.scheduler import Scheduler
-from buildkit.site.values import wall_seconds
 from buildkit.store.builds import Build
 from buildkit.store.chains import Chain, Job, Order, Settings
 from buildkit.store.locks import HeldByJobsError, SiteLock
 from buildkit.store.runs import Run
 
-_FULL_COMPILE_TIME, _SHORT_TIME = "6:00:00", "0:20:00"
 _TOO_MANY = (
-    "It took the chain's first jobs, so a queue may limit how many a user has. Wait for your "
-    "others, lower scheduler.compile_jobs, or choose another queue."
+    "The queue limits how many jobs a user may have, and this build needs several. Wait for your "
+    "other jobs, lower scheduler.compile_jobs, or choose another queue."
 )
-_CHECK_SECONDS = 10 * 60
 
 
 def wants_jobs(site: Site, caller: Mapping[str, str], options: BuildOptions) -> bool:
@@ -120,7 +119,7 @@ class Submission:
                     hand_to(Allocation(scheduler=scheduler.kind, job=job_id, nodes=shape.nodes))
                     chain.save()
             except BaseException as error:
-                if isinstance(error, BuildkitError) and chain.ids:
+                if isinstance(error, BuildkitError) and chain.ids and is_job_limit(error):
                     error.fix = _TOO_MANY
                 with contextlib.suppress(CommandError):  # Half a chain would prove nothing.
                     if chain.ids:
@@ -140,34 +139,13 @@ class Submission:
     def _folder(self) -> Path:
         return self.places.jobs / self.run.start.id
 
-    @property
-    def _takes_hours(self) -> bool:
-        site = self.survey.site
-        return site.build.strategy == "full" or any(not e.prebuilt for e in site.extras.values())
-
     def _jobs(self, *, compiles: bool) -> list[Job]:
-        parts = range(1, (self._system[0].compile_jobs if self._takes_hours else 1) + 1)
         proves = self.options.includes("verify")
-        return [
-            *([Job(name="check", task="check")] if compiles and proves else []),
-            *(Job(name=f"compile-{part}", task="compile") for part in parts if compiles),
-            *([Job(name="prove", task="prove")] if proves else []),
-        ]
+        jobs = build_jobs(self.survey.site, self._system[0], compiles=compiles, proves=proves)
+        return [Job(name=name, task=task) for name, task in jobs.items()]
 
     def _shape(self, job: Job) -> JobShape:
-        compiles = job.task == "compile"
-        settings = self._system[0].settings("compile" if compiles else "prove")
-        default = _FULL_COMPILE_TIME if compiles and self._takes_hours else _SHORT_TIME
-        seconds = wall_seconds(settings.time or default)
-        return JobShape(
-            name=f"buildkit-{job.name}",
-            settings=settings,
-            seconds=min(seconds, _CHECK_SECONDS) if job.task == "check" else seconds,
-            nodes=1 if compiles else 2,
-            per_node=1,
-            wants_whole_nodes=compiles,
-            output=self._folder / f"{job.name}.out",
-        )
+        return build_job_shape(self.survey.site, self._system[0], job.name, job.task, self._folder)
 
 
 def _after(job: Job, earlier: list[Job]) -> After:
