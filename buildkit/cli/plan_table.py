@@ -21,14 +21,14 @@ def print_plan(plan: Plan, summary: Mapping[str, Any]) -> None:
     modules = "; ".join(command.removeprefix("load ") for command in summary["modules"])
     lacks_mpi = any(variable.key.startswith("mpi.") for variable in plan.unset)
     fallbacks = [f"(else {ref})" for ref in summary["ref_fallbacks"]]
-    rows = [
+    rows: list[tuple[str, list[str]]] = [
         ("source", [summary["source"][site.source.kind], summary["source"]["ref"], *fallbacks]),
         ("patches", [name.rpartition("/")[2] for name in site.patches]),
         ("torch", (summary["torch"] or "").split()),
         ("extras", summary["extras"]),
         ("modules", modules.split()),
         ("build", f"{site.build.strategy}, gpu {gpu}, in {' and '.join(places)}".split()),
-        ("python", [site.python]),
+        ("python", [site.python or ""]),
         ("steps", list(plan.steps)),
         ("proof", plan.steps["smoke"].split()),
         ("variables", _assignments(summary["env"])),

@@ -24,7 +24,8 @@ def needed_libraries(library: Path) -> list[str]:
             sections = [s for s in ELFFile(file).iter_sections() if isinstance(s, DynamicSection)]
         except ELFError:  # Such as a linker script.
             return []
-        return [tag.needed for section in sections for tag in section.iter_tags("DT_NEEDED")]
+        tags = (tag for section in sections for tag in section.iter_tags("DT_NEEDED"))
+        return [vars(tag)["needed"] for tag in tags]  # pyelftools adds this attribute at run time.
 
 
 def embedded_archs(library: Path) -> set[str]:
