@@ -34,9 +34,22 @@ class Toolkit(Frozen):
         return str(next(Path(self.home).glob("targets/*-linux"), self.home))
 
     @property
+    def math_home(self) -> str | None:
+        """Where NVIDIA's HPC SDK keeps cuBLAS, cuSPARSE and the like, apart from the toolkit.
+
+        The toolkit is SDK/cuda/12.5, or SDK/cuda with links into it. They are SDK/math_libs/12.5.
+        """
+        if self.vendor != "cuda" or Path(self.sysroot, "include/cublas_v2.h").exists():
+            return None
+        nearby = Path(self.home).resolve().parents[:2]
+        folders = (parent / "math_libs" / self.version for parent in nearby)
+        return next((str(folder) for folder in folders if (folder / "include").is_dir()), None)
+
+    @property
     def lib_dirs(self) -> list[str]:
-        folders = [Path(self.home, "lib64"), Path(self.home, "lib")]
-        return [str(folder) for folder in folders if folder.is_dir() and self.home != "/usr"][:1]
+        homes = [home for home in (self.home, self.math_home) if home and home != "/usr"]
+        found = ([f for f in (Path(h, "lib64"), Path(h, "lib")) if f.is_dir()] for h in homes)
+        return [str(folders[0]) for folders in found if folders]
 
 
 def find_toolkit(vendor: Vendor, home: str | None, environment: Environment) -> Toolkit:

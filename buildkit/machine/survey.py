@@ -69,7 +69,7 @@ class Survey:
     manifest: Manifest
     site: model.Site
     environment: Environment
-    #: By part: modules, variables, python, cc, cxx, mpi, toolkit, nccl, cudnn, blas, nvshmem.
+    #: By part: modules, variables, python, cc, cxx, mpi, gpu, toolkit, and each library's key.
     problems: dict[str, BuildkitError] = field(default_factory=dict)
     python: Python | None = None
     c: Compiler | None = None

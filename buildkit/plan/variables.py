@@ -151,6 +151,9 @@ def build_variables(
         variables = overlay(variables, {"LIBRARY_PATH": join_paths(*toolchain.toolkit.lib_dirs)})
     if toolchain.toolkit and toolchain.toolkit.sysroot != toolchain.toolkit.home:
         variables = overlay(variables, {"CMAKE_PREFIX_PATH": toolchain.toolkit.sysroot})
+    if toolchain.toolkit and (math := toolchain.toolkit.math_home):
+        # PyTorch's CMake finds these libraries, but never adds their headers to a command.
+        variables = overlay(variables, {"CPATH": f"{math}/include", "CMAKE_PREFIX_PATH": math})
     variables = overlay(variables, intended_variables(pinned_site(site, toolchain)))
     if gtl := toolchain.mpi.gtl_link_flags:
         variables["LDFLAGS"] = " ".join([variables.get("LDFLAGS", ""), *gtl]).strip()
