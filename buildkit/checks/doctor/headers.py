@@ -1,0 +1,80 @@
+"""Checks that the compile will find the headers that CMake does not look for, or cannot rank."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from buildkit.checks.doctor.case import Case, compile_runner
+from buildkit.checks.doctor.probing import (
+    COMPILE_SECONDS,
+    cxx_compiler,
+    include_flags,
+    run_compiler,
+    scratch,
+)
+from buildkit.checks.doctor.verdict import Verdict, not_tested
+from buildkit.plan.without_mpi import without_mpi_headers
+from buildkit.process import Runner
+
+_MATH_HEADERS = {
+    "cuda": "cublas_v2.h cublasLt.h cusparse.h cusolverDn.h cufft.h curand_kernel.h",
+    "rocm": "hipblas/hipblas.h hipsparse/hipsparse.h hipsolver/hipsolver.h hipfft/hipfft.h "
+    "hiprand/hiprand_kernel.h miopen/miopen.h",
+}
+_MATH_FIXES = {
+    "cuda": "Add the module of CUDA's math libraries to `modules`, or their include folder to "
+    "CPATH in build.env. NVIDIA's HPC SDK has them in math_libs/VERSION, beside its cuda folder.",
+    "rocm": "Set gpu.home to a complete ROCm, or add the include folder of those libraries to "
+    "CPATH in build.env.",
+}
+#: Every release of PyTorch has this file, which brings the math libraries into its GPU code.
+_USES_MATH = "aten/src/ATen/cuda/CUDAContext.h"
+
+
+def gpu_headers(case: Case) -> Verdict | None:
+    """Only a warning until the source is at hand, because only the source shows the need."""
+    source = case.source
+    if not case.vendor or not case.is_full or (source.project and source.read(_USES_MATH) is None):
+        return None
+    toolkit = case.need(case.survey.toolkit, f"the {case.vendor} toolkit")
+    probe = scratch(case) / "math_headers.cpp"
+    names = _MATH_HEADERS[case.vendor].split()
+    probe.write_text("".join(f'#if !__has_include(<{n}>)\nlacks "{n}"\n#endif\n' for n in names))
+    folders = include_flags([f"{toolkit.sysroot}/include"])
+    done = run_compiler(case, [*cxx_compiler(case), *folders, "-E", "-P", probe])
+    if not done.ok:
+        raise not_tested("It needs a working C++ compiler.")
+    if missing := re.findall(r'^lacks "(.+)"', done.stdout, re.MULTILINE):
+        homes = " or ".join(filter(None, [toolkit.home, toolkit.math_home]))
+        detail = (
+            f"PyTorch includes {', '.join(missing)}, which the compiler does not find in {homes}."
+        )
+        return Verdict("fail" if source.project else "warn", detail, _MATH_FIXES[case.vendor])
+    return Verdict("pass", "The compiler finds the headers of the GPU's math libraries.")
+
+
+def mpi_header(case: Case) -> Verdict | None:
+    """CMake names the MPI's folder with -isystem, which comes after CPATH and every -I."""
+    if not case.is_full:
+        return None
+    wanted, folder = Path(case.mpi.header), scratch(case) / "mpi-include"
+    folder.mkdir()
+    (folder / "mpi.h").touch()
+    (folder / "probe.cpp").write_text("#include <mpi.h>\n")
+    runner = Runner(without_mpi_headers(compile_runner(case).env, case.mpi))
+    # -MM leaves out the headers of -isystem folders, so it lists only an mpi.h that came first.
+    command = [*cxx_compiler(case), "-isystem", folder, "-MM", "-MG", folder / "probe.cpp"]
+    done = runner.ask(command, timeout=COMPILE_SECONDS, check=False)
+    words = re.split(r"(?<!\\)\s+", done.stdout)
+    first = next((Path(w.replace("\\ ", " ")) for w in words if w.endswith("/mpi.h")), None)
+    if first and first.read_bytes() != wanted.read_bytes():
+        return Verdict(
+            "fail",
+            f"The compile would read {first} instead of {wanted}.",
+            f"Take {first.parent} off CPATH and CXXFLAGS. If a module puts it there, remove that "
+            "module from `modules`, or add `unload NAME` after the module that loads it.",
+        )
+    if not done.ok:
+        raise not_tested("It needs a working C++ compiler.")
+    return Verdict("pass", f"No other mpi.h comes before {wanted}.")
