@@ -24,8 +24,9 @@ build:
     PATCH: 0
     CFLAGS: -I/usr
     CXXFLAGS: -I/usr
-    USE_GLOO: 1
     USE_TENSORPIPE: 1
+    # Debian's libgloo.so links Open MPI, which would be loaded beside any other MPI.
+    USE_GLOO: 0
     # For a short compile. PyTorch puts -O2 after CXXFLAGS, so only clang's override removes it.
     CCC_OVERRIDE_OPTIONS: "# O0"
     LDFLAGS: -fuse-ld=lld

@@ -57,7 +57,7 @@ def _hip_pins(bench: Workbench) -> str:
     script = bench.tree.home.resolve() / "hipcc"
     command = shlex.join([bench.ccache, toolkit.compiler.path])
     _write(script, f'#!/bin/sh\nexec {command} "$@"\n'.encode())
-    script.chmod(0o755)
+    script.chmod(script.stat().st_mode | 0o100)
     return cache_entries({"HIP_HIPCC_EXECUTABLE": str(script)}) + _KEEP_HIPCC
 
 
