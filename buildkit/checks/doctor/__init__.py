@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from buildkit.checks.doctor import (
     container,
     gpu,
+    headers,
     job,
     minimums,
     mpi_linking,
@@ -59,6 +60,7 @@ CHECKS = (
     Check("cxx-runtime", toolchain.cxx_runtime, is_for_compile=True),
     Check("mpi", mpi_linking.mpi),
     Check("mpi-link", mpi_linking.mpi_link, is_for_compile=True),
+    Check("mpi-header", headers.mpi_header, is_for_compile=True),
     Check("python-link", mpi_linking.python_link, is_for_compile=True),
     Check("mpi-load", mpi_linking.mpi_load, is_for_compile=True),
     Check("mpi-tuning", settings.mpi_tuning, is_for_compile=True),
@@ -69,6 +71,7 @@ CHECKS = (
     Check("toolkit-range", tree.toolkit_range, reads_source=True),
     Check("minimums", minimums.minimums),  # `fetch` repeats it as soon as it has the source.
     Check("gpu-compile", gpu.gpu_compile, is_for_compile=True),
+    Check("gpu-headers", headers.gpu_headers, is_for_compile=True, reads_source=True),
     Check("gpu-archs", gpu.gpu_archs, is_for_compile=True),
     Check("gpu-aware", gpu.gpu_aware),
     Check("gpu-allreduce", ranks.gpu_allreduce, is_for_compile=True),
