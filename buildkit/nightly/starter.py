@@ -22,6 +22,7 @@ HEADER = "#!/bin/sh\n# format: buildkit-nightly-starter, version: 1\n"
 #: What the tool itself reads. Its Python may come from a module, and need that module's libraries.
 _OWN = re.compile(
     rf"BUILDKIT_(HOME|SITES|PYTHON)|{WEBHOOK_VARIABLE}|XDG_DATA_HOME|MODULESHOME|LD_LIBRARY_PATH"
+    r"|LOADEDMODULES"
 )
 #: What ends with this login.
 _PASSING = ("SSH_AUTH_SOCK", "KRB5CCNAME", "XDG_RUNTIME_DIR", "GIT_ASKPASS")

@@ -195,6 +195,7 @@ def _remove(item: Item, places: Places, runner: Runner, cleaning: Cleaning) -> N
             remove(build.pins)
             remove(build.retirement_path)
             leftovers.discard(build.prefix)
+            remove(build.damage_path)
     except OSError as error:
         cleaning.failed.append(replace(item, reason=str(error)))
     else:

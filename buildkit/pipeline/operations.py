@@ -75,7 +75,6 @@ def _build(
     *,
     submits: bool,
 ) -> Outcome:
-    names = [name for name in steps_of(survey.site) if options.includes(name)]
     strategy = _STRATEGIES[survey.site.build.strategy]
     with recorded_run(places, "build", options.logs) as run:
         run.redactor = redactor_of(survey.site, survey.environment)
@@ -85,6 +84,8 @@ def _build(
         with steps.step("preflight") as step:
             refusals = submission.rehearse() if submission else []
             step.detail = preflight(survey, places, options, step.log, reporter, refusals)
+        # Only now, because preflight settles `gpu.vendor: auto`, and ROCm has a step of its own.
+        names = [name for name in steps_of(survey.site) if options.includes(name)]
         if "fetch" not in names:
             return Outcome(places, run.logs)
         lock = _fetch(survey, strategy, places, options, steps)
@@ -93,6 +94,7 @@ def _build(
         is_made = build.is_recorded and not bench.is_develop
         if is_made or not submission:
             run.build = build.id
+            make_shared_folder(places.builds)
             force, trial, resumes = options.force, options.trial, options.resumes
             making = Making(bench, strategy, steps, force=force, trial=trial, resumes=resumes)
             making.run([name for name in names if name in MAKING_STEPS])
@@ -124,6 +126,7 @@ def _fetch(
             lenders=options.lenders,
             as_built=options.as_built,
             carried=options.carried,
+            skip=options.skip,
         )
         lock = sealed(lock, survey)
         lock.save(run.folder / "lock.json")

@@ -24,6 +24,7 @@ from buildkit.store.activation import own_variables, run_time_variables
 from buildkit.store.builds import Build, Builds
 from buildkit.store.locks import SiteLock
 from buildkit.store.publishing import Shelf, withdrawing_unproved
+from buildkit.store.repair import repair
 from buildkit.store.runs import Proof
 
 PROVING_STEPS = ("verify", "smoke", "promote")
@@ -51,11 +52,30 @@ class Proving:
     objection: Callable[[Build], str | None] | None = None
 
     def run(self, names: list[str], reporter: Reporter, logs: Path | None = None) -> Proof | None:
+        """The build's contents are read only before `current` moves, and after a failure."""
+        with withdrawing_unproved(self.places):
+            checks_first = "promote" in names and self._would_move_current()
+            try:
+                return self._attempt(names, reporter, logs, checks_contents=checks_first)
+            except StepError as error:
+                if checks_first or error.step == "promote":
+                    raise
+                if not (repaired := repair(self.build, self.places)):
+                    raise
+            reporter.note(f"{repaired} Its proof starts again.")
+            return self._attempt(names, reporter, logs, checks_contents=False)
+
+    def _would_move_current(self) -> bool:
+        current = Builds(self.places).current()
+        return current != self.build and not (current and self.keep_current)
+
+    def _attempt(
+        self, names: list[str], reporter: Reporter, logs: Path | None, *, checks_contents: bool
+    ) -> Proof | None:
         launch, toolchain = self.site.launch, self.build.record.lock.toolchain
         own = own_variables(toolchain, launch, self.build.prefix)
         variables = run_time_variables(own, self.environment)
         with (
-            withdrawing_unproved(self.places),
             recorded_run(self.places, "proof", logs) as run,
             # Empty, so that no source tree shadows torch; shared, so that other nodes have it.
             scratch_beside(run.folder / "empty") as empty,
@@ -65,6 +85,8 @@ class Proving:
             steps = Steps(run, reporter, [Path(rules) for rules in self.site.rules])
             try:
                 with steps.step("verify") as step:
+                    if checks_contents and (repaired := repair(self.build, self.places)):
+                        reporter.note(repaired)
                     verified = verify(self.build, Runner(variables, step.log, empty))
                     step.detail = verified.summary
                 if "smoke" in names:

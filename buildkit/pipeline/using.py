@@ -18,22 +18,27 @@ from buildkit.site.variables import UNEXPANDED
 from buildkit.store.activation import activation_script
 from buildkit.store.builds import Build, Builds
 from buildkit.store.locks import SiteLock
-from buildkit.store.overlays import build_beneath, make_overlay
+from buildkit.store.overlays import build_beneath, make_overlay, reopen_overlay
 from buildkit.store.publishing import Shelf, withdrawing_unproved
+from buildkit.store.repair import repair
 
 
-def use_build(manifest: Manifest, caller: Mapping[str, str], build_id: str) -> Build:
-    """Makes a proved build `current`."""
+def use_build(
+    manifest: Manifest, caller: Mapping[str, str], build_id: str, reporter: Reporter | None = None
+) -> Build:
+    """Makes a proved build `current`, after checking its contents."""
     site, places = locate_site(manifest, caller)
     builds = Builds(places)
     build = builds.get(build_id)
-    with SiteLock(places.site_lock, Environment(caller).runner()):
+    with SiteLock(places.site_lock, Environment(caller).runner()), withdrawing_unproved(places):
+        if (repaired := repair(build, places)) and reporter:
+            reporter.note(repaired)
         if (state := builds.state(build)) != "proved":
             raise InputError(
                 f"Build {build.id} is {state}, and only a proved build can be current.",
                 fix=f"Prove it with `smoke --build {build.id}`.",
             )
-        with withdrawing_unproved(places), recorded_run(places, "use") as run:
+        with recorded_run(places, "use") as run:
             run.build = build.id
             Shelf(places).offer(build, _launch_settings(site, build), replace=False)
             builds.make_current(build)
@@ -57,10 +62,13 @@ def activation_for(
     build = beneath or Builds(places).chosen(build_id)
     if beneath and build_id not in ("", beneath.id):
         raise InputError(f"{venv} stands on build {beneath.id}.", fix="Give --venv a new folder.")
-    if venv and not beneath:
-        runner = load_modules(build.record.lock.site.modules, caller).runner()
-        if not make_overlay(venv, build, runner):
-            reporter.note(f"Build {build.id} could not be pinned: ask its owner to keep it.")
+    if venv and beneath:
+        reopen_overlay(venv, build)
+    elif venv:
+        make_overlay(venv, build, load_modules(build.record.lock.site.modules, caller).runner())
+        reporter.note(
+            f"{venv} keeps build {build.id} from `clean` until you delete and `unpin` it."
+        )
     return activation_script(build, _launch_settings(site, build), venv)
 
 

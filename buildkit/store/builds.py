@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
+import stat
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from functools import cached_property
@@ -19,8 +20,10 @@ from buildkit.plan.places import Places
 from buildkit.site.model import Site
 from buildkit.site.scheduler import Scheduler
 from buildkit.site.values import wall_seconds
+from buildkit.store.checksums import CHECKSUMS, Checksums
 from buildkit.store.inventory import Inventory
 from buildkit.store.runs import RunResult, finished_runs, now
+from buildkit.store.sharing import make_shared_folder, share, share_tree
 
 State = Literal["incomplete", "damaged", "built", "proved", "failed"]
 
@@ -50,6 +53,14 @@ class Record(Stored):
         return self.lock.stock_version or compiled
 
 
+class Damage(Stored):
+    """Written when a build's contents are found changed, and cannot be repaired."""
+
+    FORMAT = "buildkit-damage"
+
+    file: str
+
+
 @dataclass(frozen=True)
 class Build:
     """A virtual environment at its final path."""
@@ -67,6 +78,14 @@ class Build:
     @property
     def record_path(self) -> Path:
         return self.prefix / "record.json"
+
+    @property
+    def inventory_path(self) -> Path:
+        return self.prefix / "inventory.json"
+
+    @property
+    def damage_path(self) -> Path:
+        return self.prefix.parent.with_name("damaged") / f"{self.id}.json"
 
     @property
     def activation_link(self) -> Path:
@@ -100,13 +119,34 @@ class Build:
         return self.record_path.exists()
 
     def complete(self, record: Record) -> None:
-        names = () if record.mutable else None
-        Inventory.take(self.prefix, names=names).save(self.prefix / "inventory.json")
+        """Opens the build to the group once, so that its owner can close any part for good."""
+        inventory = Inventory.take(self.prefix, names=() if record.mutable else None)
+        if not record.mutable:
+            Checksums.take(self.prefix, inventory.files).save(self.prefix / CHECKSUMS)
+        inventory.save(self.inventory_path)
+        # A develop build is its owner's working tree, whose modes are not the tool's to change.
+        is_shared = record.lock.site.build.install != "develop"
+        if is_shared:
+            share_tree(self.prefix)
+        self.make_pins_folder()
         record.save(self.record_path)
+        if is_shared:
+            share(self.record_path)
+
+    def make_pins_folder(self) -> None:
+        """Each member of the group can add a pin there, and remove no other's."""
+        if self.pins.exists():
+            return
+        make_shared_folder(self.pins)
+        # A site lets all its users pin by opening the parent folder to them.
+        is_for_all = self.pins.parent.stat().st_mode & stat.S_IWOTH
+        share(self.pins, also=stat.S_IWGRP | stat.S_ISVTX | (stat.S_IRWXO if is_for_all else 0))
 
     def damage(self, *, quick: bool = False) -> str | None:
-        """A file that was lost or changed. `quick` looks at libraries only."""
-        inventory = Inventory.load_if_intact(self.prefix / "inventory.json")
+        """A file that is gone, has another size, or failed `repair`. `quick` is for libraries."""
+        if found := Damage.load_if_intact(self.damage_path):
+            return found.file
+        inventory = Inventory.load_if_intact(self.inventory_path)
         if not inventory or not Record.load_if_intact(self.record_path):
             return "its record"
         if not self.python.exists():
@@ -156,7 +196,7 @@ class Builds:
 
     def all(self) -> list[Build]:
         folders = self._places.builds.glob("[!.]*")
-        # Another user's build is opened to the group only when it is proved.
+        # Another user's build is opened to the group only when it is complete.
         builds = [Build(f) for f in folders if f.is_dir() and os.access(f, os.R_OK | os.X_OK)]
 
         def age(build: Build) -> float:
@@ -216,7 +256,9 @@ class Builds:
         if link.exists() and not link.is_symlink():
             raise InputError(f"{link} is not a link that buildkit made.", fix="Move it away.")
         if former := self.current():
+            make_shared_folder(former.retirement_path.parent)
             Retirement(at=now()).save(former.retirement_path)
+            share(former.retirement_path)
         link_atomically(link, build.prefix.relative_to(link.parent))
 
     def last_current(self, build: Build) -> datetime | None:

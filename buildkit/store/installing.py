@@ -8,6 +8,7 @@ import re
 import struct
 import warnings
 import zipfile
+import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,6 +19,7 @@ from packaging.utils import canonicalize_name
 from buildkit.errors import BuildkitError
 from buildkit.files import list_files
 from buildkit.process import Runner
+from buildkit.store.checksums import CHECKSUMS, Checksums
 
 #: Modules that no job imports: more than a quarter of the code.
 _NEVER_IMPORTED = re.compile(r"/site-packages/(pip|setuptools|.*/tests)/")
@@ -31,7 +33,8 @@ def site_packages(venv: Path) -> Path:
     return folder
 
 
-def unpack_wheel(wheel: Path, venv: Path) -> None:
+def unpack_wheel(wheel: Path, venv: Path, *, staging: Path | None = None) -> None:
+    """With `staging`, the files for `venv` are written below that folder, like make's DESTDIR."""
     # Here, because most runs install nothing.
     from installer import install
     from installer.destinations import SchemeDictionaryDestination
@@ -51,12 +54,20 @@ def unpack_wheel(wheel: Path, venv: Path) -> None:
         interpreter=str(venv / "bin/python"),
         script_kind="posix",
         overwrite_existing=True,  # NVIDIA's wheels all bring nvidia/__init__.py.
+        destdir=str(staging) if staging else None,
     )
     try:
         with WheelFile.open(wheel) as source, warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)  # It left out a stray __pycache__.
             install(source, destination, {"INSTALLER": b"buildkit\n"})
-    except (InstallerError, zipfile.BadZipFile, KeyError, ValueError) as error:
+    except (
+        InstallerError,
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        KeyError,
+        ValueError,
+    ) as error:
         raise BuildkitError(
             f"{wheel.name} is not a valid wheel: {error}", fix="Use another build of that package."
         ) from error
@@ -117,11 +128,14 @@ def _module_of(bytecode: str) -> str | None:
 
 
 def _borrow_bytecode(old: Path, new: Path) -> None:
+    checksums = Checksums.load_if_intact(old.parent / CHECKSUMS) or Checksums(files={})
     for name in list_files(old):
         if not (module := _module_of(name)) or (new / name).exists():
             continue
         with contextlib.suppress(OSError):
             code = (old / name).read_bytes()
+            if checksums.is_bad_bytecode(f"lib/{name}", code):
+                continue
             is_fresh = code[8:16] == _source_stamp(old / module)
             if is_fresh and filecmp.cmp(old / module, new / module, shallow=False):
                 (new / name).parent.mkdir(exist_ok=True)

@@ -19,7 +19,8 @@ from buildkit.machine.allocation import Allocation, current_allocation
 from buildkit.process import Runner, start_time
 from buildkit.store.builds import Build
 from buildkit.store.locks import HEARTBEAT_SECONDS, LEASE_SECONDS
-from buildkit.store.pins import pins_of, unpinnable_error
+from buildkit.store.overlays import unpinnable_error
+from buildkit.store.pins import pins_of
 from buildkit.store.sharing import share
 
 #: A scheduler may hide other users' jobs, so their leases end only by age.

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import getpass
+import os
+import pwd
 from pathlib import Path
 from urllib.parse import quote
 
 from buildkit.errors import InputError
 from buildkit.formats import Stored
 from buildkit.store.builds import Build
-from buildkit.store.overlays import pinned_by
+from buildkit.store.overlays import pinned_by, pins_of_missing_venvs
 from buildkit.store.sharing import share
 
 
@@ -38,31 +42,35 @@ def add_pin(build: Build, user: str, why: str) -> None:
     share(_path(build, user))
 
 
-def unpinnable_error(build: Build, error: OSError) -> InputError:
-    return InputError(
-        f"`clean` could delete build {build.id} while you use it, because no pin can be written "
-        f"to {build.pins}: {error.strerror}.",
-        fix=f"Ask the build's owner to run `pin --build {build.id}`, then run this again.",
-    )
-
-
 def remove_pin(build: Build, user: str) -> None:
-    try:
-        _path(build, user).unlink()
-    except FileNotFoundError:
+    """Removes the user's own pin, and those of the user's environments that are gone."""
+    missing = [pin for pin in pins_of_missing_venvs(build) if _belongs_to(pin, user)]
+    if not (pins := [pin for pin in (_path(build, user), *missing) if pin.exists()]):
         raise InputError(
             f"{user} has no pin on build {build.id}.",
             fix="`status` lists the pins. For another user's add --user, and for an "
-            "environment's delete the environment.",
-        ) from None
+            "environment's delete the environment first.",
+        )
+    try:
+        for pin in pins:
+            pin.unlink()
     except PermissionError as error:
         raise InputError(
             f"You cannot remove the pin of {user}.", fix="Ask that user, or the build's owner."
         ) from error
 
 
+def _belongs_to(pin: Path, user: str) -> bool:
+    """A user whose account is gone is known by number."""
+    uid = pin.stat().st_uid
+    with contextlib.suppress(KeyError):
+        if pwd.getpwuid(uid).pw_name == user:
+            return True
+    return user == str(uid) or (user == getpass.getuser() and uid == os.geteuid())
+
+
 def pins_of(build: Build) -> list[str]:
-    """Users with their reasons, and the environments that still stand on the build."""
+    """Users with their reasons, and the environments that may stand on the build."""
     return [*map(_describe, sorted(build.pins.glob("by-*.json"))), *pinned_by(build)]
 
 

@@ -1,23 +1,25 @@
-"""Offering proved builds to their users: activation scripts, modulefiles and permissions."""
+"""Offering proved builds to their users: activation scripts and modulefiles."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import re
-import stat
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from buildkit.files import link_atomically, write_atomically
+from buildkit.machine.modules import cray_library_path
 from buildkit.plan.places import Places
+from buildkit.plan.variables import overlay
 from buildkit.redaction import Redactor, restored
 from buildkit.site.model import Launch
 from buildkit.store.activation import activation_script, own_variables
 from buildkit.store.builds import Build, Builds, Record
 from buildkit.store.modulefiles import MODULE_NAME, Modulefile, lua_default, tcl_default
-from buildkit.store.sharing import closed_folders, make_shared_folder, share, share_tree
+from buildkit.store.sharing import closed_folders, make_shared_folder, share
 
 
 @dataclass(frozen=True)
@@ -62,15 +64,16 @@ class Shelf:
         self._write(build, launch, replace=replace)
 
     def _write(self, build: Build, launch: Launch, *, replace: bool) -> None:
-        self._open_to_group(build)
+        build.make_pins_folder()
         lock, current = build.record.lock, self.places.current
         mpi = lock.toolchain.mpi
         without_secrets = restored(Redactor(os.environ, launch.env).variables(launch.env), {})
         launch = launch.model_copy(update={"env": without_secrets})
+        own = own_variables(lock.toolchain, launch, build.prefix)
         modulefile = Modulefile(
             f"PyTorch {build.record.torch_version} with {mpi.flavor} {mpi.version}, {lock.source}",
             lock.site.modules,
-            own_variables(lock.toolchain, launch, build.prefix),
+            overlay(cray_library_path(lock.variables), own),
         )
         lua, tcl = self._modulefiles(build)
         # First the default, or the newest version would be it.
@@ -84,22 +87,14 @@ class Shelf:
                 make_shared_folder(path.parent)
                 staged = self._home / ".offering"  # So that no user meets a file still closed.
                 write_atomically(staged, text)
-                share(staged)
+                if path.exists():
+                    shutil.copymode(path, staged)
+                else:
+                    share(staged)
                 staged.replace(path)
         if not build.activation_link.is_symlink():
             target = Path("../..", self.script(build).relative_to(self._home))
             link_atomically(build.activation_link, target)
-
-    def _open_to_group(self, build: Build) -> None:
-        share_tree(build.prefix)
-        share_tree(self._home / "mpi")
-        share(self._home, self.places.builds, self.places.runs)
-        if proof := Builds(self.places).last_proof(build):
-            share(self.places.runs / proof.id, self.places.runs / proof.id / "result.json")
-        make_shared_folder(build.pins)
-        share(build.pins.parent)
-        # Each user can add a pin there, and remove no other's.
-        share(build.pins, also=stat.S_IWGRP | stat.S_ISVTX)
 
     def withdraw(self, build: Build) -> None:
         for path in (*reversed(self._modulefiles(build)), self.script(build)):

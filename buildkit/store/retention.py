@@ -21,7 +21,8 @@ from buildkit.store.runs import finished_runs, now
 
 #: What a build holds beside its inventory.
 _UNLISTED = re.compile(
-    r"record\.json|inventory\.json|activate\.sh|\.activate\.sh\.\w+\.part|(.*/)?__pycache__/.*"
+    r"(record|inventory|checksums)\.json|activate\.sh"
+    r"|\.activate\.sh\.\w+\.part|(.*/)?__pycache__/.*"
 )
 
 
@@ -121,7 +122,7 @@ def _is_mutable(build: Build) -> bool:
 
 
 def _stranger(build: Build) -> str | None:
-    inventory = Inventory.load_if_intact(build.prefix / "inventory.json")
+    inventory = Inventory.load_if_intact(build.inventory_path)
     if not inventory:
         return None
     extra = (name for name in list_files(build.prefix) if name not in inventory.files)

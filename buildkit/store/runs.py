@@ -16,7 +16,7 @@ from buildkit import __version__
 from buildkit.formats import Frozen, Stored
 from buildkit.plan.places import Places
 from buildkit.redaction import Redactor
-from buildkit.store.sharing import share
+from buildkit.store.sharing import make_shared_folder, share
 
 Kind = Literal["build", "proof", "use", "collectives"]
 StepStatus = Literal["done", "reused", "skipped", "failed", "not tested", "interrupted"]
@@ -119,6 +119,7 @@ class Run:
             tool=__version__,
             logs=str(logs),
         )
+        make_shared_folder(places.runs)
         start.save(places.runs / run_id / "start.json")
         return cls(places.runs / run_id, start)
 

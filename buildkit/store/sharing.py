@@ -1,4 +1,7 @@
-"""Opening what the tool made to the owner's group, whatever the umask. Others get nothing new."""
+"""Opening what the tool made to the owner's group, whatever the umask. Others get nothing new.
+
+Call these only on what was just made. A later call would undo the owner's own `chmod`.
+"""
 
 from __future__ import annotations
 

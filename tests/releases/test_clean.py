@@ -1,5 +1,6 @@
 """`clean`, `pin` and `unpin`, on fake builds."""
 
+import getpass
 import os
 import shutil
 import signal
@@ -19,6 +20,7 @@ from buildkit.store import leftovers
 from buildkit.store.builds import Builds, first_name
 from buildkit.store.locks import SiteLock
 from buildkit.store.overlays import make_overlay
+from buildkit.store.pins import remove_pin
 from tests.releases.conftest import ago
 
 #: Dies at its Nth deletion or rename.
@@ -87,6 +89,7 @@ def test_what_stays_and_why(site, tmp_path):
     assert {name: reason[: len(expected[name])] for name, reason in reasons.items()} == expected
 
     shutil.rmtree(tmp_path / "venv")
+    remove_pin(builds["d"], getpass.getuser())
     gone = clean(site, "clean.grace=0", "clean.keep=2", mutable=True).removed
     assert {item.name for item in gone} == {"c", "d", "develop"}
     assert not list(site.home.glob("test/*/c*")) + list(site.home.glob("test/modules/*/c*"))

@@ -77,11 +77,19 @@ def nightly(
     options = NightOptions(tuple(set_), account, promote, tuple(skip))
     recipients = Recipients(hook, webhook or os.environ.get(WEBHOOK_VARIABLE, ""), tuple(mail_to))
     if install_cron:
+        if junit:
+            _check_junit(Path(junit).expanduser())
         time = at or _USUAL_TIME
         schedule = install_schedule(sites, os.environ, options, recipients, at=time, junit=junit)
         _print_schedule(schedule, sites, recipients, json_)
     else:
         _Nights(recipients, verbose or sys.stdout.isatty(), json_).run(sites, options, junit)
+
+
+def _check_junit(path: Path) -> None:
+    from buildkit.files import check_replaceable
+
+    check_replaceable(path, b'<testsuites name="buildkit nightly"', "--junit")
 
 
 class _Nights:
@@ -134,7 +142,10 @@ class _Nights:
         from buildkit.nightly.junit import junit_xml
 
         try:
+            _check_junit(path)
             write_atomically(path, junit_xml(notices))
+        except InputError as error:
+            self._complain(f"{error.message} {error.fix}")
         except OSError as error:
             self._complain(f"--junit could not write {path}: {error.strerror}.")
 

@@ -121,10 +121,12 @@ def use(_: Context, site: str = "", set_: Sequence[str] = (), build: str = "") -
 
     Example: buildkit use --site vista --build 2.8.0-5f3a9c1e
     """
+    from buildkit.cli.progress import ConsoleReporter
     from buildkit.pipeline.using import use_build
 
     _require(build)
-    console().print(f"current is {use_build(open_site(site, set_), os.environ, build).id}")
+    chosen = use_build(open_site(site, set_), os.environ, build, ConsoleReporter(console()))
+    console().print(f"current is {chosen.id}")
 
 
 @command(
@@ -173,7 +175,7 @@ def pin(
 def unpin(
     _: Context, site: str = "", set_: Sequence[str] = (), build: str = "", user: str = ""
 ) -> None:
-    """Remove a pin that `pin` set.
+    """Remove a pin that `pin` set, and the pins of your deleted environments.
 
     Example: buildkit unpin --site vista --build 2.8.0-5f3a9c1e
     """
