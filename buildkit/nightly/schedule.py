@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+import shlex
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,10 +20,12 @@ from buildkit.nightly.crontab import Table, cron_time, open_tables
 from buildkit.nightly.delivery import WEBHOOK_VARIABLE, Recipients, find_sendmail
 from buildkit.nightly.running import NightOptions, site_name
 from buildkit.nightly.starter import HEADER, own_program, saved_variables, starter_script
-from buildkit.site.manifest import Manifest
+from buildkit.pipeline.locating import locate_site
+from buildkit.site.manifest import Manifest, load_manifest
 from buildkit.site.model import Site
 from buildkit.site.search import user_sites
 from buildkit.store.locks import exclusive
+from buildkit.store.ownership import Owner
 
 #: Its job waits for the whole chain. Later options overrule these.
 _SCRON_DEFAULTS = ("--time=23:00:00", "--output=/dev/null")
@@ -56,9 +60,13 @@ def install_schedule(
     time = cron_time(at)
     refuse_unknown_checks(options.skip, "--skip")
     manifests = [options.manifest(site, caller) for site in sites]
+    if len({manifest.name for manifest in manifests}) < len({m.path for m in manifests}):
+        raise InputError("Two of these manifests have the same name.", fix="Rename one of them.")
     variables = saved_variables(manifests, caller)
     variables |= {WEBHOOK_VARIABLE: recipients.webhook} if recipients.webhook else {}
     resolved = [_rehearse(manifest, variables) for manifest in manifests]
+    for manifest in manifests:
+        locate_site(manifest, variables)  # It refuses a site that belongs to another manifest.
     if recipients.addresses:
         try:
             find_sendmail(variables)
@@ -77,6 +85,8 @@ def install_schedule(
     with exclusive(folder / "table"):
         table = open_tables(resolved[0].nightly.table, Environment(caller).runner())[0]
         replaced = _covered(table, label)
+        for manifest in manifests:
+            _refuse_namesake(manifest, [_script(folder, old, table) for old in replaced], caller)
         script = _script(folder, label, table)
         log = script.with_suffix(".log") if table.program == "scrontab" else None
         start = ["/usr/bin/env", "-i", "/bin/sh", str(script)]
@@ -102,10 +112,33 @@ def remove_schedule(sites: Sequence[str], caller: Mapping[str, str]) -> tuple[li
     with exclusive(folder / "table"):
         for table in open_tables("auto", Environment(caller).runner()):
             labels = _covered(table, label)
+            for manifest in _loadable(sites, caller):
+                _refuse_namesake(manifest, [_script(folder, old, table) for old in labels], caller)
             table.replace(labels, [])
             _remove_scripts(folder, {*labels, label}, table)
             removed += [_host(table)] if labels else []
     return removed, _hosts_with(folder, label)
+
+
+def _loadable(sites: Iterable[str], caller: Mapping[str, str]) -> Iterator[Manifest]:
+    for site in sites:
+        with contextlib.suppress(InputError):  # A broken or deleted manifest's line must go too.
+            yield load_manifest(site, caller)
+
+
+def _refuse_namesake(manifest: Manifest, scripts: list[Path], caller: Mapping[str, str]) -> None:
+    """A line is known by its sites' names, so it may be that of another manifest of this name."""
+    texts = (os.fsdecode(script.read_bytes()) for script in scripts if _is_own(script))
+    words = (word for text in texts for word in shlex.split(text, comments=True))
+    paths = [word.removeprefix("--site=") for word in words if word.startswith("--site=")]
+    for other in _loadable((path for path in paths if site_name(path) == manifest.name), caller):
+        if not Owner.of(other, caller).is_same_site(Owner.of(manifest, caller), caller):
+            remove = shlex.join(["nightly", f"--site={other.path}", "--remove-cron"])
+            raise InputError(
+                f"The line for {manifest.name} runs {other.path}, and not {manifest.path}.",
+                fix=f"Rename {manifest.path.name} to give it a line of its own, or remove that "
+                f"line with `{remove}`.",
+            )
 
 
 def _rehearse(manifest: Manifest, variables: Mapping[str, str]) -> Site:

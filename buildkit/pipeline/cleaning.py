@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Literal
 
-from buildkit.errors import InputError, SiteBusyError
+from buildkit.errors import BuildkitError, InputError, SiteBusyError
 from buildkit.files import remove
 from buildkit.machine.environment import Environment
 from buildkit.machine.survey import unset_error
@@ -21,7 +22,8 @@ from buildkit.site.manifest import Manifest
 from buildkit.site.model import Site
 from buildkit.store import leftovers
 from buildkit.store.builds import Build, Builds, Record, grace_of, longest_job
-from buildkit.store.locks import SiteLock
+from buildkit.store.locks import SiteLock, busy_error
+from buildkit.store.ownership import OWNER_FILE, check_owner
 from buildkit.store.publishing import Shelf
 from buildkit.store.retention import Retention, held_by
 from buildkit.store.sharing import make_shared_folder
@@ -79,35 +81,73 @@ def clean_site(manifest: Manifest, caller: Mapping[str, str], options: CleanOpti
     runner, cleaning = Environment(caller).runner(), Cleaning()
     if not (places.builds.parent.exists() or options.trees or options.caches):
         return cleaning
+    if options.trees:
+        check_owner(manifest, places.workspace / places.site, caller)
+    lock = SiteLock(places.site_lock, runner)
+    if options.dry_run:
+        is_busy = lock.holder() is not None
+        cleaning.kept, cleaning.removed = _plan(site, places, caller, options, is_busy=is_busy)
+        return cleaning
     with contextlib.ExitStack() as locks:
-        lock = SiteLock(places.site_lock, runner)
-        if not options.dry_run:
-            _require_own(places)
-            locks.enter_context(lock)
-        retention = Retention(
-            places,
-            site.clean.keep if options.keep is None else options.keep,
-            grace_of(site),
-            runner,
-            options.mutable,
-            is_busy=options.dry_run and lock.holder() is not None,
-        )
-        doomed: list[Item] = []
-        for ruling in retention.rulings():
-            item = Item.of("build", ruling.build.prefix, ruling.reason)
-            (cleaning.kept if ruling.stays else doomed).append(item)
-        doomed += _old_logs(site, places, [Build(item.paths[0]) for item in cleaning.kept])
-        doomed += _stale(site, places, caller)
-        cache_user = options.caches and _cache_user(places, runner, locks, options.dry_run)
-        for item, is_asked in _workspace(places, options, cache_user or None):
-            (doomed if is_asked else cleaning.kept).append(item)
-        if options.dry_run:
-            cleaning.removed = doomed
-            return cleaning
+        if not (is_locked := _try_lock(lock, places, locks)):
+            # No other run can take the lock on a full disk either. Delete until there is room.
+            for item in _plan(site, places, caller, options)[1]:
+                _remove(item, places, runner, cleaning)
+                if is_locked := _try_lock(lock, places, locks):
+                    break
+        if not is_locked:
+            if cleaning.removed or cleaning.failed:
+                return cleaning
+            raise BuildkitError(
+                f"There is no space left in {places.releases}, and nothing old to delete.",
+                fix="Add --trees, --caches or a lower --keep, or free other files there.",
+            )
+        cleaning.kept, doomed = _plan(site, places, caller, options, locks=locks)
+        cleaning.failed.clear()  # They are tried again.
         for item in doomed:
             lock.confirm()
             _remove(item, places, runner, cleaning)
     return cleaning
+
+
+def _plan(
+    site: Site,
+    places: Places,
+    caller: Mapping[str, str],
+    options: CleanOptions,
+    *,
+    locks: contextlib.ExitStack | None = None,
+    is_busy: bool = False,
+) -> tuple[list[Item], list[Item]]:
+    """What stays and what goes. `locks` takes those of the other sites that share the cache."""
+    runner = Environment(caller).runner()
+    keep = site.clean.keep if options.keep is None else options.keep
+    retention = Retention(places, keep, grace_of(site), runner, options.mutable, is_busy)
+    kept: list[Item] = []
+    doomed: list[Item] = []
+    for ruling in retention.rulings():
+        item = Item.of("build", ruling.build.prefix, ruling.reason)
+        (kept if ruling.stays else doomed).append(item)
+    doomed += _old_logs(site, places, [Build(item.paths[0]) for item in kept])
+    doomed += _stale(site, places, caller)
+    cache_user = _cache_user(places, runner, locks) if options.caches else None
+    for item, is_asked in _workspace(places, options, cache_user):
+        (doomed if is_asked else kept).append(item)
+    return kept, doomed
+
+
+def _try_lock(lock: SiteLock, places: Places, locks: contextlib.ExitStack) -> bool:
+    """False if the site is free, but the disk or the quota has no room for the lock's file."""
+    try:
+        _require_own(places)
+        locks.enter_context(lock)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        if holder := lock.holder():
+            raise busy_error(holder) from None
+        return False
+    return True
 
 
 def _require_own(places: Places) -> None:
@@ -150,23 +190,23 @@ def _stale(site: Site, places: Places, caller: Mapping[str, str]) -> Iterator[It
             yield Item.of("launch", path, "left by a killed launch")
 
 
-def _cache_user(
-    places: Places, runner: Runner, locks: contextlib.ExitStack, is_dry_run: bool
-) -> str | None:
+def _cache_user(places: Places, runner: Runner, locks: contextlib.ExitStack | None) -> str | None:
     """Locks the other sites that share the cache. Returns why it must stay, if it must."""
     names = {runs.parent.name for runs in places.releases.glob("*/runs")}
     # A site's folder there is empty until it compiles, or if it compiles on a node's own disk.
     folders = (path for path in places.workspace.glob("[!.]*") if path.is_dir())
-    names |= {path.name for path in folders if {p.name for p in path.glob("*")} <= {"trees"}}
+    own = {"trees", OWNER_FILE}
+    names |= {path.name for path in folders if {p.name for p in path.glob("*")} <= own}
     for name in sorted(names - {places.site, places.cache.name}):
         other = replace(places, site=name)
         if not other.runs.is_dir():
             return f"site {name} uses it too, and keeps its lock elsewhere"
-        if is_dry_run and SiteLock(other.site_lock, runner).holder():
+        lock = SiteLock(other.site_lock, runner)
+        if not locks and lock.holder():
             return f"a run of site {name} is using it"
         try:
-            if not is_dry_run:
-                locks.enter_context(SiteLock(other.site_lock, runner))
+            if locks:
+                _try_lock(lock, other, locks)
         except SiteBusyError:
             return f"a run of site {name} is using it"
     return None

@@ -11,6 +11,7 @@ from buildkit.machine.survey import unset_error
 from buildkit.plan.places import Places, places_of
 from buildkit.site.manifest import Manifest
 from buildkit.site.model import Site
+from buildkit.store.ownership import check_owner
 
 
 def locate_site(manifest: Manifest, caller: Mapping[str, str]) -> tuple[Site, Places]:
@@ -25,4 +26,6 @@ def locate_site(manifest: Manifest, caller: Mapping[str, str]) -> tuple[Site, Pl
     needed = "releases" if site.releases else "workspace"
     if missing := [v for v in unset if v.key == needed and needed in place_keys]:
         raise unset_error(missing, site)
-    return site, places_of(manifest.name, site, caller)
+    places = places_of(manifest.name, site, caller)
+    check_owner(manifest, places.releases / places.site, caller)
+    return site, places

@@ -36,6 +36,7 @@ from buildkit.site.variables import UNEXPANDED
 from buildkit.store.builds import Build, Builds, is_name_for
 from buildkit.store.chains import Chain
 from buildkit.store.locks import SiteLock
+from buildkit.store.ownership import check_owner, claim_site
 from buildkit.store.sharing import make_shared_folder
 
 _STRATEGIES: dict[str, Strategy] = {"full": Full(), "backend": Backend()}
@@ -50,6 +51,7 @@ def build_site(
     places = _places_for_building(survey)
     try:
         with SiteLock(places.site_lock, survey.environment.runner()) as site_lock:
+            claim_site(manifest, places, caller)
             outcome = _build(survey, places, options, reporter, site_lock, submits=submits)
     except SiteBusyError as busy:
         chain = Chain.latest(places) if submits and not options.submit else None
@@ -155,6 +157,8 @@ def _places_for_building(survey: Survey) -> Places:
     places = places_of(survey.manifest.name, survey.site, survey.environment.caller)
     if "variables" in survey.problems and UNEXPANDED.search(f"{places.workspace}{places.releases}"):
         survey.toolchain()  # Raises, naming the variable and all else that is missing.
+    for folder in places.site_folders:
+        check_owner(survey.manifest, folder, survey.environment.caller)
     for key, folder in (("workspace", places.workspace), ("releases", places.releases)):
         try:
             make_shared_folder(folder / places.site)

@@ -26,6 +26,11 @@ class Places:
         return self.workspace / "cache"
 
     @property
+    def site_folders(self) -> list[Path]:
+        """The site's own folders in `releases` and `workspace`, which are often the same."""
+        return list(dict.fromkeys([self.releases / self.site, self.workspace / self.site]))
+
+    @property
     def trees(self) -> Path:
         return self.workspace / self.site / "trees"
 

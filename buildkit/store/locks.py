@@ -64,6 +64,14 @@ class HeldByJobsError(SiteBusyError):
         self.jobs = holder.job_ids
 
 
+def busy_error(holder: Holder) -> SiteBusyError:
+    if holder.jobs:
+        return HeldByJobsError(holder)
+    return SiteBusyError(
+        f"Another run holds this site: {holder}.", fix="Wait for it to finish, or end it."
+    )
+
+
 def release_jobs(path: Path, jobs: list[str]) -> None:
     """Frees a site, if it is these jobs that hold it."""
     with exclusive(path):
@@ -94,12 +102,7 @@ class SiteLock:
                     self._me = holder
                     return self
                 if self._is_alive(holder):
-                    if holder.jobs:
-                        raise HeldByJobsError(holder)
-                    raise SiteBusyError(
-                        f"Another run holds this site: {holder}.",
-                        fix="Wait for it to finish, or end it.",
-                    )
+                    raise busy_error(holder)
                 if self._is_here(holder):
                     end_tagged(holder.tag)
             self._me.save(self._path)

@@ -92,7 +92,7 @@ def test_what_stays_and_why(site, tmp_path):
     remove_pin(builds["d"], getpass.getuser())
     gone = clean(site, "clean.grace=0", "clean.keep=2", mutable=True).removed
     assert {item.name for item in gone} == {"c", "d", "develop"}
-    assert not list(site.home.glob("test/*/c*")) + list(site.home.glob("test/modules/*/c*"))
+    assert not list(site.home.rglob("c")) + list(site.home.rglob("c.*"))
 
 
 @pytest.mark.parametrize(("longest", "kept"), [("4-00", "abc"), ("2-00", "bc"), ("12:00:00", "c")])
