@@ -31,6 +31,7 @@ def test_a_small_workspace(kit, doctor, options, source, status, words):
         ("a:b", {}, "fail", "splits PATH"),
         ("a,b", {}, "fail", "-rpath"),
         ("a b", {}, "warn", "`workspace`"),
+        ("it's a", {"source": PYTORCH}, "fail", "quotes its paths"),
         (
             "a b",
             {"source": PYTORCH, "gpu": {"vendor": "cuda", "archs": [9.0]}},

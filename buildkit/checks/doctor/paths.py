@@ -17,40 +17,64 @@ _UNDER_CMAKE = {
     "|": "ninja takes for a separator",
 }
 _UNQUOTED = " \t\"'`$#&()<>*?[]"
+#: These break any CMake project. The rest matter only to PyTorch's own scripts.
+_ALWAYS_EXPANDED = '"`$'
 
 
 def paths(case: Case) -> Verdict:
     trees = case.site.cache.trees
     compiled_in = "cache.trees" if trees else "workspace"
+    compiled_in = "releases" if case.site.build.install == "develop" else compiled_in
     folders = {
         "workspace": str(case.places.workspace),
         "releases": str(case.places.releases),
         "cache.trees": trees,
         "mpi.home": case.survey.mpi.home if case.survey.mpi else None,
     }
+    # A variable that is not set is another check's concern, and a job may yet set cache.trees.
+    may_be_unset = set(folders) if "variables" in case.survey.problems else {"cache.trees"}
     verdicts = [
         verdict
         for key, folder in folders.items()
-        if folder and not UNEXPANDED.search(folder)
-        for verdict in _faults(case, key, folder, holds_tree=case.is_full and key == compiled_in)
+        if folder and not (key in may_be_unset and UNEXPANDED.search(folder))
+        for verdict in _faults(case, key, folder, holds_tree=key == compiled_in)
     ]
+    verdicts += _faults(case, "site", case.places.site, holds_tree=compiled_in != "cache.trees")
     return together(verdicts, "The folders' names suit the programs of a build.")
 
 
 def _faults(case: Case, key: str, folder: str, *, holds_tree: bool) -> Iterator[Verdict]:
+    runs_cmake = holds_tree and case.is_full
     fatal = dict(_ANYWHERE)
-    if holds_tree or key == "mpi.home":
+    if runs_cmake:
+        fatal |= dict.fromkeys(
+            _ALWAYS_EXPANDED, "CMake does not quote in the commands that it writes"
+        )
+    if runs_cmake or key == "mpi.home":
         fatal |= _WHEN_LINKING | (_UNDER_CMAKE if case.is_full else {})
-    fix = f"Set `{key}` to a folder without it."
+    fix = _fix(case, key)
     if found := next((char for char in folder if char in fatal), None):
         yield Verdict("fail", f"{folder!r} has a {found!r}, which {fatal[found]}.", fix)
-    elif holds_tree and (found := next((char for char in folder if char in _UNQUOTED), None)):
-        status: Status = "warn"
+    elif runs_cmake and (unquoted := [char for char in folder if char in _UNQUOTED]):
+        found = max(unquoted, key=lambda char: not char.isspace())
+        status: Status = "fail" if is_whole_pytorch(case) and not found.isspace() else "warn"
         reason = "and not all of PyTorch's build quotes its paths"
         if found.isspace() and _builds_nccl(case):
             status, reason = "fail", "which the Makefile of PyTorch's own NCCL cannot take"
             fix += " Or set nccl.home to the site's NCCL."
         yield Verdict(status, f"{folder!r} has a {found!r}, {reason}.", fix)
+
+
+def _fix(case: Case, key: str) -> str:
+    """Names the setting that the folder came from."""
+    if key == "site":
+        return "Rename the manifest, since the site's folders are named after it."
+    if key in ("workspace", "releases"):
+        if case.survey.environment.caller.get("BUILDKIT_HOME"):
+            return f"Set BUILDKIT_HOME, which replaces `{key}`, to a folder without it."
+        if not case.site.workspace and not getattr(case.site, key):
+            return f"Set `{key}` or XDG_DATA_HOME to a folder without it."
+    return f"Set `{key}` to a folder without it."
 
 
 def _builds_nccl(case: Case) -> bool:
