@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from buildkit.files import link_atomically, write_atomically
+from buildkit.machine.modules import cray_library_path
 from buildkit.plan.places import Places
+from buildkit.plan.variables import overlay
 from buildkit.redaction import Redactor, restored
 from buildkit.site.model import Launch
 from buildkit.store.activation import activation_script, own_variables
@@ -71,7 +73,7 @@ class Shelf:
         modulefile = Modulefile(
             f"PyTorch {build.record.torch_version} with {mpi.flavor} {mpi.version}, {lock.source}",
             lock.site.modules,
-            own,
+            overlay(cray_library_path(lock.variables), own),
         )
         lua, tcl = self._modulefiles(build)
         # First the default, or the newest version would be it.
