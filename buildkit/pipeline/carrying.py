@@ -42,8 +42,9 @@ from buildkit.source.carried import (
     write_folder,
 )
 from buildkit.source.git import fallback_warning
+from buildkit.source.local import refuse_unbuilt_edits
 from buildkit.source.mid_build import Wanted, find_wanted
-from buildkit.source.patches import as_patched, choose_patches
+from buildkit.source.patches import as_patched, choose_backend_patches, choose_patches
 from buildkit.source.pinning import pin_source, read_source_file
 from buildkit.source.project import Project
 from buildkit.source.requirements import FetchedProject
@@ -193,6 +194,9 @@ def _pin_source(
     project = Project(lambda path: read_source_file(pin, access, path))
     patches = choose_patches(site.patches, project.release)
     if only:
+        choose_backend_patches(site.patches, project.release, only, access)
+        if pin.kind == "path":
+            refuse_unbuilt_edits(Path(pin.location), only, access)
         return pin, project
     read, variables = as_patched(project.read, patches, access), intended_variables(site)
     wanted = find_wanted(read, variables, toolkit)

@@ -22,8 +22,9 @@ from buildkit.source.additions import pin_additions
 from buildkit.source.addresses import without_credentials
 from buildkit.source.carried import open_carried
 from buildkit.source.git import fallback_warning
+from buildkit.source.local import refuse_unbuilt_edits
 from buildkit.source.mid_build import find_wanted, own_patches
-from buildkit.source.patches import as_patched, choose_patches
+from buildkit.source.patches import as_patched, choose_backend_patches, choose_patches
 from buildkit.source.pinning import pin_source, read_source_file
 from buildkit.source.project import Project
 from buildkit.source.repeating import RepeatingWheelhouse, package_sets, repeat_source
@@ -72,7 +73,14 @@ def make_lock(
         reporter.note(warning)
     project = Project(lambda path: read_source_file(pin, access, path))
     release = project.release
-    patches = own_patches(repeat.patches) if repeat else choose_patches(site.patches, release)
+    if repeat:
+        patches = own_patches(repeat.patches)
+    elif only:
+        patches = choose_backend_patches(site.patches, release, only, access)
+        if pin.kind == "path" and not folder:
+            refuse_unbuilt_edits(Path(pin.location), only, access)
+    else:
+        patches = choose_patches(site.patches, release)
     variables = build_variables(site, toolchain, dict(survey.environment.from_modules))
     variables |= as_built or {}
     checks_minimums = not only and "minimums" not in (*skip, *site.doctor.skip)

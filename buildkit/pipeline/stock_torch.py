@@ -67,8 +67,10 @@ def pin_stock_torch(sourcing: Sourcing) -> PackageSet:
     )
     wheelhouse = sourcing.wheelhouse
     for offer in offers:
-        if pins := wheelhouse.pinned(wheelhouse.request(offer.requirements, offer.options)):
-            return pins
+        request = wheelhouse.request(offer.requirements, offer.options)
+        if pins := wheelhouse.pinned(request):
+            is_stale = not sourcing.offline and wheelhouse.may_be_replaced(request)
+            return sourcing.resolve(offer.requirements, offer.options) if is_stale else pins
     for offer in [] if sourcing.offline else offers:
         if (report := _dry_run(offer, sourcing)) and _suits_toolkit(report, sourcing):
             version = next(p["version"] for p in _metadata(report) if p["name"] == "torch")
@@ -89,6 +91,8 @@ def torch_offers(site: Site, source_release: str, toolkit: str | None) -> list[O
     """In order of preference: what pip already has, PyTorch's index, then PyPI's default build."""
     build, vendor = site.build, site.gpu.vendor
     wanted = build.torch or source_release
+    if "://" in wanted:
+        return [Offer(f"torch @ {wanted}")]
     if wanted.endswith(".whl"):
         if not Path(wanted).is_file():
             raise SourceError(f"There is no wheel at {wanted}.", fix="Correct build.torch.")

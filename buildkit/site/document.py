@@ -13,7 +13,7 @@ from buildkit.files import read_user_text
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 20
-MAX_VALUES = 20_000  # After aliases are expanded.
+MAX_VALUES = 20_000  # After aliases are expanded. MAX_BYTES holds then too.
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def _syntax_advice(line: str) -> str:
 class _Reader:
     def __init__(self, origin: Origin, problems: list[Problem]) -> None:
         self._origin, self._problems = origin, problems
-        self._values = 0
+        self._values = self._characters = 0
 
     def _at(self, index: int) -> Origin:
         line = index + 1 if self._origin.line else None
@@ -122,11 +122,19 @@ class _Reader:
         assert isinstance(node, yaml.ScalarNode)
         if not node.style and node.value in ("", "null"):
             return None
-        text = Text(node.value, self._at(node.start_mark.line))
+        text = self._text(node)
         if not node.style and text[0] in "\u201c\u201d\u2018\u2019":
             advice = 'curly quotes would be part of the value; write straight ones (")'
             self._problems.append(Problem(text.origin, ".".join(path), advice))
         return text
+
+    def _text(self, node: yaml.ScalarNode) -> Text:
+        self._characters += len(node.value)
+        if self._characters > MAX_BYTES:
+            limit = f"the limit of {MAX_BYTES // 1024} KiB"
+            message = f"the text passes {limit} once its aliases are expanded; use fewer of them"
+            raise self.refusal(node.start_mark.line, message)
+        return Text(node.value, self._at(node.start_mark.line))
 
     def _mapping(self, node: yaml.MappingNode, path: tuple[str, ...]) -> Document:
         own: Document = {}
@@ -136,7 +144,7 @@ class _Reader:
             index = key_node.start_mark.line
             if not isinstance(key_node, yaml.ScalarNode):
                 raise self.refusal(index, "a key must be plain text; put quotes round it")
-            key = Text(key_node.value, self._at(index))
+            key = self._text(key_node)
             value = self.convert(value_node, (*path, key))
             if key_node.tag == "tag:yaml.org,2002:merge":
                 for mapping in value if isinstance(value, list) else [value]:

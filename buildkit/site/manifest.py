@@ -64,7 +64,7 @@ class Manifest:
             if value is None or key in ("description", "mpi.obtain"):
                 return value
             try:
-                text, names = expand(value, variables)
+                text, names = expand(_with_home(value, key), variables)
             except ValueError as error:
                 problems.append(Problem(value.origin, key, str(error)))
                 return value
@@ -87,6 +87,11 @@ class ResolvedManifest(Manifest):
         self, variables: Mapping[str, str], earlier: Sequence[Problem] = ()
     ) -> tuple[Site, list[Unset]]:
         return self.site, []
+
+
+def _with_home(text: str, key: str) -> str:
+    """In a variable's value, `~/` means what it does in a shell's `export`."""
+    return re.sub(r"(^|(?<=:))~(?=/)", "${HOME}", text) if ".env." in key else text
 
 
 def load_manifest(site: str, environ: Mapping[str, str], overrides: Sequence[str] = ()) -> Manifest:

@@ -39,8 +39,9 @@ def _matching(pattern: str, advice: str) -> AfterValidator:
 
 
 def _refuse_bare_variable(text: str) -> None:
+    """One that is left was escaped, or came from another variable's value."""
     if bare := re.search(rf"\$({NAME})", text):
-        raise ValueError(f"write ${{{bare[1]}}} in place of {bare[0]}")
+        raise ValueError(f"a path cannot hold {bare[0]}; for the variable, write ${{{bare[1]}}}")
 
 
 def _path(text: str) -> str:
@@ -111,7 +112,7 @@ def _jobs(value: object) -> object:
 
 def _torch(text: str) -> str:
     if text.endswith(".whl"):
-        return _path(text)
+        return text if re.match(r"https?://", text) else _path(text)
     if not re.fullmatch(r"installed|\d+(\.\d+)+(\+[\w.]+)?", text):
         raise ValueError(f"`{text}` will not do; write a version, a wheel's path, or installed")
     return text

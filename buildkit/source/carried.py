@@ -6,18 +6,19 @@ It holds only plain files, so that it survives any way of copying.
 from __future__ import annotations
 
 import html
+import operator
 import os
 import shutil
 import tarfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 
 from buildkit import __version__
 from buildkit.errors import CommandError, InputError, SourceError
-from buildkit.files import digest_of, file_digest, write_atomically
+from buildkit.files import digest_of, file_digest, list_files, write_atomically
 from buildkit.formats import DamagedFileError, Frozen, Stored
 from buildkit.machine.survey import Toolchain
 from buildkit.plan.lockfile import Download, PackageSet, SourcePin, Submodule
@@ -165,6 +166,9 @@ def write_folder(folder: Path, contents: Contents, wheels: Iterable[Path], acces
 
 
 def _write_tar(tree: Path, archive: Path) -> None:
+    # The archive is no more readable than the most private file in it.
+    modes = ((tree / name).lstat().st_mode for name in list_files(tree))
+    archive.touch(reduce(operator.and_, modes, 0o666) | 0o600)
     with tarfile.open(archive, "w") as tar:
         tar.add(tree, "source")
 

@@ -15,7 +15,8 @@ from buildkit.source.access import Access
 from buildkit.source.addresses import is_local, resolve_submodule_url, without_credentials
 from buildkit.source.mirror import Mirror, init_repository, is_refusal
 
-_PARALLEL_FETCHES = 8
+#: Each takes about ten processes and threads, and a login node may allow a user only 100.
+_PARALLEL_FETCHES = 4
 
 
 def resolve_ref(source: Source, access: Access) -> tuple[str | None, str]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,6 +18,10 @@ from buildkit.source.snapshots import Snapshots, content_digest
 
 if TYPE_CHECKING:
     from git import Repo
+
+_NEVER_INSTALLED = re.compile(r"(docs|test|benchmarks)/.*|.*\.md")
+#: A new file elsewhere, such as a job script, is no edit of PyTorch.
+_CODE_FOLDERS = ("torch/", "torchgen/", "functorch/", "aten/", "c10/", "caffe2/")
 
 
 def pin_local(root: Path, only: Sequence[str], access: Access) -> SourcePin:
@@ -33,15 +39,49 @@ def pin_local(root: Path, only: Sequence[str], access: Access) -> SourcePin:
         )
     names = [name for name in names if (root / name).is_symlink() or (root / name).is_file()]
 
+    @functools.cache
+    def allowed_mode(inner: Path) -> int:
+        """A file gives no permission to those who cannot enter its folder."""
+        mode = (root / inner).stat().st_mode
+        own = 0o700 | (0o070 if mode & 0o010 else 0) | (0o007 if mode & 0o001 else 0)
+        return own & allowed_mode(inner.parent) if inner.parts else own
+
     def copy(folder: Path) -> None:
         for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(root / name, folder / name, follow_symlinks=False)
+            if not (folder / name).is_symlink():
+                mode = (root / name).stat().st_mode & allowed_mode(Path(name).parent)
+                (folder / name).chmod(mode)
 
     snapshots = Snapshots(access.cache)
     digest = content_digest(root, names)
     digest = digest if snapshots.holds(digest) else snapshots.add(copy)
     return SourcePin(kind="path", location=str(root), commit=commit, dirty=dirty, snapshot=digest)
+
+
+def refuse_unbuilt_edits(root: Path, built: Sequence[str], access: Access) -> None:
+    """A strategy that compiles only the files `built` would drop a checkout's other edits."""
+    if not (root / ".git").exists():
+        return
+    git = access.runner.within(root).setting({"GIT_OPTIONAL_LOCKS": "0"})
+    options = ["--porcelain", "-z", "--no-renames", "--untracked-files=all"]
+    listing = git.ask(["git", "status", *options, "--ignore-submodules=none"], timeout=1800).stdout
+    changes = [(entry[:2], entry[3:]) for entry in listing.split("\0") if entry]
+    dropped = [
+        name
+        for state, name in changes
+        if name not in built
+        and not _NEVER_INSTALLED.fullmatch(name)
+        and (state != "??" or name.startswith(_CODE_FOLDERS))
+    ]
+    if dropped:
+        more = f" and {len(dropped) - 3} more" if len(dropped) > 3 else ""
+        raise SourceError(
+            f"{root} has edits in {', '.join(dropped[:3])}{more}, which the backend strategy does "
+            "not build: those files come from the stock torch wheel.",
+            fix="Use --strategy full, or set the edits aside with `git stash --include-untracked`.",
+        )
 
 
 def _ask_git(root: Path, only: list[str], access: Access) -> tuple[str | None, bool, list[str]]:

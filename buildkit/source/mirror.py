@@ -17,7 +17,7 @@ from buildkit.files import digest_of, remove, scratch_beside, write_atomically
 from buildkit.machine.credentials import git_login
 from buildkit.process import Completed, Runner
 from buildkit.source.access import RETRY_PAUSES, Access
-from buildkit.source.addresses import without_credentials
+from buildkit.source.addresses import is_local, without_credentials
 from buildkit.store.locks import exclusive
 
 _LOOKUP_SECONDS = 120
@@ -33,6 +33,8 @@ _COMMIT = re.compile("[0-9a-fA-F]{40}")
 #: Noted in place of a commit for a ref that the remote lacked, so that offline builds know it.
 _MISSING = "missing"
 _NEAREST_SHOWN = 5
+#: git starts a thread for each core by default, which is more than a login node allows a user.
+_FEW_THREADS = "pack.threads=2"
 #: They overrule the user's own, for the mirror only.
 _SETTINGS = """\
 [core]
@@ -86,7 +88,7 @@ class Mirror:
         self._runner = runner.setting({"GIT_DIR": str(self.path), "GIT_TERMINAL_PROMPT": "0"})
 
     def git(self, *arguments: str | Path) -> Completed:
-        return self._runner.ask(["git", *arguments], timeout=_LOCAL_SECONDS)
+        return self._runner.ask(["git", "-c", _FEW_THREADS, *arguments], timeout=_LOCAL_SECONDS)
 
     def probe(self, *arguments: str) -> Completed:
         """A question to which "no" is an answer, and no error for the log."""
@@ -96,8 +98,13 @@ class Mirror:
     def remote(self, *arguments: str, timeout: int | None = None) -> Completed:
         """A command that uses the network: under a time limit, and tried again if it may help."""
         limit = min(timeout or self._access.timeout, self._access.timeout)
+        if arguments[0] == "fetch" and is_local(self.url):  # The sending side runs here too.
+            sender = f"--upload-pack=git -c {_FEW_THREADS} upload-pack"
+            arguments = ("fetch", sender, *arguments[1:])
         for pause in (*RETRY_PAUSES, None):
-            done = self._runner.ask(["git", *arguments], timeout=limit, check=False)
+            done = self._runner.ask(
+                ["git", "-c", _FEW_THREADS, *arguments], timeout=limit, check=False
+            )
             was_stopped = done.status < 0 and not done.timed_out
             if done.ok or was_stopped or pause is None or _FINAL.search(done.stderr):
                 break

@@ -8,6 +8,7 @@ import difflib
 import functools
 import os
 import re
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,15 +17,17 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from buildkit import shipped
 from buildkit.errors import InputError, SourceError
-from buildkit.files import decode, scratch_beside, write_atomically
+from buildkit.files import decode, is_inside, scratch_beside, write_atomically
 from buildkit.plan.lockfile import Patch
 from buildkit.process import Completed, Runner
 from buildkit.source.access import Access
+from buildkit.source.hunks import PlacementError, place, read_changes, split_commits
 
 _DIFF_START = re.compile(r"^(diff |--- .*\n\+\+\+ )", re.MULTILINE)
 _VERSIONS = re.compile(r"^[# ]*Torch-Versions:(.*)$", re.MULTILINE | re.IGNORECASE)
 #: An older git says `at line 8`, and a newer one `at FILE:8`.
 _BROKEN_LINE = re.compile(r"(?:corrupt patch|without header) at (?:line |.*?/patch:)(\d+)")
+_COPY_AGAIN = "Take the file as `git diff` wrote it: editors, mail and web pages change it."
 
 
 @dataclass(frozen=True)
@@ -93,35 +96,128 @@ def apply_patches(
     patches: Sequence[Patch], tree: Path, runner: Runner, only: Sequence[str] = ()
 ) -> list[Patch]:
     """Patches a scratch tree, in the files named by `only` if any. Returns those it had already."""
-    # No repository above the tree may lend its attributes or its idea of the top folder.
-    git = runner.setting({"GIT_DIR": os.devnull}).within(tree).unlogged()
     with scratch_beside(tree) as scratch:
+        git = _GitApply(runner, scratch / "patch", only)
+        commits = [(patch, texts) for patch in patches for texts in git.commits(patch, tree)]
+        applied = []
+        for index, (patch, texts) in enumerate(commits):
+            try:
+                git.apply(texts, tree)
+                applied.append(patch)
+            except PlacementError as error:
+                later = [texts for _, texts in commits[index + 1 :]]
+                if not git.is_applied(texts, later, tree):
+                    raise git.refusal(patch, texts, str(error), tree) from None
+    present = [p for p in patches if p not in applied and any(p is one for one, _ in commits)]
+    for patch in dict.fromkeys(patch for patch, _ in commits):
+        runner.note(f"{patch.name}: {'already applied' if patch in present else 'applied'}")
+    return present[::-1]
 
-        def apply(patch: Patch, *options: str) -> Completed:
-            limits = [f"--include={path}" for path in only]
-            command = ["git", "apply", "--whitespace=nowarn", *limits, *options]
-            attempts = []
-            for data in _encodings(patch.text):
-                (scratch / "patch").write_bytes(data)
-                attempts.append(git.ask([*command, scratch / "patch"], check=False))
-                if attempts[-1].ok:
-                    return attempts[-1]
-            return attempts[0]
 
-        def concerns_us(patch: Patch) -> bool:
-            listed = apply(patch, "--numstat")
-            return bool(listed.stdout) or not listed.ok  # One that is unreadable must be refused.
+@dataclass(frozen=True)
+class _GitApply:
+    """Each `texts` is one patch in the encodings that its files may have."""
 
-        relevant = [patch for patch in patches if not only or concerns_us(patch)]
-        # Taking off what is there first also recognises patches that build on each other.
-        present = [patch for patch in reversed(relevant) if apply(patch, "--reverse").ok]
-        for patch in relevant:
-            runner.note(f"{patch.name}: {'already applied' if patch in present else 'applying'}")
-            if not (done := apply(patch)).ok:
-                runner.note(done.stderr)
-                is_spacing = apply(patch, "--check", "--ignore-whitespace").ok
-                raise _refusal(patch, done.stderr, is_spacing=is_spacing)
-    return present
+    runner: Runner
+    file: Path
+    only: Sequence[str]
+
+    def _run(self, text: bytes, tree: Path, *options: str) -> Completed:
+        self.file.write_bytes(text)
+        limits = [f"--include={path}" for path in self.only]
+        # No repository above the tree may lend its attributes or its idea of the top folder.
+        git = self.runner.setting({"GIT_DIR": os.devnull}).within(tree).unlogged()
+        command = ["git", "apply", "--whitespace=nowarn", *limits, *options]
+        return git.ask([*command, self.file], check=False)
+
+    def commits(self, patch: Patch, tree: Path) -> list[tuple[bytes, ...]]:
+        """The patch in parts that each change a file once, without those outside `only`."""
+        texts = _encodings(patch.text)
+        if not (listed := self._run(texts[0], tree, "--numstat")).ok:
+            raise _unreadable(patch, listed.stderr)
+        parts = list(zip(*map(split_commits, texts), strict=True))
+        if self.only and len(parts) > 1:
+            return [part for part in parts if self._run(part[0], tree, "--numstat").stdout]
+        return parts if listed.stdout else []
+
+    def files(self, patch: Patch, folder: Path) -> list[str]:
+        """Every path that the patch changes, adds or removes."""
+        if not (listed := self._run(patch.text.encode(), folder, "--numstat", "-z")).ok:
+            raise _unreadable(patch, listed.stderr)
+        return [entry.split("\t", 2)[-1] for entry in listed.stdout.split("\0") if entry]
+
+    def apply(self, texts: Sequence[bytes], tree: Path, *options: str) -> None:
+        """Changes all of its places or none."""
+        errors = []
+        for text in texts:
+            try:
+                placed = place(text, tree, self.only, is_applied="--reverse" in options)
+            except PlacementError as error:
+                errors.append(str(error))
+                continue
+            if (done := self._run(placed, tree, *options)).ok:
+                return
+            errors.append(done.stderr.replace("error: ", "").strip())
+        raise PlacementError(errors[0])
+
+    def is_applied(
+        self, texts: Sequence[bytes], later: Sequence[Sequence[bytes]], tree: Path
+    ) -> bool:
+        """Later patches may have changed its lines again, so those come off a copy first."""
+        with contextlib.suppress(PlacementError):
+            self.apply(texts, tree, "--reverse", "--check")
+            return True
+        changes = (change for one in (texts, *later) for change in read_changes(one[0]))
+        with scratch_beside(self.file) as copy:
+            for name in {name for change in changes for name in change.names}:
+                if is_inside(copy / name, copy) and (tree / name).is_file():
+                    (copy / name).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy(tree / name, copy / name)
+            for one in reversed(later):
+                with contextlib.suppress(PlacementError):
+                    self.apply(one, copy, "--reverse")
+            with contextlib.suppress(PlacementError):
+                self.apply(texts, copy, "--reverse", "--check")
+                return True
+        return False
+
+    def refusal(self, patch: Patch, texts: Sequence[bytes], cause: str, tree: Path) -> SourceError:
+        message = f"{patch.name} does not apply: {cause}"
+        is_exact, is_loose = (
+            any(self._run(text, tree, "--check", *options).ok for text in texts)
+            for options in ([], ["--ignore-whitespace"])
+        )
+        if is_loose and not is_exact:
+            return SourceError(f"{message} Only spaces, tabs or line ends differ.", fix=_COPY_AGAIN)
+        return SourceError(
+            message,
+            fix="Rebase the patch on this source, or narrow its Torch-Versions line. If the source "
+            "has the change already, remove the patch.",
+        )
+
+
+def choose_backend_patches(
+    entries: Sequence[str], release: str, built: Sequence[str], access: Access
+) -> list[Patch]:
+    """The patches for a strategy that compiles only the files `built`. It refuses any others.
+
+    The exception is a shipped patch that changes none of them, since it serves only a full build.
+    """
+    chosen = []
+    with scratch_beside(access.cache / "patched") as scratch:
+        git = _GitApply(access.runner, scratch / "patch", ())
+        for entry in entries:
+            for patch in read_series(entry).for_release(release):
+                files = git.files(patch, scratch)
+                if not (others := [file for file in files if file not in built]):
+                    chosen.append(patch)
+                elif Path(entry).is_absolute() or others != files:
+                    raise SourceError(
+                        f"{patch.name} changes {', '.join(others[:3])}, which the backend strategy "
+                        "does not build: that comes from the stock torch wheel.",
+                        fix="Use --strategy full, or remove the patch from `patches`.",
+                    )
+    return chosen
 
 
 def as_patched(
@@ -151,31 +247,15 @@ def _encodings(text: str) -> list[bytes]:
     return list(dict.fromkeys(found))
 
 
-def _refusal(patch: Patch, said: str, *, is_spacing: bool) -> SourceError:
-    copy_again = "Take the file as `git diff` wrote it: editors, mail and web pages change it."
-    if broken := _BROKEN_LINE.search(said):
-        lines = patch.text.split("\n")
-        line = lines[min(int(broken[1]), len(lines)) - 1]
-        cause = (
-            f"`{line[:60]}` does not start with a space, + or -"
-            if line[:1] not in " +-@"
-            else "the hunk has more or fewer lines than its @@ line says"
-        )
-        return SourceError(f"{patch.name}:{broken[1]}: {cause}.", fix=copy_again)
-    message = f"{patch.name} does not apply: {_conflict(patch, said)}"
-    if is_spacing:
-        return SourceError(f"{message} Only spaces, tabs or line ends differ.", fix=copy_again)
-    return SourceError(
-        message, fix="Rebase the patch on this source, or narrow its Torch-Versions line."
+def _unreadable(patch: Patch, said: str) -> SourceError:
+    if not (broken := _BROKEN_LINE.search(said)):
+        cause = said.replace("error: ", "").strip()
+        return SourceError(f"{patch.name} does not apply: {cause}", fix=_COPY_AGAIN)
+    lines = patch.text.split("\n")
+    line = lines[min(int(broken[1]), len(lines)) - 1]
+    cause = (
+        f"`{line[:60]}` does not start with a space, + or -"
+        if line[:1] not in " +-@"
+        else "the hunk has more or fewer lines than its @@ line says"
     )
-
-
-def _conflict(patch: Patch, said: str) -> str:
-    failed = re.search(r"patch failed: (.+):(\d+)$", said, re.MULTILINE)
-    if not failed:
-        return said.replace("error: ", "").strip()
-    file, line = failed.groups()
-    section = re.split(rf"^\+\+\+ \S*?{re.escape(file)}\s", patch.text, flags=re.MULTILINE)[-1]
-    starts = re.findall(r"^@@ -(\d+)", section, re.MULTILINE)
-    hunk = f"hunk {starts.index(line) + 1}" if line in starts else "the hunk"
-    return f"{hunk} of {file}, at line {line}, does not match the source."
+    return SourceError(f"{patch.name}:{broken[1]}: {cause}.", fix=_COPY_AGAIN)

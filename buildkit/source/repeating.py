@@ -126,6 +126,9 @@ class RepeatingWheelhouse(Wheelhouse):
             )
         return pins.model_copy(update={"request": request})
 
+    def may_be_replaced(self, request: str) -> bool:
+        return False  # The earlier build's own wheels are wanted, whatever the index has now.
+
     def _borrow(self, package: Package) -> bool:
         refuse_unless(r"[0-9a-f]{64}", package.sha256)
         refuse_unless(r"\w[\w.+!-]*\.whl", package.file)

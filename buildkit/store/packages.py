@@ -21,12 +21,15 @@ from buildkit.process import Runner
 from buildkit.store.installing import unpack_wheel
 from buildkit.store.inventory import Inventory, is_complete
 from buildkit.store.locks import exclusive
+from buildkit.store.origins import read_origins, stamp
 
 
 class Resolution(Stored):
     FORMAT = "buildkit-packages"
 
     pins: PackageSet
+    #: The files and URLs that pip took, each with its stamp. Earlier releases recorded none.
+    origins: dict[str, str | None] | None = None
 
 
 class OfferedPins(PackageSet):
@@ -91,36 +94,60 @@ class Wheelhouse:
         `earlier` holds the pins of recorded builds, which outlive a purged workspace.
         """
         request = self.request(requirements, options)
-        if (offline or not afresh) and (pins := self.pinned(request)):
-            return pins
+        held = self.pinned(request) if offline or not afresh else None
+        if held and (offline or not self.may_be_replaced(request)):
+            return held
         if offline and requirements:
             raise SourceError(
                 "The Python packages are not in the workspace.",
                 fix="Run `fetch` where there is a network.",
             )
-        known = next((pins for pins in earlier if pins.request == request and not afresh), None)
+        known = held or next((p for p in earlier if p.request == request and not afresh), None)
         versions = (
             [f"{package.name}=={package.version}" for package in known.packages] if known else []
         )
+        if held and any(self._replacements(request)):
+            options = [*options, "--no-cache-dir"]  # pip's cache may still have the old file.
         try:
-            packages = self._download([*options, *requirements], versions) if requirements else []
+            packages, origins = self._download(requirements, options, versions)
         except CommandError:
-            if not isinstance(known, OfferedPins):
+            if not held and not isinstance(known, OfferedPins):
                 raise
-            self.runner.note("Trying again without the versions of the shared wheels.")
-            packages = self._download([*options, *requirements], [])
+            self.runner.note("Trying again without the versions that were pinned before.")
+            packages, origins = self._download(requirements, options, [])
         pins = PackageSet(request=request, packages=packages)
-        Resolution(pins=pins).save(self._resolution(request))
+        Resolution(pins=pins, origins=origins).save(self._resolution(request))
         return pins
 
-    def _download(self, arguments: list[str], versions: list[str]) -> list[Package]:
+    def may_be_replaced(self, request: str) -> bool:
+        return any(answer is not False for answer in self._replacements(request))
+
+    def _replacements(self, request: str) -> list[bool | None]:
+        """For each origin that is in reach, whether it has changed. None if only pip can tell."""
+        earlier = Resolution.load_if_intact(self._resolution(request))
+        if not earlier or earlier.origins is None:
+            return [None]
+        stamps = ((stamp(origin), then) for origin, then in earlier.origins.items())
+        return [now != then if now else None for now, then in stamps if now is not None]
+
+    def _download(
+        self, requirements: Sequence[str], options: Sequence[str], versions: list[str]
+    ) -> tuple[list[Package], dict[str, str | None]]:
+        """Returns the wheels, and the stamp of each origin."""
+        if not requirements:
+            return [], {}
         with scratch_beside(self.cache / "packages" / "download") as folder:
+            folder.chmod(0o700)  # pip's log may hold a token.
             (folder / "versions.txt").write_text("\n".join(versions))
-            options: list[str | Path] = ["--wheel-dir", folder, "-c", folder / "versions.txt"]
-            command = [*pip(self.python.base), "wheel", "--no-input", "--prefer-binary", *options]
+            command = [*pip(self.python.base), "wheel", "--no-input", "--prefer-binary"]
+            command += ["--wheel-dir", folder, "-c", folder / "versions.txt", "--log", "pip.log"]
+            arguments = [*options, *requirements]
             with pip_logins(arguments, self.runner.within(folder)) as (public, runner):
                 runner.run([*command, *public], timeout=3600)
-            return [self.keep(wheel) for wheel in sorted(folder.glob("*.whl"))]
+            log = (folder / "pip.log").read_text(errors="replace")
+            taken = read_origins(log, folder.resolve(), requirements)
+            origins = {origin: stamp(origin) for origin in taken}
+            return [self.keep(wheel) for wheel in sorted(folder.glob("*.whl"))], origins
 
     def make_venv(self, folder: Path, packages: Iterable[Package]) -> None:
         self.runner.run([self.python.base, "-I", "-m", "venv", "--without-pip", folder])

@@ -70,7 +70,7 @@ def test_architectures_as_people_type_them(load, typed, archs):
 def test_all_errors_come_at_once_with_line_key_and_advice(refusal):
     lines = refusal(
         "modlues: [gcc]\n"
-        "mpi: {home: $MPI_HOME}\n"
+        "mpi: {home: $$MPI_HOME}\n"
         "gpu:\n  vendor: cuad\n  archs: H100\n"
         "build:\n  jobs: many\n  jobs: 4\n  env: {USE_MPI: 0}\n"
         "launcher: srun\n"

@@ -3,9 +3,11 @@ import os
 import pytest
 
 from buildkit.errors import InputError, SourceError
-from buildkit.source.patches import apply_patches, read_series
+from buildkit.pipeline.backend import Backend
+from buildkit.source.patches import apply_patches, choose_backend_patches, read_series
 from buildkit.source.project import Project
 from buildkit.source.tree import Tree
+from tests.projects import Repository, git
 
 
 def diff(*changes, versions=None):
@@ -159,3 +161,47 @@ def test_a_patch_to_a_latin_1_file(tree, access):
 def test_a_mangled_patch_is_refused_with_its_line_and_cause(tree, access, old, new, cause):
     with pytest.raises(SourceError, match=cause):
         patch_with(ACCENTED.replace(old, new).encode(), tree, access)
+
+
+def test_a_moved_hunk_that_matches_twice_is_refused(series, tree, access):
+    (tree / "f").write_text("-\n-\na\nb\nc\na\nb\nc\n")
+    patches = series(diff((21, "a", "b", "B"))).for_release("2.8.0")
+    with pytest.raises(SourceError, match="several places: lines 3, 6"):
+        apply_patches(patches, tree, access.runner)
+
+
+def test_a_moved_change_counts_as_applied_only_in_the_named_function(series, tree, access):
+    text = "--- a/f\n+++ b/f\n@@ -20,3 +20,3 @@ int g()\n  a\n- b\n+ B\n  c\n"
+    patches = series(text).for_release("2.8.0")
+    (tree / "f").write_text("int other()\n a\n B\n c\n")
+    with pytest.raises(SourceError, match="may be another function"):
+        apply_patches(patches, tree, access.runner)
+    (tree / "f").write_text("int g()\n a\n B\n c\n")
+    assert apply_patches(patches, tree, access.runner) == patches
+
+
+def test_a_mailbox_that_changes_one_file_twice(series, tree, access):
+    patches = series(diff((2, "a", "b", "B")) + diff((2, "a", "B", "BB"))).for_release("2.8.0")
+    assert apply_patches(patches, tree, access.runner) == []
+    assert apply_patches(patches, tree, access.runner) == patches
+    assert (tree / "f").read_text().split()[:3] == ["a", "BB", "c"]
+
+
+def test_files_that_are_added_removed_and_renamed(series, tmp_path, access):
+    lines = "".join(f"{number}\n" for number in range(30))
+    before = {"gone": "x\n", "old name": lines, "café": "no end", "empty": ""}
+    after = {"new": "y\n", "new name": lines + "30\n", "café": "an end\n", "empty": "z\n"}
+    repository = Repository(tmp_path / "tree", before)
+    repository.commit(dict.fromkeys(before) | after)
+    patches = series(git(repository.path, "show", "-M") + "\n").for_release("2.8.0")
+    git(repository.path, "checkout", "HEAD~")
+    for present in ([], patches):
+        assert apply_patches(patches, repository.path, access.runner) == present
+        assert {path.name: path.read_text() for path in repository.path.glob("[!.]*")} == after
+
+
+def test_the_shipped_series_suit_the_backend_strategy(access):
+    chosen = choose_backend_patches(
+        ["debian", "mpi-backend"], "2.6.0", Backend.source_files, access
+    )
+    assert chosen == read_series("mpi-backend").for_release("2.6.0")

@@ -14,6 +14,7 @@ from buildkit.site.document import Origin, Problem, parse
 from buildkit.site.manifest import Manifest
 from buildkit.site.model import SCHEMA, Site
 from buildkit.site.validation import walk_keys
+from buildkit.site.variables import escape
 
 FILL_IN = "FILL IN"
 FORK = {"git": "https://github.com/OSU-Nowlab/pytorch", "ref": "hidl-2.0"}
@@ -109,7 +110,7 @@ def _flow(value: str | list[str] | dict[str, str]) -> str:
 
 def literal(text: str) -> str:
     """For a value that was found as it stands, and is not to be expanded."""
-    return text.replace("${", "$${")
+    return escape(text)
 
 
 def save_new(path: Path, text: str) -> None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from buildkit.site.variables import NAME
+from buildkit.site.variables import BARE, NAME, escape
 
 #: Stands in a value for a part that only running the script would tell.
 UNKNOWN = "\ufffc"
@@ -125,7 +125,8 @@ def expand(raw: str, known: Mapping[str, str], *, in_quotes: bool = False) -> st
             end, escaped = position + 2, raw[position + 1 : position + 2]
             keeps_backslash = in_quotes and escaped not in '$`"\\\n'
             value += "\\" * keeps_backslash + escaped.strip("\n")
-            value += "$" if raw.startswith("${", position + 1) else ""
+            is_variable = escaped == "$" and BARE.match(value + raw[end:], len(value) - 1)
+            value += "$" if is_variable or raw.startswith("${", position + 1) else ""
         elif re.match(r"\$[\d@*#?$!']", raw[position : position + 2]):
             value += UNKNOWN
         else:
@@ -136,7 +137,7 @@ def expand(raw: str, known: Mapping[str, str], *, in_quotes: bool = False) -> st
 
 def _expand_group(group: str, known: Mapping[str, str]) -> str:
     if group.startswith("'"):
-        return group[1:-1].replace("${", "$${")
+        return escape(group[1:-1])
     if group.startswith('"'):
         return expand(group[1:-1], known, in_quotes=True)
     if lookup := _LOOKUP.fullmatch(group):

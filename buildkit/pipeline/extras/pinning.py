@@ -6,6 +6,7 @@ import ast
 import graphlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
@@ -28,7 +29,7 @@ from buildkit.site.extras import Extra
 from buildkit.site.source import Source
 from buildkit.source.access import Access
 from buildkit.source.git import fallback_warning
-from buildkit.source.patches import apply_patches, choose_patches
+from buildkit.source.patches import apply_patches, as_patched, choose_patches
 from buildkit.source.pinning import export_source, pin_source, read_source_file
 from buildkit.source.project import Project
 from buildkit.source.repeating import repeat_source
@@ -97,7 +98,7 @@ class ExtraPinning:
         patches, check = (old.patches, old.check) if old else _read_files(extra, release)
         bare = ExtraPin(name=name, build_packages=_NOTHING, run_packages=_NOTHING, check=check)
         stock = next((known for known in recipe.stock_names if known in torch.packages), None)
-        if stock and not (extra.source or extra.version):
+        if stock and not (extra.source or extra.version or patches):
             return _Draft(bare.model_copy(update={"distribution": stock}), (), extra.dependencies)
         origin = choose_origin(name, extra, recipe, torch)
         dependencies = [*recipe.dependencies, *extra.dependencies]
@@ -123,7 +124,7 @@ class ExtraPinning:
             "variables": compile_variables(extra, recipe, torch),
             "needs_torch": recipe.needs_torch if extra.needs_torch is None else extra.needs_torch,
         }
-        project = self._project(source, folder)
+        project = self._project(source, folder, patches)
         declared = project.declared_build_requirements() or ["setuptools"]
         # Older setuptools ask for it only once they run, when there is no network.
         declared += ["wheel"] if "setuptools" in map(name_of, declared) else []
@@ -147,8 +148,9 @@ class ExtraPinning:
             return repeat_source(old, origin, self.access)
         return repeat_sdist(old, self.python, self.access)
 
-    def _project(self, source: SourcePin, folder: str = ".") -> Project:
-        return Project(lambda path: read_source_file(source, self.access, str(Path(folder, path))))
+    def _project(self, source: SourcePin, folder: str, patches: Sequence[Patch] = ()) -> Project:
+        read = as_patched(partial(read_source_file, source, self.access), patches, self.access)
+        return Project(lambda path: read(str(Path(folder, path))))
 
     def _find_folder(self, source: SourcePin, folders: Sequence[str]) -> str:
         for file in ("setup.py", "pyproject.toml"):

@@ -1,0 +1,123 @@
+"""What the manifest and the source say is what gets built, or the build is refused."""
+
+import os
+import zipfile
+
+import pytest
+
+from tests import components
+from tests.projects import git
+from tests.servers import serving
+
+BACKEND = "torch/csrc/distributed/c10d/ProcessGroupMPI"
+BODY = "  a();\n  b();\n  c();\n  d();\n{fix}  e();\n  f();\n  g();\n}}\n\n"
+
+
+def functions(first, second):
+    """Two functions with the same lines, each with or without a fix."""
+    fixes = {"first": first, "second": second}
+    return "".join(
+        f"void {name}() {{\n" + BODY.format(fix="  check();\n" * has) for name, has in fixes.items()
+    )
+
+
+def patch_between(kit, project, name, before, after):
+    """Commits `before`, and writes the patch that makes it `after`."""
+    project.commit({name: before})
+    (project.path / name).write_text(after)
+    (kit.sites / "fix.patch").write_text(git(project.path, "diff", "--", name) + "\n")
+    git(project.path, "checkout", "--", name)
+
+
+def test_a_patch_changes_only_the_function_that_it_names(kit, manifest, project):
+    patch_between(kit, project, "twins.c", functions(True, False), functions(True, True))
+    kit.site(manifest, patches=["fix.patch"])
+    assert "already applied" not in kit.build("--until", "patch").text
+    assert (kit.tree() / "twins.c").read_text() == functions(True, True)
+
+    # The file has moved on, the second function has the fix, and the first has lost it.
+    moved = "\n" * 40 + functions(False, True)
+    project.commit({"twins.c": moved})
+    assert "already applied" in kit.build("--until", "patch").text
+    assert (kit.tree() / "twins.c").read_text() == moved
+
+    project.commit({"twins.c": functions(True, False).partition("second")[0] + "second() {}\n"})
+    assert "only outside `void second() {`" in " ".join(
+        kit.build("--until", "patch", code=4).text.split()
+    )
+
+
+def test_the_backend_strategy_refuses_a_patch_or_an_edit_that_it_would_drop(kit, manifest, project):
+    project.commit({f"{BACKEND}.cpp": "// backend\n", f"{BACKEND}.hpp": "// backend\n"})
+    patch_between(kit, project, "torch/fix.py", "x = 1\n", "x = 2\n")
+    build = {"strategy": "backend", "torch": "installed"}
+    kit.site(manifest, build=build, patches=["fix.patch"])
+    assert "fix.patch changes torch/fix.py" in kit.build("--until", "patch", code=4).text
+
+    kit.site(manifest, build=build)
+    for name in ("torch/fix.py", f"{BACKEND}.cpp", "job.sh"):
+        (project.path / name).write_text("# edited\n")
+    refused = kit.build("--until", "patch", "--source", project.path, code=4)
+    assert "has edits in torch/fix.py, which" in " ".join(refused.text.split())
+
+
+def write_wheel(folder, name, version, code):
+    folder.mkdir(exist_ok=True)
+    path = folder / f"{name}-{version}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        wheel.writestr(f"{name}/__init__.py", code)
+        info = f"{name}-{version}.dist-info"
+        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        wheel.writestr(f"{info}/METADATA", metadata)
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
+        wheel.writestr(f"{info}/RECORD", "")
+    return path
+
+
+@pytest.mark.parametrize("place", ["folder", "server"])
+def test_a_stock_torch_that_is_replaced_under_its_version_is_pinned_again(
+    kit, manifest, project, place
+):
+    project.commit({f"{BACKEND}.cpp": "// backend\n", f"{BACKEND}.hpp": "// backend\n"})
+    wheels, version = kit.folder / "wheels", f"2.8.0+{place}"
+    kit.site(manifest, build={"strategy": "backend", "torch": version})
+    for name in ("numpy", "pip"):
+        write_wheel(wheels, name, "1.0", "")
+
+    with serving(wheels) as server:
+        links = server.url if place == "server" else str(wheels)
+        env = {"PIP_FIND_LINKS": links, "PIP_NO_INDEX": "1", "PIP_CONFIG_FILE": os.devnull}
+
+        def fetch():
+            """The pinned torch, and whether pip ran."""
+            kit.build("--until", "fetch", env=env | {"no_proxy": "127.0.0.1"})
+            pins = kit.last_lock()["run_packages"]["packages"]
+            log = max(kit.home.glob("test/runs/*/fetch.log")).read_text()
+            return next(p["sha256"] for p in pins if p["name"] == "torch"), " wheel --" in log
+
+        write_wheel(wheels, "torch", version, "x = 1")
+        first, _ = fetch()
+        assert fetch() == (first, False)
+        write_wheel(wheels, "torch", version, "x = 22")
+        assert fetch()[0] != first
+
+
+def test_a_variable_without_braces_is_expanded(kit, manifest):
+    kept = {
+        "LDFLAGS": r"-Wl,-rpath,$ORIGIN/lib -Wl,-rpath,\$ORIGIN -Wl,-rpath,$$ORIGIN/$LIB",
+        "WORD": "pa$word pa$$word 5$ $ENV{HOME}",
+    }
+    written = {"A": "$HOME/x", "B": "-I$HOME/x -I$base/y", "C": "~/x:~/y", "D": "$$HOME"}
+    meant = {"A": "/home/me/x", "B": "-I/home/me/x -I/b/y", "C": "/home/me/x:/home/me/y"}
+    kit.site(manifest, build={"env": kept | written | {"E": "$UNSET/x"}})
+    plan = kit.run("plan", "--site", "test", "--json", env={"HOME": "/home/me", "base": "/b"}).json
+    assert (kept | meant | {"D": "$HOME"}).items() <= plan["env"].items()
+    assert plan["unset"] == ["UNSET"]
+
+
+def test_aliases_cannot_make_a_manifest_take_gigabytes(kit):
+    text = f"description: &a {'x' * 500_000}\nhosts: [{', '.join(['*a'] * 15_000)}]\n"
+    (kit.sites / "test.yaml").write_text(text)
+    limited = [components.program("prlimit"), f"--as={1 << 30}"]
+    refused = kit.run("plan", "--site", "test", code=2, wrapper=limited)
+    assert "1024 KiB once its aliases are expanded" in " ".join(refused.text.split())
