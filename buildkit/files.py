@@ -95,6 +95,9 @@ def write_atomically(path: Path, text: str, *, private: bool = False) -> None:
     try:
         part.touch(0o600 if private else 0o666, exist_ok=False)
         with part.open("w", encoding="utf-8", errors="surrogateescape") as file:
+            if not private:
+                with contextlib.suppress(FileNotFoundError):  # A replaced file keeps its mode.
+                    shutil.copymode(path, part)
             file.write(text)
             file.flush()
             os.fsync(file.fileno())

@@ -24,8 +24,12 @@ class Container:
     binds: tuple[str, ...] = ()
     #: The build that is bound in, for an image without a torch of its own.
     build: Build | None = None
+    #: The user's own environment on top of that build.
+    venv: Path | None = None
     #: PYTHONPATH inside, once the image has been inspected.
     python_path: str | None = None
+    #: The file that `import torch` loads inside, once the image has been inspected.
+    torch: str | None = None
 
     def __post_init__(self) -> None:
         if odd := next((folder for folder in self.binds if re.search("[,:]", folder)), None):
@@ -42,8 +46,9 @@ class Container:
     def binding(self, folders: Iterable[str | Path]) -> Container:
         return replace(self, binds=tuple(_outermost([*self.binds, *_without_system(folders)])))
 
-    def with_build(self, build: Build) -> Container:
-        return replace(self, build=build).binding(folders_of(build))
+    def with_build(self, build: Build, venv: Path | None = None) -> Container:
+        folders = [*folders_of(build), *([venv] if venv else [])]
+        return replace(self, build=build, venv=venv).binding(folders)
 
     def command(self) -> list[str]:
         binds = [word for folder in self.binds for word in ("--bind", folder)]
@@ -57,7 +62,7 @@ class Container:
         """
         paths: dict[str, str | Path | None] = {}
         if self.build:
-            paths["PREPEND_PATH"] = self.build.prefix / "bin"
+            paths["PREPEND_PATH"] = (self.venv or self.build.prefix) / "bin"
             paths["LD_LIBRARY_PATH"] = self.build.record.lock.variables.get("LD_LIBRARY_PATH")
         if hook and self.python_path is not None:
             paths["PYTHONPATH"] = join_paths(hook, self.python_path)

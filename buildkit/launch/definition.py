@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import re
 import shlex
@@ -9,6 +10,7 @@ import textwrap
 from pathlib import Path
 
 from buildkit.errors import InputError
+from buildkit.files import digest_of, write_atomically
 from buildkit.launch.containers import folders_of
 from buildkit.machine.environment import SYSTEM_PATH
 from buildkit.process import Runner
@@ -59,7 +61,23 @@ def definition_for(build: Build, base: str | None = None) -> str:
     lines += _header(base or image_of_this_system())
     for name, body in sections.items():
         lines += ["", f"%{name}", *(f"    {line}" for line in body)] if body else []
-    return "\n".join(lines) + "\n"
+    return _with_checksum("\n".join(lines) + "\n")
+
+
+def _with_checksum(text: str) -> str:
+    return f"# Written by buildkit. Checksum of the lines below: {digest_of(text)[:16]}\n{text}"
+
+
+def write_definition(path: Path, text: str) -> None:
+    """Replaces only an empty file, or an earlier definition that nobody has edited."""
+    old = os.fsdecode(path.read_bytes()) if path.is_file() and not path.is_symlink() else None
+    is_ours = old is not None and old in ("", _with_checksum(old.partition("\n")[2]))
+    if os.path.lexists(path) and not is_ours:
+        raise InputError(
+            f"{path} exists, and is not a definition file as buildkit wrote it.",
+            fix="Give --output another file's name, or move this one away.",
+        )
+    write_atomically(path, text)
 
 
 def copying(folder: str) -> str:

@@ -14,6 +14,7 @@ from urllib.parse import quote
 
 from buildkit import shipped
 from buildkit.errors import InputError, PreflightError
+from buildkit.payload.node.mailbox import ENDED_FOLDER, SIGNALS_FILE
 
 #: Linux's limit on one argument or variable.
 _MAX_WORD_BYTES = 128 * 1024
@@ -68,6 +69,14 @@ class LaunchFolder:
     def has_started(self) -> bool:
         return (self.path / "started").exists()
 
+    def send(self, number: int) -> None:
+        """Has each rank's watcher give its program this signal."""
+        with (self.path / SIGNALS_FILE).open("ab") as file:
+            file.write(bytes([number]))
+
+    def ended_ranks(self) -> int:
+        return len(list((self.path / ENDED_FOLDER).iterdir()))
+
     def first_failure(self) -> Failure | None:
         try:
             status, rank, host = str((self.path / "failure").readlink()).split()
@@ -91,6 +100,8 @@ def launch_folder(parents: Sequence[Path]) -> Iterator[LaunchFolder]:
         )
     try:
         folder = LaunchFolder(path)
+        (path / SIGNALS_FILE).touch()
+        (path / ENDED_FOLDER).mkdir()
         for name in ("node", "exit_hook"):
             (path / name).mkdir()
             for source in (shipped.PAYLOAD / name).glob("*.py"):

@@ -39,12 +39,13 @@ def inspect_image(
         )
         python_path = re.search(r"BUILDKIT-PYTHONPATH (.*)", done.stdout)
         inspected = replace(attempt, python_path=python_path[1] if python_path else "")
+        report = {k: v for line in marked_lines(done.stdout) for k, v in line.items()}
+        inspected = replace(inspected, torch=report.get("torch"))
         if _DRIVER_MISSING.search(done.stderr):
             return inspected, None
-        report = next(iter(marked_lines(done.stdout)), {})
         if report.get("mpi"):
             return inspected, report["mpi"]
-        if report.get("torch"):
+        if report.get("torch") and "mpi" in report:
             raise PreflightError(
                 f"The torch in {container.image} has no MPI backend.",
                 fix="Use an image without torch, or make one of this build with `container`.",

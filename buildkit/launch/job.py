@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +13,11 @@ from buildkit.launch.folder import LaunchFolder, check_fits, encode
 from buildkit.launch.launchers import Launcher, Request
 from buildkit.launch.placement import Placement
 from buildkit.launch.variables import for_other_hosts, over_ssh
+from buildkit.redaction import Redactor
 
 #: What the rank's own Python needs before it can read the rest from the folder.
 _TO_START = ("PATH", "LD_LIBRARY_PATH")
-_PLAIN_VALUE = re.compile(r"[\w^/$][\w^.,+/${}-]{0,200}")
+_IBRUN_NEEDS = (*_TO_START, "SLURM_JWT")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,8 +32,6 @@ class Job:
     inherited: Mapping[str, str]
     #: Those that the launch sets.
     variables: Mapping[str, str]
-    #: The names of the site's tuning among them.
-    tuning: Sequence[str]
     #: Names that no rank may have.
     removed: Sequence[str]
     #: On each node's own disk.
@@ -45,7 +43,6 @@ class Job:
         placement = self.placement
         hosts = list(placement.counts)
         is_whole_job = placement.per_node and hosts == placement.allocated
-        tuning = {name: self.variables[name] for name in self.tuning if name in self.variables}
         return Request(
             ranks=len(placement.hosts),
             nodes=len(hosts),
@@ -58,7 +55,6 @@ class Job:
             exported=tuple(
                 name for name in _TO_START if name in {*self.inherited, *self.variables}
             ),
-            shown={name: value for name, value in tuning.items() if _PLAIN_VALUE.fullmatch(value)},
         )
 
     @property
@@ -68,6 +64,11 @@ class Job:
     @property
     def launcher_env(self) -> dict[str, str]:
         env = {**self.inherited, **self.variables}
+        if self.launcher.kind == "ibrun":
+            # It may call mpirun_rsh, which puts its whole environment on ssh's command line. The
+            # ranks read their secrets from the launch's folder instead.
+            shown = Redactor(env).variables(env)
+            env = {n: value for n, value in env.items() if shown[n] == value or n in _IBRUN_NEEDS}
         env |= self.launcher.variables(self._request, env)
         return {name: value for name, value in env.items() if name not in self.removed}
 
@@ -95,6 +96,7 @@ class Job:
         return json.dumps(
             {
                 "kind": self.launcher.kind,
+                "ranks": len(self.placement.hosts),
                 "cwd": str(self.cwd),
                 "inherited": inherited,
                 "variables": {**winning, **self.variables},

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -32,8 +32,6 @@ class Request:
     keeps_job_order: bool = True
     #: Names in the launcher's environment that must reach other hosts.
     exported: tuple[str, ...] = ()
-    #: Plain values among them, for a launcher whose users expect to see them in the command.
-    shown: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -137,7 +135,7 @@ class Launcher:
         options += [flag, request.hostfile] if request.hostfile else []
         if not request.keeps_job_order and not self._has("launcher", "bootstrap"):
             options += ["-launcher", "ssh"]  # Through srun, ranks would land in Slurm's order.
-        return options + [word for pair in request.shown.items() for word in ("-genv", *pair)]
+        return options
 
     def _srun(self, request: Request) -> list[object]:
         options: list[object] = ["-n", request.ranks]

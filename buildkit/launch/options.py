@@ -9,8 +9,10 @@ from pathlib import Path
 
 @dataclass(frozen=True, kw_only=True)
 class LaunchOptions:
-    #: A build's id. Default: the current one.
+    #: A build's id. Default: the active one, else the current one.
     build: str | None = None
+    #: True for the tool's own programs, which must not depend on the user's environment.
+    ignores_active: bool = False
     nodes: int | None = None
     #: Ranks on each host, whatever the host list says.
     per_node: int | None = None

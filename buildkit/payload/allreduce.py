@@ -1,4 +1,4 @@
-"""One rank of the smoke test. Usage: run.py allreduce cpu|gpu.
+"""One rank of the smoke test. Usage: run.py allreduce cpu|gpu [LIBMPI cuda|rocm].
 
 It prints what it saw as one marked line of JSON. The tool, not the rank, gives the verdict.
 """
@@ -13,6 +13,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from .ask_mpi import gpu_support
 from .ranks import report, take_gpu
 
 SIZES = (8, 64 * 1024 * 1024)
@@ -32,7 +33,7 @@ def check_sum(size: int, rank: int, ranks: int, device: str) -> dict[str, Any]:
     return {"bytes": size, "exact": bool(exact), "seconds": seconds, "device": tensor.device.type}
 
 
-def main(wanted: str) -> None:
+def main(wanted: str, *question: str) -> None:
     device, gpu = "cpu", None
     if wanted == "gpu":
         if not torch.cuda.is_available():
@@ -43,11 +44,15 @@ def main(wanted: str) -> None:
         gpu = str(getattr(torch.cuda.get_device_properties(index), "uuid", index))
     dist.init_process_group(backend="mpi")
     rank, ranks = dist.get_rank(), dist.get_world_size()
+    host = socket.gethostname()
+    aware = gpu_support(*question) if question else None
+    if aware == "no":  # Reported before the sums, which such an MPI may crash in.
+        report(host=host, gpu_aware=aware)
     sums = [check_sum(size, rank, ranks, device) for size in SIZES]
-    report(host=socket.gethostname(), rank=rank, ranks=ranks, gpu=gpu, sums=sums)
+    report(host=host, rank=rank, ranks=ranks, gpu=gpu, gpu_aware=aware, sums=sums)
     dist.barrier()
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -1,6 +1,6 @@
 """Asks an MPI whether it takes GPU buffers. Usage: ask_mpi.py LIBRARY cuda|rocm.
 
-Exits with 0 if it does.
+Exits with 0 if it does. The proof's ranks ask the same question through `gpu_support`.
 """
 
 from __future__ import annotations
@@ -12,15 +12,39 @@ QUERIES = {
     "cuda": ("MPIX_Query_cuda_support",),
     "rocm": ("MPIX_Query_rocm_support", "MPIX_Query_hip_support"),
 }
+#: MPIX_GPU_SUPPORT_CUDA and MPIX_GPU_SUPPORT_HIP in MPICH's mpi.h.
+_MPICH_GPU_TYPES = {"cuda": 0, "rocm": 2}
+
+
+def gpu_support(library: str, vendor: str) -> str:
+    """`yes`, `no` or `unknown`. MPICH ends the process if it is asked before MPI_Init."""
+    mpi = ctypes.CDLL(library, mode=ctypes.RTLD_GLOBAL)
+    # MPICH 3.4 takes HIP for an invalid type and aborts, and its older CUDA query can assert.
+    if hasattr(mpi, "MPIX_GPU_query_support") and (vendor == "cuda" or not _is_mpich_3(mpi)):
+        supported = ctypes.c_int()
+        if mpi.MPIX_GPU_query_support(_MPICH_GPU_TYPES[vendor], ctypes.byref(supported)):
+            return "unknown"
+        return "yes" if supported.value else "no"
+    answers = [getattr(mpi, name)() == 1 for name in QUERIES[vendor] if hasattr(mpi, name)]
+    return "yes" if any(answers) else "no" if answers else "unknown"
+
+
+def _is_mpich_3(mpi: ctypes.CDLL) -> bool:
+    """Also its descendants, such as Cray MPICH 8 and MVAPICH 3, which lack MPI 4."""
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    mpi.MPI_Get_version(ctypes.byref(major), ctypes.byref(minor))
+    return major.value < 4
 
 
 def takes_gpu_buffers(library: str, vendor: str) -> bool:
     mpi = ctypes.CDLL(library, mode=ctypes.RTLD_GLOBAL)
-    mpi.MPI_Init(None, None)  # MPICH ends the process if it is asked before this.
-    answer = any(getattr(mpi, name)() == 1 for name in QUERIES[vendor] if hasattr(mpi, name))
+    mpi.MPI_Init(None, None)
+    answer = gpu_support(library, vendor)
     mpi.MPI_Finalize()
-    return answer
+    return answer == "yes"
 
 
 if __name__ == "__main__":
-    sys.exit(0 if takes_gpu_buffers(*sys.argv[1:]) else 1)
+    is_aware = takes_gpu_buffers(*sys.argv[1:])
+    print("BUILDKIT", "yes" if is_aware else "no")  # An MPI that dies at its start prints neither.
+    sys.exit(0 if is_aware else 1)

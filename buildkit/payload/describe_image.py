@@ -1,4 +1,4 @@
-"""Runs in a container: prints, as one marked line of JSON, which MPI its torch loads."""
+"""Runs in a container: prints where its torch is and which MPI it loads, as marked JSON."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ def loaded_mpi() -> str | None:
 
 
 def main() -> None:
-    has_torch = importlib.util.find_spec("torch") is not None
-    has_backend = has_torch and importlib.import_module("torch.distributed").is_mpi_available()
-    print(
-        "BUILDKIT", json.dumps({"torch": has_torch, "mpi": loaded_mpi() if has_backend else None})
-    )
+    torch = importlib.util.find_spec("torch")
+    # Reported first, because the import fails on a host without the GPU's driver.
+    print("BUILDKIT", json.dumps({"torch": torch and torch.origin}), flush=True)
+    has_backend = torch and importlib.import_module("torch.distributed").is_mpi_available()
+    print("BUILDKIT", json.dumps({"mpi": loaded_mpi() if has_backend else None}))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from buildkit.errors import InputError, PreflightError
 from buildkit.launch import variables as rank_variables
 from buildkit.launch.algorithms import select_algorithm, selecting_variables
 from buildkit.launch.checks import Probe, Report
-from buildkit.launch.containers import find_container
+from buildkit.launch.containers import Container, find_container
 from buildkit.launch.cores import Layout
 from buildkit.launch.finding import find_launcher, presumed_launcher
 from buildkit.launch.folder import LaunchFolder, launch_folder
@@ -28,10 +28,13 @@ from buildkit.machine.environment import join_paths
 from buildkit.payload.node.hardware import visible_gpus
 from buildkit.payload.node.probe import PORTS
 from buildkit.pipeline.runtime import Runtime, open_runtime
+from buildkit.pipeline.selection import Selection, refuse_other_environment
 from buildkit.plan.variables import SEARCH_PATHS, overlay
 from buildkit.process import Runner
+from buildkit.redaction import Redactor
 from buildkit.site.manifest import Manifest
 from buildkit.store.builds import Build
+from buildkit.store.leases import leased
 
 _TORCHRUN_PORT = 29500
 
@@ -51,7 +54,22 @@ class ReadyLaunch:
     files: dict[str, str]
     folder: LaunchFolder
     build: Build | None
+    #: Whose Python the ranks run, in words.
+    using: str
+    #: Seconds that the ranks get to save after a stop signal.
+    grace: int
     notes: list[str]
+    redactor: Redactor
+
+    @property
+    def shown_argv(self) -> list[str]:
+        """`argv` without secrets, for a terminal or a job's output."""
+        return list(self.redactor.data(self.argv))
+
+    @property
+    def shown_env(self) -> dict[str, str]:
+        """`rank_env` without secrets."""
+        return self.redactor.variables(self.rank_env)
 
     @property
     def ranks(self) -> int:
@@ -83,6 +101,8 @@ def prepare_launch(
         if options.dry_run:
             folder = LaunchFolder(runtime.launch_folders[0] / "${LAUNCH}")
         else:
+            if runtime.build:
+                stack.enter_context(leased(runtime.build, caller))
             folder = stack.enter_context(launch_folder(runtime.launch_folders))
         job = _describe_job(runtime, launcher, placement, folder, options)
         notes: list[str] = []
@@ -97,7 +117,8 @@ def prepare_launch(
         files = job.files({} if is_unbound else layouts)
         if not options.dry_run:
             gpus = len(layout.near) if layout else options.gpus or 0
-            for name, text in (files | {"job.json": job.description(gpus=gpus)}).items():
+            description = job.description(gpus=gpus, grace=runtime.site.launch.grace)
+            for name, text in (files | {"job.json": description}).items():
                 folder.write(name, text)
             notes += _remarks(runtime, placement, layout)
         yield ReadyLaunch(
@@ -109,8 +130,17 @@ def prepare_launch(
             files=files,
             folder=folder,
             build=runtime.build,
+            using=_using(runtime, job),
+            grace=runtime.site.launch.grace,
             notes=notes,
+            redactor=Redactor(job.inherited, job.variables),
         )
+
+
+def _using(runtime: Runtime, job: Job) -> str:
+    if job.container and not job.container.build:
+        return f"the torch in {job.container.image}"
+    return str(runtime.selection or "the build that will be current")
 
 
 def _choose_launcher(runtime: Runtime, options: LaunchOptions) -> Launcher:
@@ -137,8 +167,8 @@ def _place(runtime: Runtime, launcher: Launcher, options: LaunchOptions) -> Plac
     allocation = current_allocation(caller)
     if launcher.needs_allocation and not allocation and not options.dry_run:
         raise PreflightError(
-            f"{launcher.path} needs an allocation, and this is none.",
-            fix="Run this in a job: from sbatch, salloc, idev or qsub.",
+            f"{launcher.path} needs an allocation, and this shell is not in one.",
+            fix="Add --submit, or run this in a job from sbatch, salloc, idev or qsub.",
         )
     allocated = allocated_hosts(allocation, caller) if allocation else []
     per_node = options.gpus or _gpus_per_node(runtime)
@@ -201,7 +231,6 @@ def _describe_job(
         cwd=options.cwd or Path.cwd(),
         inherited=inherited,
         variables=variables,
-        tuning=list(dict.fromkeys([*runtime.site.launch.env, *chosen])),
         removed=sorted({"PYTHONHOME", *displaced} - set(variables)),
         cache=cache,
     )
@@ -217,11 +246,16 @@ def _contain(
         runtime.environment,
         dry_run=options.dry_run,
     ).binding([job.cwd, job.folder.path])
+    chosen = runtime.selection
     if options.dry_run:
-        container = container.with_build(runtime.build) if runtime.build else container
+        container = container.with_build(chosen.build, chosen.venv) if chosen else container
     else:
         runner = Runner(job.launcher_env, cwd=job.cwd)
         container, inside = inspect_image(container, runtime.build, job.folder, runner)
+        if chosen and chosen.reason:
+            container = _with_selection(container, chosen)
+        elif chosen and container.build:
+            refuse_other_environment(chosen, runtime.environment)
         if not inside:
             notes.append("The image's MPI was not tested: it needs a GPU driver, and none is here.")
         elif runtime.mpi and not options.skip_checks:
@@ -231,12 +265,26 @@ def _contain(
     return replace(job, container=container.binding([job.cache]), variables=variables)
 
 
+def _with_selection(container: Container, selection: Selection) -> Container:
+    """An image's own torch must not run in place of the build that the user chose."""
+    torch, build = container.torch, selection.build
+    if not container.build and torch and not Path(torch).is_relative_to(build.prefix):
+        raise InputError(
+            f"{container.image} has a torch of its own, which would run in place of {selection}.",
+            fix="To use the image's torch, leave out --build and `unset VIRTUAL_ENV`. To use the "
+            "build, take an image without torch, or make one with `container`.",
+        )
+    return container.with_build(build, selection.venv)
+
+
 def _ask_hosts(job: Job, runtime: Runtime, options: LaunchOptions) -> dict[str, Report]:
     """A report by host. Without checks, this host stands for all, if it is one of them."""
     placement, container = job.placement, job.container
     needed = {job.python: f"Python, {job.python}", str(job.cwd): f"the working folder, {job.cwd}"}
     if build := runtime.build:
         needed[job.python] = needed[str(build.record_path)] = f"build {build.id}, {build.prefix}"
+    if runtime.selection and (venv := runtime.selection.venv):
+        needed[str(venv / "bin/python")] = f"the active environment, {venv}"
     if runtime.mpi and (not container or container.build):
         needed[runtime.mpi.library] = f"the MPI, {runtime.mpi.library}"
     for path in (container.program, container.image) if container else ():

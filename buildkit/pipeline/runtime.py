@@ -15,6 +15,7 @@ from buildkit.machine.modules import load_modules
 from buildkit.machine.mpi import Mpi, find_mpi
 from buildkit.machine.survey import unset_error
 from buildkit.pipeline.locating import locate_site
+from buildkit.pipeline.selection import Selection, refuse_other_environment, select_build
 from buildkit.plan.places import Places, places_of, user_cache
 from buildkit.plan.variables import overlay
 from buildkit.site.manifest import Manifest
@@ -30,10 +31,14 @@ class Runtime:
     places: Places
     environment: Environment
     #: None in a dry run, or for an image that brings its own torch.
-    build: Build | None
+    selection: Selection | None
     #: None only in a dry run.
     mpi: Mpi | None
     dry_run: bool
+
+    @property
+    def build(self) -> Build | None:
+        return self.selection.build if self.selection else None
 
     @property
     def prefix(self) -> Path:
@@ -55,8 +60,9 @@ class Runtime:
     @property
     def variables(self) -> dict[str, str]:
         """The build's paths and the site's tuning."""
-        if self.build:
-            return own_variables(self.build.record.lock.toolchain, self.site.launch, self.prefix)
+        if self.selection:
+            toolchain = self.selection.build.record.lock.toolchain
+            return own_variables(toolchain, self.site.launch, self.selection.prefix)
         home = self.mpi.home if self.mpi else self.site.mpi.home
         libraries = self.mpi.lib_dirs if self.mpi else [home and f"{home}/lib"]
         paths = {
@@ -78,37 +84,35 @@ class Runtime:
 
 def open_runtime(manifest: Manifest, caller: Mapping[str, str], options: LaunchOptions) -> Runtime:
     if options.dry_run:
-        return _presumed_runtime(manifest, caller, options.build)
+        return _presumed_runtime(manifest, caller, options)
     site, places = locate_site(manifest, caller)
-    build_id = options.build
-    build = (
-        _build_if_any(places, build_id) if options.container else Builds(places).chosen(build_id)
-    )
+    selection = select_build(places, {} if options.ignores_active else caller, options.build)
+    if not selection and not options.container:
+        selection = Selection(Builds(places).chosen(None))  # Raises, and says what to do.
+    build = selection.build if selection else None
     environment = load_modules((build.record.lock.site if build else site).modules, caller)
+    if selection and not options.container:
+        refuse_other_environment(selection, environment)
     site, unset = manifest.resolve(environment.variables)
     needed = ("launch", "gpu.per_node") if build else ("launch", "gpu.per_node", "mpi")
     if missing := [variable for variable in unset if variable.key.startswith(needed)]:
         raise unset_error(missing, site)
     mpi = build.record.lock.toolchain.mpi if build else find_mpi(site.mpi, "none", environment)
-    return Runtime(site, places, environment, build, mpi, dry_run=False)
-
-
-def _build_if_any(places: Places, build_id: str | None) -> Build | None:
-    return Builds(places).get(build_id) if build_id else Builds(places).current()
+    return Runtime(site, places, environment, selection, mpi, dry_run=False)
 
 
 def _presumed_runtime(
-    manifest: Manifest, caller: Mapping[str, str], build_id: str | None
+    manifest: Manifest, caller: Mapping[str, str], options: LaunchOptions
 ) -> Runtime:
     """Loads no module. It uses a build and an MPI only if they happen to be there."""
     site, _ = manifest.resolve(caller)
     places, environment = places_of(manifest.name, site, caller), Environment(caller)
-    build = _build_if_any(places, build_id)
-    mpi = build.record.lock.toolchain.mpi if build else None
+    selection = select_build(places, {} if options.ignores_active else caller, options.build)
+    mpi = selection.build.record.lock.toolchain.mpi if selection else None
     if not mpi and not site.modules and not site.mpi.flavor:
         with contextlib.suppress(PreflightError):
             mpi = find_mpi(site.mpi, "none", environment)
-    return Runtime(site, places, environment, build, mpi, dry_run=True)
+    return Runtime(site, places, environment, selection, mpi, dry_run=True)
 
 
 def _presumed_flavor(site: Site) -> Flavor:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from buildkit.errors import InputError
@@ -13,6 +13,7 @@ from buildkit.machine.modules import load_modules
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.full import cmake_runner
 from buildkit.pipeline.locating import locate_site
+from buildkit.pipeline.selection import Selection, refuse_other_environment, select_build
 from buildkit.pipeline.workbench import Workbench
 from buildkit.plan.lockfile import LockFile
 from buildkit.plan.places import Places
@@ -21,18 +22,29 @@ from buildkit.redaction import restored
 from buildkit.site.manifest import Manifest
 from buildkit.store.activation import own_variables, run_time_variables
 from buildkit.store.builds import Build, Builds
+from buildkit.store.leases import leased
 from buildkit.store.locks import SiteLock
 
 
-def run_time_runner(manifest: Manifest, caller: Mapping[str, str], build_id: str) -> Runner:
-    """As recorded: of the caller's variables, only those that pass through to any build."""
-    build = Builds(locate_site(manifest, caller)[1]).chosen(build_id)
-    lock = build.record.lock
+@contextmanager
+def run_time_runner(
+    manifest: Manifest, caller: Mapping[str, str], build_id: str, reporter: Reporter
+) -> Iterator[Runner]:
+    """As recorded: of the caller's variables, only those that pass through to any build.
+
+    `clean` keeps the build while the context lasts, or the program that this process turns into.
+    """
+    places = locate_site(manifest, caller)[1]
+    selection = select_build(places, caller, build_id) or Selection(Builds(places).chosen(None))
+    lock = selection.build.record.lock
     environment = load_modules(lock.site.modules, caller)
+    refuse_other_environment(selection, environment)
+    reporter.note(f"Using {selection}.")
     tuning = restored(lock.site.launch.env, environment.variables)
     launch = lock.site.launch.model_copy(update={"env": tuning})
-    own = own_variables(lock.toolchain, launch, build.prefix)
-    return Runner(run_time_variables(own, environment))
+    own = own_variables(lock.toolchain, launch, selection.prefix)
+    with leased(selection.build, caller):
+        yield Runner(run_time_variables(own, environment))
 
 
 def compile_time_runner(

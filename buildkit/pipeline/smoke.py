@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 from buildkit import shipped
 from buildkit.errors import CommandError, ProofError, ProofUnavailableError
@@ -17,6 +17,13 @@ from buildkit.store.builds import Build
 from buildkit.store.runs import Proof
 
 _SIZES = [8, 64 * 1024 * 1024]
+_GPU_SWITCHES = {
+    "cray": "MPICH_GPU_SUPPORT_ENABLED=1",
+    "mpich": "MPIR_CVAR_ENABLE_GPU=1",
+    "mvapich": "MPIR_CVAR_ENABLE_GPU=1, or MV2_USE_CUDA=1 for MVAPICH2",
+    "mvapich-plus": "MPIR_CVAR_ENABLE_GPU=1",
+    "openmpi": "OMPI_MCA_opal_cuda_support=1 for CUDA",
+}
 
 
 def smoke(
@@ -29,10 +36,13 @@ def smoke(
         raise ProofUnavailableError("The site has GPUs, and none is in reach here.")
     launcher = find_launcher(launch, lock.toolchain.mpi, environment)
     if launcher.needs_allocation and not allocation:
-        raise ProofUnavailableError(f"{launcher.path} needs an allocation, and this is none.")
+        raise ProofUnavailableError(
+            f"{launcher.path} needs an allocation, and this shell is not in one."
+        )
     needed = needed_by_ranks(runner.env, launch)
     program = [str(build.python), "-I", "-B", str(shipped.PAYLOAD / "run.py"), "allreduce"]
     command = [*launcher.two_ranks(allocation, needed), *program, "gpu" if on_gpu else "cpu"]
+    command += [lock.toolchain.mpi.library, lock.site.gpu.vendor] if on_gpu else []
     reports: list[dict[str, Any]] = []
     done = runner.run(
         command,
@@ -42,6 +52,15 @@ def smoke(
     )
     if blind := sorted({report["host"] for report in reports if report.get("no_gpu")}):
         raise ProofUnavailableError(f"The ranks on {', '.join(blind)} see no GPU.")
+    if refusing := sorted({r["host"] for r in reports if r.get("gpu_aware") == "no"}):
+        # On a GH200 the host can read the GPU's memory, so even this MPI may sum correctly.
+        mpi = lock.toolchain.mpi
+        raise ProofError(
+            f"The MPI ({mpi.flavor} {mpi.version}) reports on {', '.join(refusing)} that it has no "
+            f"{lock.site.gpu.vendor} support.",
+            fix="Use a GPU-aware build of the MPI, and turn its GPU support on in launch.env: "
+            f"{_GPU_SWITCHES.get(mpi.flavor, 'see its manual')}.",
+        )
     if done.timed_out:
         raise CommandError(
             f"The two ranks did not finish within {launch.timeout} s.",
@@ -57,7 +76,12 @@ def smoke(
         hosts=[report["host"] for report in reports],
         command=command,
         seconds={entry["bytes"]: entry["seconds"] for entry in reports[0]["sums"]},
+        gpu_aware=_gpu_aware(reports) if on_gpu else None,
     )
+
+
+def _gpu_aware(reports: list[dict[str, Any]]) -> Literal["yes", "unknown"]:
+    return "yes" if all(report["gpu_aware"] == "yes" for report in reports) else "unknown"
 
 
 def judge_ranks(reports: list[dict[str, Any]], device: str, launcher: str) -> None:

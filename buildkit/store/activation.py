@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 from buildkit.machine.environment import SYSTEM_PATH, Environment, pass_through
-from buildkit.machine.modules import FIND_MODULE_COMMAND
+from buildkit.machine.modules import FIND_MODULE_COMMAND, cray_library_path
 from buildkit.machine.survey import Toolchain
 from buildkit.plan.variables import SEARCH_PATHS, overlay, run_time_paths
 from buildkit.site.model import Launch
@@ -33,8 +33,14 @@ def activation_script(build: Build, launch: Launch, venv: Path | None = None) ->
     lines = [f"# Activates build {build.id} of {' '.join(lock.site_name.split())}."]
     if lock.site.modules:
         lines.append(FIND_MODULE_COMMAND.rstrip())
+        lines.append("buildkit_mpi_home=${MPI_HOME:-}")
         lines += [f"module {shlex.join(shlex.split(command))}" for command in lock.site.modules]
-    for name, value in own_variables(lock.toolchain, launch, venv or build.prefix).items():
+        # A module for the site's own MPI must not replace the MPI_HOME that this build came from.
+        is_ours = f'[ "$buildkit_mpi_home" -ef {shlex.quote(lock.toolchain.mpi.home)} ]'
+        lines.append(f'if {is_ours}; then export MPI_HOME="$buildkit_mpi_home"; fi')
+        lines.append("unset buildkit_mpi_home")
+    own = own_variables(lock.toolchain, launch, venv or build.prefix)
+    for name, value in overlay(cray_library_path(lock.variables), own).items():
         inherited = f'"${{{name}:+:${name}}}"' if name in SEARCH_PATHS else ""
         lines.append(f"export {name}={shlex.quote(value)}{inherited}")
     return "\n".join([*lines, "unset PYTHONHOME", ""])

@@ -32,7 +32,5 @@ def relocate(old: Path, new: Path) -> None:
             continue
         text, count = mention.subn(str(new), os.fsdecode(content))
         if count:
-            mode = path.stat().st_mode
             # A new file, because `cp -al` leaves both environments sharing the old one.
-            write_atomically(path, text, private=True)
-            path.chmod(mode)
+            write_atomically(path, text)

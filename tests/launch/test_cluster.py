@@ -100,12 +100,14 @@ def test_the_first_failure_ends_the_job_with_its_status(way, cluster):
 def test_ctrl_c_leaves_no_rank(way, cluster):
     site, flags, wrapper = way
     script = 'trap "" INT TERM HUP; sleep 4343 & echo up; wait'
-    arguments = ("launch", "--site", "test", *flags, *BOTH, "--", "sh", "-c", script)
+    flags = (*flags, *BOTH, "--set", "launch.grace=1")
+    arguments = ("launch", "--site", "test", *flags, "--", "sh", "-c", script)
     with site.start(*arguments, wrapper=wrapper) as process:
         assert [process.stdout.readline() for _ in range(4)] == ["up\n"] * 4
         signal_the_tool(process, signal.SIGINT)
         _, stderr = process.communicate(timeout=60)
     assert process.returncode == 130, stderr
+    assert "Killing 4 of 4 ranks" in stderr
     wait_until(lambda: not running(cluster, "4343"), "the ranks to end", 10)
     assert not list(site.home.glob("test/launches/*"))
 

@@ -50,7 +50,7 @@ def test_vista_reads_as_published_and_nothing_is_written(kit):
     )
     for name, value in (pair.split("=") for pair in published.split()):
         assert env[name] == value
-        assert f" -genv {name} {value} " in " ".join(argv)
+    assert "-genv" not in argv
     assert "hidden" not in said.text
     assert sorted(kit.folder.rglob("*")) == before
 

@@ -17,6 +17,7 @@ from buildkit.errors import CommandError, InputError
 
 if TYPE_CHECKING:
     from buildkit.launch.options import LaunchOptions
+    from buildkit.pipeline.jobs.launching import Submission
     from buildkit.plan.places import Places
     from buildkit.site.manifest import Manifest
 
@@ -104,36 +105,45 @@ def print_jobs(jobs: Sequence[dict[str, str]]) -> None:
         console().print(f"Their scripts and output are in {Path(jobs[0]['script']).parent}")
 
 
-def submit_launch(manifest: Manifest, options: LaunchOptions, time: str, *, detach: bool) -> int:
-    """Submits this very command line, and returns the program's status."""
+def submit_launch(
+    manifest: Manifest, options: LaunchOptions, submission: Submission, *, detach: bool
+) -> int:
+    """Returns the program's status."""
     from buildkit.cli.progress import ConsoleReporter
     from buildkit.pipeline.jobs.launching import prepare_job
+    from buildkit.redaction import Redactor
 
     def show(chunk: bytes) -> None:
         sys.stdout.buffer.write(chunk)
         sys.stdout.buffer.flush()
 
-    ready = prepare_job(manifest, os.environ, options, _arguments_in_the_job(), time)
+    ready = prepare_job(manifest, os.environ, options, submission)
     if options.dry_run:
-        show(os.fsencode(ready.text))
+        show(os.fsencode(Redactor(os.environ, options.variables).text(ready.text)))
         return 0
     job_id, out = ready.submit(), console(stderr=True)
     out.print(f"Job {job_id} is submitted. Its output goes to {ready.shape.output}")
+    if ready.selection and (ready.selection.reason or not options.container):
+        out.print(f"It will use {ready.selection}.")
     if detach:
         print(job_id)
         return 0
     return ready.follow(job_id, ConsoleReporter(out), show)
 
 
-def _arguments_in_the_job() -> list[str]:
+def arguments_in_the_job() -> list[str]:
+    """This command line, without the flags that the job does not need or gets in another way."""
+    with_value = ("--site", "--time", "--account", "--partition", "--set", "--flags-file", "-x")
     words = iter(sys.argv[sys.argv.index("launch") + 1 :])
     kept: list[str] = []
     for word in words:
         flag, equals, _ = word.partition("=")
         if word == "--":
             return [*kept, word, *words]
-        if flag in ("--site", "--time", "--account") and not equals:
+        if flag in with_value and not equals:
             next(words)
-        elif flag not in ("--site", "--time", "--account", "--submit", "--detach", "--dry-run"):
+        elif flag not in (*with_value, "--submit", "--detach", "--dry-run") and word[:2] != "-x":
             kept.append(word)
+            if word == "--mpiarg":  # Its value may look like one of our flags.
+                kept.append(next(words))
     raise InputError("No program was given.", fix="Write it after `--`: -- python train.py")

@@ -17,7 +17,7 @@ from invoke.exceptions import Exit
 
 from buildkit.cli.command import command, open_site
 from buildkit.cli.output import console, print_json
-from buildkit.cli.tasks.jobs import submit_launch
+from buildkit.cli.tasks.jobs import arguments_in_the_job, submit_launch
 from buildkit.errors import InputError, Interrupted
 from buildkit.process import Runner, end_tagged, own_tag
 
@@ -30,7 +30,7 @@ _SHOWN_LINES = 16
 
 
 @command(
-    build="The build's id. Default: the current one.",
+    build="The build's id. Default: the active environment or build, else the current one.",
     nodes="Use this many of the hosts. Default: all.",
     per_node="Ranks on each host. Default: the list's count, else one for each GPU.",
     hosts="Hosts, such as a:2,b:2 or n[01-04]. Default: the job's, else this one.",
@@ -47,9 +47,11 @@ _SHOWN_LINES = 16
     container="Run each rank in this Apptainer or Singularity image.",
     skip_checks="Do not check the hosts first.",
     submit="Run it as a job of the site's scheduler, on --nodes nodes, and follow its output.",
-    time="With --submit: the job's time limit. Default: scheduler.prove's.",
+    time="With --submit: the job's time limit. Default: scheduler.run's.",
+    partition="With --submit: the partition or queue. Default: scheduler.run's.",
     account="With --submit: the account to charge.",
     detach="With --submit: print the job's id, and return at once.",
+    flags_file="Read further --set and -x values from this file. A submitted job uses it.",
     dry_run="Show the launch, and start nothing. Works anywhere.",
     verbose="Also show the ranks' variables, the host file and the rank file.",
     json_="With --dry-run: print one JSON document on stdout.",
@@ -81,8 +83,10 @@ def launch(
     dry_run: bool = False,
     verbose: bool = False,
     json_: bool = False,
+    partition: str = "",
+    flags_file: str = "",
 ) -> None:
-    """Run the program after `--` on MPI ranks, in the site's current build.
+    """Run the program after `--` on MPI ranks, in the active or current build.
 
     Example: buildkit launch --site vista --nodes 4 -- python train.py --backend=mpi
     """
@@ -95,6 +99,11 @@ def launch(
 
     if json_ and not dry_run:
         raise InputError("The program has stdout, so --json needs --dry-run.", fix="Add it.")
+    if flags_file:
+        from buildkit.pipeline.jobs.launching import LaunchFlags
+
+        stored = LaunchFlags.load(Path(flags_file))
+        set_, x = [*stored.overrides, *set_], [*stored.exports, *x]
     options = LaunchOptions(
         build=build or None,
         nodes=parse_count(nodes, "--nodes"),
@@ -115,10 +124,16 @@ def launch(
         dry_run=dry_run,
     )
     if submit and not json_:
+        from buildkit.pipeline.jobs.launching import LaunchFlags, Submission
+
         manifest = open_site(site, set_, account=account)
-        raise Exit(code=submit_launch(manifest, options, time, detach=detach))
-    if not submit and (time or account or detach):
-        raise InputError("--time, --account and --detach are for a job.", fix="Add --submit.")
+        flags = LaunchFlags(overrides=list(set_), exports=list(x))
+        submission = Submission(arguments_in_the_job(), flags, time, partition)
+        raise Exit(code=submit_launch(manifest, options, submission, detach=detach))
+    if not submit and (time or partition or account or detach):
+        raise InputError(
+            "--time, --partition, --account and --detach are for a job.", fix="Add --submit."
+        )
     program = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
     try:
         with prepare_launch(open_site(site, set_), os.environ, options, program) as ready:
@@ -148,7 +163,19 @@ def _split(mpiargs: Sequence[str]) -> tuple[str, ...]:
 
 
 def _run(ready: ReadyLaunch) -> int:
-    status = ready.status(Runner(ready.env).attach(ready.argv))
+    from buildkit.launch.signals import SignalRelay
+    from buildkit.machine.allocation import current_allocation
+    from buildkit.machine.schedulers import batch_system
+
+    runner = Runner(ready.env)
+    relay = SignalRelay(ready.folder, ready.ranks, ready.grace, console(stderr=True).print)
+    with relay.installed():
+        if job := current_allocation(os.environ):
+            relay.stop_before_limit(
+                lambda: batch_system(job.scheduler, runner).seconds_left(job.job)
+            )
+        launcher_status = runner.attach(ready.argv)
+    status = ready.status(launcher_status)
     if failure := ready.folder.first_failure():
         rank = "A rank" if failure.rank is None else f"Rank {failure.rank}"
         console(stderr=True).print(f"{rank} on {failure.host} failed first, with status {status}.")
@@ -160,8 +187,8 @@ def _print_launch_json(ready: ReadyLaunch) -> None:
 
     print_json(
         {
-            "argv": ready.argv,
-            "env": ready.rank_env,
+            "argv": ready.shown_argv,
+            "env": ready.shown_env,
             "per_rank": PER_RANK,
             "ranks": ready.ranks,
             "hosts": ready.placement.counts,
@@ -180,10 +207,11 @@ def _show(ready: ReadyLaunch, out: Console, *, in_full: bool) -> None:
     hardware = f" ({ready.layout})" if ready.layout else ""
     ranks = f"{ready.ranks:,} rank{'s' * (ready.ranks != 1)}"
     show(f"{ranks} on {name_some(ready.placement.counts)}{hardware}", "bold")
+    show(f"Using {ready.using}.")
     for note in ready.notes:
         show(f"note: {note}", "yellow")
     if in_full:
-        variables = [f"{name}={shlex.quote(value)}" for name, value in ready.rank_env.items()]
+        variables = [f"{name}={shlex.quote(value)}" for name, value in ready.shown_env.items()]
         show(
             "\n  ".join(["Every rank gets its RANK, LOCAL_RANK, LOCAL_WORLD_SIZE and:", *variables])
         )
@@ -191,13 +219,13 @@ def _show(ready: ReadyLaunch, out: Console, *, in_full: bool) -> None:
             lines = [line.rstrip() for line in text.splitlines()]
             more = [f"and {len(lines) - _SHOWN_LINES:,} more"] if lines[_SHOWN_LINES:] else []
             show("\n  ".join([f"{ready.folder.path / name}:", *lines[:_SHOWN_LINES], *more]))
-    show(f"$ {shlex.join(ready.argv)}")
+    show(f"$ {shlex.join(ready.shown_argv)}")
 
 
 @command(
     build="The build's id. Default: the current one.",
     base="An image that has this system's libraries. Default: this system's, plus packages.",
-    output="Write the file here. Default: stdout.",
+    output="Write the file here, but never over one written or edited by hand. Default: stdout.",
 )
 def container(
     _: Context,
@@ -211,8 +239,7 @@ def container(
 
     Example: buildkit container --site vista --output torch.def
     """
-    from buildkit.files import write_atomically
-    from buildkit.launch.definition import definition_for
+    from buildkit.launch.definition import definition_for, write_definition
     from buildkit.pipeline.locating import locate_site
     from buildkit.store.builds import Builds
 
@@ -221,6 +248,6 @@ def container(
     if not output:
         print(text, end="")
         return
-    write_atomically(Path(output), text)
+    write_definition(Path(output), text)
     image = Path(output).with_suffix(".sif")
     console().print(f"Next: {shlex.join(['apptainer', 'build', str(image), output])}")

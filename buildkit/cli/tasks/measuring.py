@@ -36,7 +36,7 @@ def print_matrix(cells: Sequence[Cell]) -> None:
 
 
 @command(
-    build="The build's id. Default: the current one.",
+    build="The build's id. Default: the active one, else the current one.",
     nodes="Use this many of the hosts. Default: all.",
     per_node="Ranks on each host. Default: one for each GPU, and at least two in all.",
     hosts="Hosts, such as a:2,b:2. Default: the job's, else this one.",
@@ -71,12 +71,13 @@ def bench(
     from buildkit.cli.progress import ConsoleReporter
     from buildkit.launch.options import LaunchOptions
     from buildkit.pipeline.collectives.bench import TIMED_OPERATIONS
+    from buildkit.pipeline.collectives.cell import FAULTS
     from buildkit.pipeline.collectives.sessions import open_session
 
     if unknown := set(operation) - set(TIMED_OPERATIONS):
         known = ", ".join(TIMED_OPERATIONS)
         raise InputError(f"--operation {unknown.pop()}: no such one.", fix=f"Use one of {known}.")
-    if plot and (Path(plot).exists() or not Path(plot).parent.is_dir()):
+    if plot and (os.path.lexists(plot) or not Path(plot).parent.is_dir()):
         raise InputError(f"--plot {plot}: not a new file in a folder.", fix="Give another path.")
     if algorithm and not tune:
         raise InputError("--algorithm goes with --tune.", fix="Add it.")
@@ -102,7 +103,7 @@ def bench(
     else:
         _print_tuning(tuning) if tuning else _print_measurements(found)
         console().print(f"Plot: {picture}")
-    if any(entry.series == "mpi" and entry.status in ("wrong", "crashed") for entry in found):
+    if any(entry.series == "mpi" and entry.status in FAULTS for entry in found):
         raise Exit(code=ProofError.exit_code)
 
 

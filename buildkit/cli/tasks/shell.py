@@ -7,18 +7,20 @@ import shutil
 import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from invoke.context import Context
 
 from buildkit.cli.command import command, open_site
 from buildkit.cli.output import console
 from buildkit.errors import InputError
+from buildkit.process import Runner
 
 _FOR_A_TERMINAL = ("TERM", "TERMINFO", "COLORTERM", "LANG", "DISPLAY", "EDITOR")
 
 
 @command(
-    build="The build's id. Default: the current one, or with --compile the last attempt.",
+    build="The build's id. Default: the active or current one; with --compile, the last attempt.",
     compile_="Take the compile's variables in place of the ranks', and start in its tree.",
 )
 def shell(
@@ -33,15 +35,18 @@ def shell(
 
     manifest, reporter = open_site(site, set_), ConsoleReporter(console(stderr=True))
     if compile_:
-        runner = compile_time_runner(manifest, os.environ, build, reporter)
-    else:
-        runner = run_time_runner(manifest, os.environ, build)
+        _become(compile_time_runner(manifest, os.environ, build, reporter), "compile")
+    with run_time_runner(manifest, os.environ, build, reporter) as runner:
+        _become(runner, "run")
+
+
+def _become(runner: Runner, label: str) -> NoReturn:
     env = dict(runner.env)
     program = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
     if not program:
         program = ["bash", "--noprofile", "--norc"]  # Start-up files would load other modules.
         env = {name: os.environ[name] for name in _FOR_A_TERMINAL if name in os.environ} | env
-        env["PS1"] = rf"(buildkit {'compile' if compile_ else 'run'}) \W\$ "
+        env["PS1"] = rf"(buildkit {label}) \W\$ "
     if runner.cwd:
         os.chdir(runner.cwd)
     if not (path := shutil.which(program[0], path=env["PATH"])):

@@ -13,6 +13,7 @@ import torch.distributed as dist
 
 from ..ranks import report
 from .operations import OPERATIONS, World, start
+from .refusals import classify
 
 #: Elements a rank: odd, and beyond the size that MPIs send eagerly.
 COUNT = 20_001
@@ -34,9 +35,9 @@ def main(seconds: float, cells: list[str]) -> None:
             call, check = OPERATIONS[operation](world, COUNT)
             call()
             status, detail = "ok" if check() else "wrong", ""
-        except (RuntimeError, IndexError, TypeError, ValueError) as error:
-            status, detail = "unsupported", f"{type(error).__name__}: {error}".splitlines()[0]
-        report(rank=rank, cell=cell, status=status, detail=detail[:300])
+        except Exception as error:
+            status, detail = classify(error, dtype)
+        report(rank=rank, cell=cell, status=status, detail=detail)
         dist.barrier()  # No rank may crash in the next cell before all have reported this one.
     faulthandler.cancel_dump_traceback_later()
     dist.destroy_process_group()

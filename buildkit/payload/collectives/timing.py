@@ -20,6 +20,7 @@ import torch.distributed as dist
 
 from ..ranks import report
 from .operations import OPERATIONS, World, start
+from .refusals import classify
 
 #: For these, as in nccl-tests, a size is that of all ranks' parts together.
 SPLIT_AMONG_RANKS = ("scatter", "gather", "allgather", "reduce_scatter", "all_to_all")
@@ -60,8 +61,9 @@ def measure(operation: str, world: World, count: int) -> dict[str, Any]:
         call, check = OPERATIONS[operation](world, count)
         call()
         is_right = check()
-    except (RuntimeError, ValueError) as error:
-        return {"status": "unsupported", "detail": str(error).splitlines()[0][:300]}
+    except Exception as error:
+        status, detail = classify(error, "float32")
+        return {"status": status, "detail": detail}
     if not over_ranks([is_right], dist.ReduceOp.MIN, world.device)[0]:
         return {"status": "wrong"}
     warm_up = seconds_a_call(call, 2, world.device)
@@ -82,7 +84,7 @@ def main(backend: str, wanted: str, largest: int, job_bytes: int, operations: li
             result = measure(operation, world, count)
             if world.rank == 0:
                 report(operation=operation, bytes=4 * count * parts, ranks=world.size, **result)
-            if result["status"] == "unsupported":
+            if result["status"] in ("unsupported", "failed"):
                 break
     dist.destroy_process_group()
 

@@ -1,49 +1,160 @@
-"""Stays beside a rank's program, so that its failure ends the job and the job's end ends it."""
+"""Stays beside a rank's program: passes signals to it, and ties its failure to the job's end."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
+import math
 import os
+import re
 import select
 import signal
 import sys
 import time
+from collections import defaultdict
 from pathlib import Path
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-_PR_SET_PDEATHSIG = 1
+from .mailbox import STOP_SIGNALS, Mailbox
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 #: How long a program that has called exit with a failure may take to be gone.
 _EXIT_SECONDS = 2.0
+_TICK_SECONDS = 0.25
+#: Apptainer's own processes. They would pass a signal on a second time, or unmount the image.
+_CONTAINER_HELPERS = re.compile(r"starter(-suid)?|appinit|sinit|squashfuse\w*|fuse[\w-]*|gocryptfs")
 
 
-def supervise(argv: list[bytes], environ: dict[str, str], folder: Path, rank: int) -> int:
-    """Returns the program's status, as a shell gives it."""
-    launcher = os.getppid()
-    exits, to_exits = os.pipe()
-    os.set_inheritable(to_exits, True)
-    environ["BUILDKIT_EXIT_PIPE"] = f"{to_exits}:{os.fstat(to_exits).st_ino}"
-    received: list[int] = []
-    # Launchers signal a rank's whole process group, so the program has had these too.
-    for number in (*_STOP_SIGNALS, signal.SIGUSR1, signal.SIGUSR2, signal.SIGCHLD):
-        signal.signal(number, lambda number, _: received.append(number))
-    wake, to_wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(to_wake)
-    child = os.fork()
-    if not child:
-        _become(argv, environ)
-    announced, deadline = 0, float("inf")
-    while not (ended := os.waitpid(child, os.WNOHANG))[0]:
-        if os.getppid() != launcher or time.monotonic() > deadline:
-            os.kill(child, signal.SIGKILL)
-        for ready in select.select([exits, wake], [], [], 0.5)[0]:
-            if (byte := os.read(ready, 1)[0]) and ready == exits:
-                announced, deadline = byte, time.monotonic() + _EXIT_SECONDS
-                _record(folder, rank, announced)
-    code = os.waitstatus_to_exitcode(ended[1])
-    status = announced or (128 - code if code < 0 else code)
-    is_stopped = any(number in _STOP_SIGNALS for number in received)
-    return end_job(folder, rank, status) if status and not is_stopped else status
+class Watcher:
+    """The program stays in this process's group, so whatever a launcher kills includes it."""
+
+    def __init__(self, folder: Path, rank: int, ranks: int, grace: int) -> None:
+        self._folder, self._rank, self._grace = folder, rank, grace
+        self._mailbox = Mailbox(folder, rank, ranks)
+        self._launcher = os.getppid()
+        #: Signals from a launcher or a scheduler. Those reach the program without our help.
+        self._received: set[int] = set()
+        self._is_stopping = False
+        self._kill_at = math.inf
+        self._child = 0
+        self._status: int | None = None
+        #: The status that the program passed to exit, and when. MPI_Finalize may still hold it.
+        self._announced, self._announced_at = 0, math.inf
+        self._exits, self._to_exits = os.pipe()
+        self._wake, to_wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(to_wake)
+        for number in (*STOP_SIGNALS, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2):
+            signal.signal(number, lambda number, _: self._received.add(number))
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    def run(self, argv: list[bytes], environ: dict[str, str]) -> int:
+        """Returns the program's status, as a shell gives it."""
+        self._read_mailbox()
+        if not self._is_stopping:
+            self._start(argv, environ)
+        while self._status is None and not self._is_stopping:
+            is_stuck = self._announced and time.monotonic() > self._announced_at + _EXIT_SECONDS
+            if is_stuck or os.getppid() != self._launcher:
+                os.kill(self._child, signal.SIGKILL)
+            self._tick()
+        is_signalled = bool(self._received - {signal.SIGUSR1, signal.SIGUSR2})
+        if is_signalled and not self._is_stopping:
+            time.sleep(2 * _TICK_SECONDS)  # A scheduler signals `launch` at the same moment.
+        # The program may have ended because a rank that read its mailbox sooner was stopped.
+        self._read_mailbox(reopen=True)
+        if self._is_stopping:
+            return self._wait_for_all_ranks()
+        self._mailbox.report_end()
+        status = self._announced or self._status or 0
+        return end_job(self._folder, self._rank, status) if status and not is_signalled else status
+
+    def _start(self, argv: list[bytes], environ: dict[str, str]) -> None:
+        # A wrapper script dies of SIGTERM at once. What it started then becomes our child.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        os.set_inheritable(self._to_exits, True)
+        environ["BUILDKIT_EXIT_PIPE"] = f"{self._to_exits}:{os.fstat(self._to_exits).st_ino}"
+        self._child = os.fork()
+        if not self._child:
+            _become(argv, environ)
+
+    def _wait_for_all_ranks(self) -> int:
+        """A launcher kills all ranks when one exits early, so this one stays while others save."""
+        has_ended = False
+        while time.monotonic() < self._kill_at and os.getppid() == self._launcher:
+            if not has_ended:
+                left = _program_processes()
+                is_in_finalize = time.monotonic() > self._announced_at + _EXIT_SECONDS
+                if has_ended := not left or (is_in_finalize and len(left) == 1):
+                    self._mailbox.report_end()
+            self._tick()
+        _send(signal.SIGKILL, list(_descendants()))
+        return 0
+
+    def _tick(self) -> None:
+        for ready in select.select([self._exits, self._wake], [], [], _TICK_SECONDS)[0]:
+            byte = os.read(ready, 1)[0]
+            if ready == self._exits and (byte or self._is_stopping):
+                self._announced, self._announced_at = byte, time.monotonic()
+                _record(self._folder, self._rank, byte)
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self._child:
+                    code = os.waitstatus_to_exitcode(ended[1])
+                    self._status = 128 - code if code < 0 else code
+        self._read_mailbox()
+
+    def _read_mailbox(self, *, reopen: bool = False) -> None:
+        for number in self._mailbox.new_signals(reopen=reopen):
+            if number == signal.SIGKILL:
+                self._is_stopping, self._kill_at = True, 0
+                continue
+            if number not in self._received:  # A second one would interrupt the save.
+                processes = _program_processes()
+                if number in STOP_SIGNALS:
+                    from .pmix import hold_connections  # Its imports would slow every start.
+
+                    hold_connections(processes)
+                _send(number, processes)
+            self._received.discard(number)
+            if number in STOP_SIGNALS and not self._is_stopping:
+                # `launch` keeps the time. This limit is for the case that it has been killed.
+                self._is_stopping, self._kill_at = True, time.monotonic() + self._grace + 1
+
+
+def _descendants() -> dict[int, tuple[str, int]]:
+    """The name and the process group of each live process below this one, parents first."""
+    children = defaultdict(list)
+    for process in Path("/proc").iterdir():
+        if process.name.isdigit():
+            with contextlib.suppress(OSError, ValueError):
+                head, _, tail = os.fsdecode((process / "stat").read_bytes()).rpartition(")")
+                state, parent, group = tail.split()[:3]
+                if state != "Z":
+                    name = head.partition("(")[2]
+                    children[int(parent)].append((int(process.name), name, int(group)))
+    found, parents = {}, [os.getpid()]
+    while parents:
+        for pid, name, process_group in children[parents.pop()]:
+            found[pid] = (name, process_group)
+            parents.append(pid)
+    return found
+
+
+def _program_processes() -> list[int]:
+    """Those that Ctrl-C in a terminal would reach. Under srun, the group holds other ranks too."""
+    below = {
+        pid: group
+        for pid, (name, group) in _descendants().items()
+        if not _CONTAINER_HELPERS.fullmatch(name)
+    }
+    # A program such as `timeout` moves to a group of its own.
+    groups = {os.getpgrp(), next(iter(below.values()), 0)}
+    return [pid for pid, group in below.items() if group in groups]
+
+
+def _send(number: int, processes: list[int]) -> None:
+    for pid in processes:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
 
 
 def _become(argv: list[bytes], environ: dict[str, str]) -> None:

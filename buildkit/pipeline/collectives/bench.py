@@ -25,7 +25,7 @@ class Measurement:
     series: str
     operation: str
     bytes: int
-    #: `ok`, `wrong`, `unsupported` or `crashed`. Only `ok` has figures.
+    #: `ok`, `wrong`, `unsupported`, `failed` or `crashed`. Only `ok` has figures.
     status: str
     detail: str = ""
     #: The median over the repeats, of the slowest rank's seconds a call.

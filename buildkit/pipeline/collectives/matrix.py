@@ -16,7 +16,7 @@ OPERATIONS = (
 )
 DTYPES = ("float32", "float64", "float16", "bfloat16", "int32", "int64", "uint8", "bool")
 #: Of the ranks' answers for a cell, the first of these is the cell's.
-_WORST_FIRST = ("wrong", "unsupported", "not tested", "ok")
+_WORST_FIRST = ("failed", "wrong", "unsupported", "not tested", "ok")
 
 
 def _cells(on_gpu: bool) -> list[str]:
@@ -53,6 +53,9 @@ def check_operations(ranks: Ranks, reporter: Reporter, *, on_gpu: bool, seconds:
             if len(answers[name]) < size:
                 has_hung = done.timed_out or "Timeout (" in done.output
                 results[name] = ("hung" if has_hung else "crashed", f"see {ranks.log}")
+                for report in answers[name]:
+                    if report["status"] == "failed":  # The others waited for this rank.
+                        results[name] = ("failed", report["detail"])
                 break
             worst = min(answers[name], key=lambda report: _WORST_FIRST.index(report["status"]))
             results[name] = (worst["status"], worst["detail"])

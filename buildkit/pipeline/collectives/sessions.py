@@ -96,7 +96,10 @@ def open_session(
 ) -> Iterator[Session]:
     runtime = open_runtime(manifest, caller, options)
     assert runtime.build
-    options = at_least_two(replace(options, build=runtime.build.id), manifest, caller)
+    if not options.ignores_active:
+        reporter.note(f"Using build {runtime.build.id}.")
+    options = replace(options, build=runtime.build.id, ignores_active=True)
+    options = at_least_two(options, manifest, caller)
     with recorded_run(runtime.places, "collectives") as run:
         run.build = runtime.build.id
         yield Session(runtime, Ranks(manifest, caller, options, run.logs), Steps(run, reporter))
@@ -112,8 +115,10 @@ class FullTable:
     cells: list[Cell] = field(default_factory=list)
 
     def objection(self, build: Build) -> str | None:
-        options = LaunchOptions(build=build.id)
+        options = LaunchOptions(build=build.id, ignores_active=True)
         with open_session(self.manifest, self.caller, options, self.reporter) as session:
             self.cells = session.check_operations()
         faults = sum(cell.is_fault for cell in self.cells)
-        return f"{faults} of the table's cells are wrong, crashed or hung" if faults else None
+        return (
+            f"{faults} of the table's cells are wrong, failed, crashed or hung" if faults else None
+        )

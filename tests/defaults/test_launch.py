@@ -1,0 +1,240 @@
+"""What `launch`, `shell` and `container` do under default settings, on the two-host cluster."""
+
+import shlex
+import signal
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from tests.cluster import NODES, wait_until
+from tests.launch import conftest, test_cluster, test_containers
+from tests.launch.test_cluster import SRUN, signal_the_tool
+
+pytestmark = pytest.mark.xdist_group("cluster")
+
+built, way = conftest.built, test_cluster.way
+apptainer, base = test_containers.apptainer, test_containers.base
+
+SLURM = ("--set", "scheduler.kind=slurm")
+PREFIX = ("python", "-c", "import sys, torch; print('prefix', sys.prefix)")
+#: Rank 1 dies of the signal at once, as a rank with nothing to save does. The others take longer
+#: than any launcher would wait, and record every signal that they got.
+SAVER = """\
+import os, signal, sys, time, torch.distributed as dist
+dist.init_process_group("mpi")
+got = []
+if dist.get_rank() != 1:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: got.append(signal.Signals(number).name))
+else:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+dist.barrier()
+open(f"{sys.argv[1]}/up-{dist.get_rank()}", "w").close()
+while not got:
+    time.sleep(0.05)
+time.sleep(float(sys.argv[2]))
+with open(f"{sys.argv[1]}/saved-{dist.get_rank()}", "w") as file:
+    file.write(" ".join(got))
+"""
+
+
+def activated(site, wrapper, *flags):
+    """A wrapper that runs a command in a shell that has evaluated `env`."""
+    lines = site.run("env", "--site", "test", *flags).stdout
+    return [*wrapper, "bash", "-ec", f'{lines}\nexec "$@"', "bash"]
+
+
+def saver(site, folder, seconds=3):
+    (site.folder / "saver.py").write_text(SAVER)
+    return ["python", "saver.py", str(folder), str(seconds)]
+
+
+def await_ranks(folder, count):
+    wait_until(lambda: len(list(folder.glob("up-*"))) == count, "the ranks to start", 120)
+
+
+def saved(folder):
+    return {path.name: path.read_text() for path in folder.glob("saved-*")}
+
+
+def test_the_active_environment_is_what_runs(built, cluster, apptainer, base, tmp_path):
+    site, venv = built("openmpi"), tmp_path / "venv"
+    inside = activated(site, cluster.on(), "--venv", venv)
+    for flags in (("--hosts", "n1,n2"), (*SLURM, "--submit", "--nodes", 2), ("--container", base)):
+        done = site.launch(*flags, "--", *PREFIX, wrapper=inside, env=apptainer)
+        assert set(done.stdout.split("prefix ")[1:]) == {f"{venv}\n"}, done.text
+        assert f"the active environment {venv}, on build {site.prefix.name}" in done.stderr
+    shell = site.run("shell", "--site", "test", "--", *PREFIX, wrapper=inside)
+    assert shell.stdout == f"prefix {venv}\n"
+
+    other_site = built("mpich").launch("--", "true", wrapper=inside, code=2)
+    assert f"{venv} belongs to the site" in other_site.stderr
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "own"], check=True)
+    own = {"VIRTUAL_ENV": str(tmp_path / "own")}
+    assert "is not on a build" in site.launch("--", "true", wrapper=(), env=own, code=2).stderr
+
+
+def test_an_activated_older_build_runs_and_a_conflict_is_refused(kit, manifest, project, cluster):
+    kit.build()
+    old = kit.status()["current"]
+    on_old = activated(kit, cluster.on(), "--build", old)
+    in_venv = activated(kit, cluster.on(), "--venv", kit.folder / "venv")
+    project.commit({"torch/later.py": ""})
+    kit.build()
+    new, launch = kit.status()["current"], ("launch", "--site", "test")
+    assert new != old
+    assert kit.run(*launch, "--", *PREFIX, wrapper=on_old).stdout.endswith(f"/{old}\n")
+    named = kit.run(*launch, "--build", new, "--", *PREFIX, wrapper=on_old)
+    assert named.stdout.endswith(f"/{new}\n")
+    refused = kit.run(*launch, "--build", new, "--", *PREFIX, wrapper=in_venv, code=2)
+    assert f"was made on build {old}" in refused.stderr
+
+
+def test_ranks_get_a_stop_signal_as_it_is_and_time_to_save(way, tmp_path, request):
+    site, flags, wrapper = way
+    is_int = request.node.callspec.id in ("openmpi", "mpich", "srun-mvapich")
+    number = signal.SIGINT if is_int else signal.SIGTERM
+    # A wrapper script dies of SIGTERM while the program that it started is still saving.
+    program = ["sh", "-c", f"{shlex.join(saver(site, tmp_path))}; exit"]
+    arguments = ("launch", "--site", "test", *flags, "--hosts", "n1:2,n2:1", "--", *program)
+    with site.start(*arguments, wrapper=wrapper) as process:
+        await_ranks(tmp_path, 3)
+        signal_the_tool(process, number)
+        _, stderr = process.communicate(timeout=90)
+    assert saved(tmp_path) == {"saved-0": number.name, "saved-2": number.name}, stderr
+    assert process.returncode == 128 + number
+    assert "Killing" not in stderr
+
+
+def test_ranks_in_a_container_get_the_signal_once(built, cluster, apptainer, base, tmp_path):
+    site, image = built("openmpi"), tmp_path / "image.sif"
+    test_containers.build_image(apptainer, image, base)
+    flags = ("--hosts", "n1,n2", "--container", image, "--set", f"launch.binds={tmp_path}")
+    arguments = ("launch", "--site", "test", *flags, "--", *saver(site, tmp_path))
+    with site.start(*arguments, wrapper=cluster.on(), env=apptainer) as process:
+        await_ranks(tmp_path, 2)
+        signal_the_tool(process, signal.SIGINT)
+        _, stderr = process.communicate(timeout=90)
+    assert saved(tmp_path) == {"saved-0": "SIGINT"}, stderr
+
+
+@pytest.mark.parametrize(
+    ("mpi", "flags", "scancel"),
+    [
+        ("openmpi", (), ("--batch", "--signal=TERM")),
+        ("openmpi", (), ()),
+        ("openmpi5", (), ()),
+        ("mvapich", (), ()),
+        ("mvapich", SRUN, ()),
+    ],
+)
+def test_a_cancelled_job_saves(built, cluster, tmp_path, mpi, flags, scancel):
+    """This Slurm kills a cancelled job after three seconds."""
+    site = built(mpi)
+    flags = (*flags, *SLURM, "--submit", "--detach", "--nodes", 2, "--per-node", 1)
+    program = saver(site, tmp_path, 4 if scancel else 1.5)
+    job = site.launch(*flags, "--", *program, wrapper=cluster.on()).stdout.strip()
+    await_ranks(tmp_path, 2)
+    cluster.run("head", "scancel", *scancel, job)
+    wait_until(lambda: not cluster.run("head", "squeue", "--noheader"), "the job to end")
+    output = max(site.home.glob("test/jobs/*/launch.out")).read_text()
+    assert saved(tmp_path) == {"saved-0": "SIGTERM"}, output
+
+
+def test_ranks_save_before_the_jobs_time_limit(built, cluster, tmp_path):
+    site = built("openmpi")
+    flags = (*SLURM, "--submit", "--nodes", 2, "--time", "0:01:00", "--set", "launch.grace=25")
+    done = site.launch(*flags, "--", *saver(site, tmp_path, 5), wrapper=cluster.on(), code=None)
+    assert saved(tmp_path) == {"saved-0": "SIGTERM"}, done.text
+    assert (done.code, "reaches its time limit" in done.stdout) == (143, True)
+
+
+@pytest.mark.parametrize(
+    ("mpi", "flags"), [("mvapich", ()), ("openmpi", ()), ("openmpi5", ()), ("mvapich", SRUN)]
+)
+def test_a_secret_reaches_the_ranks_and_no_command_line_output_or_script(
+    built, cluster, tmp_path, mpi, flags
+):
+    site, secrets = built(mpi), {"WANDB_API_KEY": "4f9a1c77e2b0", "HF_TOKEN": "b81d03c6aa59"}
+    flags = (*flags, *SLURM, "--submit", "--nodes", 2, "--verbose")
+    flags += ("--set", "launch.env.WANDB_API_KEY=4f9a1c77e2b0", "-x", "HF_TOKEN=b81d03c6aa59")
+    script = f"echo $WANDB_API_KEY $HF_TOKEN >{tmp_path}/got-$RANK; "
+    script += f"ps -eww -o args= >{tmp_path}/ps-$RANK"
+    done = site.launch(*flags, "--", "sh", "-c", script, wrapper=cluster.on())
+    dry = site.launch(*flags, "--dry-run", "--", "true", wrapper=cluster.on())
+    scripts = site.home.glob("test/jobs/*/launch.sh")
+    texts = [done.text, dry.text, *(p.read_text() for p in (*scripts, *tmp_path.glob("ps-*")))]
+    for rank in range(len(NODES)):
+        assert (tmp_path / f"got-{rank}").read_text().split() == list(secrets.values())
+        assert "rank.py" in (tmp_path / f"ps-{rank}").read_text()
+    assert [text for text in texts if any(value in text for value in secrets.values())] == []
+
+
+def test_a_secret_is_not_in_a_dry_run_or_the_plans_script(kit):
+    flags = ("--site", "vista", "--set", "launch.env.WANDB_API_KEY=${OURS}")
+    launch = ("launch", *flags, "--dry-run")
+    for command in (
+        (*launch, "--", "true"),
+        (*launch, "--json", "--", "true"),
+        ("plan", *flags, "--script"),
+    ):
+        said = kit.run(*command, env={"OURS": "4f9a1c77e2b0"}).text
+        assert "WANDB_API_KEY" in said
+        assert "4f9a1c77e2b0" not in said
+
+
+def test_training_gets_its_own_queue_and_a_gpu_for_each_rank(kit):
+    def directives(*flags):
+        command = ("launch", "--site", "test", "--submit", "--dry-run", *flags, "--", "true")
+        return kit.run(*command).stdout.split()
+
+    prove = {"partition": "debug", "time": "0:20:00", "options": ["--gres=gpu:a100:1", "--hold"]}
+    scheduler = {"kind": "slurm", "partition": "gpu", "prove": prove}
+    gpu = {"vendor": "cuda", "archs": "8.0", "per_node": 4}
+    kit.site({"source": {"git": "file:///none"}, "mpi": {}, "gpu": gpu, "scheduler": scheduler})
+    assert {"--partition=gpu", "--gres=gpu:a100:4", "--time=01:00:00"} <= set(directives())
+    assert "--hold" not in directives()
+    chosen = directives("--partition", "long", "--per-node", 2)
+    assert {"--partition=long", "--gres=gpu:a100:2"} <= set(chosen)
+
+
+def test_output_never_replaces_a_file_that_a_person_wrote_or_edited(built, tmp_path):
+    site, path = built("mpich"), tmp_path / "torch.def"
+    container = ("container", "--site", "test", "--output", path)
+    site.run(*container)
+    site.run(*container, "--base", "debian:12")
+    assert "%post" not in path.read_text()
+    for text in (path.read_text() + "%post\n    pip install mine\n", "Bootstrap: docker\n"):
+        path.write_text(text)
+        site.run(*container, code=2)
+        assert path.read_text() == text
+    for task, flag in (("report", "--output"), ("bundle", "--output"), ("bench", "--plot")):
+        assert str(path) in site.run(task, "--site", "test", flag, path, code=2).stderr
+    assert path.read_text() == "Bootstrap: docker\n"
+
+
+@pytest.mark.parametrize("command", ["cp -r", "mv"])
+def test_pip_in_a_copied_or_moved_environment_installs_there(built, tmp_path_factory, command):
+    site, folder = built("openmpi"), tmp_path_factory.mktemp("v")
+    old, new = folder / "v", folder / "w"
+
+    def wheel(name):
+        path, info = folder / f"{name}-1-py3-none-any.whl", f"{name}-1.dist-info"
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr(f"{name}.py", "import sys\ndef main(): print(sys.prefix)\n")
+            archive.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1")
+            archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+            archive.writestr(f"{info}/entry_points.txt", f"[console_scripts]\n{name}={name}:main")
+            archive.writestr(f"{info}/RECORD", "")
+        return path
+
+    def run(venv, script):
+        words = [*activated(site, (), "--venv", venv), "bash", "-ec", script]
+        return subprocess.check_output(words, env=site.env, text=True)
+
+    run(old, f"pip install -q --no-index {wheel('first')}; {command} {old} {new}")
+    script = f"pip install -q --no-index {wheel('second')}; first; . {new}/bin/activate; second"
+    assert run(new, script).split() == [str(new)] * 2
+    assert [path.parts[-5] for path in folder.glob("*/lib/*/site-packages/second.py")] == ["w"]
