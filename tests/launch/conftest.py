@@ -55,6 +55,11 @@ class Site(Kit):
 @pytest.fixture(scope="session")
 def built(shared, cluster):
     """built(mpi) gives a Site, made once. Its manifest must not be changed: use --set."""
+    return _builder(shared, cluster)
+
+
+@functools.cache  # Another package that takes over the fixture shares these builds.
+def _builder(shared, cluster):
     project = make_standin(shared / "launch-remote")
 
     @functools.cache
