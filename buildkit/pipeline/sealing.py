@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import os
+import secrets
+from collections.abc import Mapping
+
+from buildkit.files import digest_of, write_atomically
 from buildkit.machine.environment import Environment
 from buildkit.machine.survey import Survey
 from buildkit.plan.lockfile import LockFile
+from buildkit.plan.places import Places
 from buildkit.plan.variables import build_variables
 from buildkit.redaction import Redactor
 from buildkit.site.model import Site
@@ -12,6 +18,27 @@ from buildkit.site.model import Site
 
 def redactor_of(site: Site, environment: Environment) -> Redactor:
     return Redactor(environment.variables, *site.variable_sections)
+
+
+def with_secret_digests(lock: LockFile, survey: Survey, places: Places) -> LockFile:
+    """Puts the secrets' values into the keys, before `sealed` removes them."""
+    redactor = redactor_of(survey.site, survey.environment)
+
+    def digest(variables: Mapping[str, str]) -> str | None:
+        cleaned = redactor.variables(variables)
+        found = {name: value for name, value in variables.items() if value != cleaned[name]}
+        return digest_of([_salt(places), found]) if found else None
+
+    extras = [e.model_copy(update={"secrets": digest(e.variables)}) for e in lock.extras]
+    return lock.model_copy(update={"secrets": digest(lock.variables), "extras": extras})
+
+
+def _salt(places: Places) -> str:
+    """It is kept with the releases, which outlive a purge and which jobs can read."""
+    path = places.releases / places.site / f".key-salt-{os.getuid()}"
+    if not path.exists():
+        write_atomically(path, secrets.token_hex(32), private=True)
+    return path.read_text()
 
 
 def sealed(lock: LockFile, survey: Survey) -> LockFile:
@@ -40,5 +67,5 @@ def caller_with_secrets(survey: Survey) -> dict[str, str]:
     for own in (survey.site.cache.env, *(extra.env for extra in survey.site.extras.values())):
         variables = own | variables
     cleaned = redactor_of(survey.site, environment).variables(variables)
-    secrets = {name: value for name, value in variables.items() if value != cleaned[name]}
-    return {**environment.caller, **secrets}
+    removed = {name: value for name, value in variables.items() if value != cleaned[name]}
+    return {**environment.caller, **removed}

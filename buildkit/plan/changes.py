@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from buildkit.files import digest_of
 from buildkit.formats import Frozen
 from buildkit.plan.lockfile import LockFile, PackageSet, SourcePin
+from buildkit.redaction import REMOVED
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ _Inputs = Iterator[tuple[str, _Value]]
 def changed_inputs(old: LockFile, new: LockFile) -> list[Change]:
     """Not empty whenever the build keys differ. Variables hold their values: redact to share."""
     changes: list[Change] = []
-    keys_differ = old.build_key != new.build_key
+    keys_differ, versions = old.build_key != new.build_key, (old.key_version, new.key_version)
+    old = old.model_copy(update={"key_version": new.key_version})
     if not (old.toolchain.contents and new.toolchain.contents):
         old, new = without_contents(old), without_contents(new)
     for group in (_kind, _toolchain, _source, _variables, _packages, _extras):
@@ -48,7 +50,7 @@ def changed_inputs(old: LockFile, new: LockFile) -> list[Change]:
         before, after = (", ".join(patch.name for patch in lock.patches) for lock in (old, new))
         changes.append(Change("patch order", before, after))
     if not changes and keys_differ:
-        changes.append(Change("buildkit's key", "the tools' drivers", "all their files"))
+        changes.append(Change("buildkit's key", *(f"version {number}" for number in versions)))
     return changes
 
 
@@ -118,6 +120,8 @@ def _snapshot_name(pin: SourcePin) -> str:
 def _variables(lock: LockFile) -> _Inputs:
     for name, value in sorted(lock.variables.items()):
         yield f"variable {name}", _Value(value or '""', value)
+    if lock.secrets:
+        yield "secrets in the variables", _Value(REMOVED, lock.secrets)
 
 
 def _packages(lock: LockFile) -> _Inputs:

@@ -10,6 +10,8 @@ from buildkit.formats import Frozen, Stored
 from buildkit.machine.survey import Toolchain
 from buildkit.site.model import Site
 
+KEY_VERSION = 2
+
 
 class Submodule(Frozen):
     path: str
@@ -108,6 +110,8 @@ class ExtraPin(Frozen):
     run_packages: PackageSet
     #: The text of the site's own check.
     check: str | None = None
+    #: As in the lock file, for `variables`.
+    secrets: str | None = None
 
     @property
     def content(self) -> object:
@@ -115,7 +119,8 @@ class ExtraPin(Frozen):
         patches = [patch.text for patch in self.patches]
         packages = [(package.name, package.version) for package in self.build_packages.packages]
         source = self.source and self.source.content
-        return [source, self.folder, patches, self.variables, self.needs_torch, packages]
+        content = [source, self.folder, patches, self.variables, self.needs_torch, packages]
+        return [*content, self.secrets] if self.secrets else content
 
     @property
     def key(self) -> str:
@@ -143,6 +148,11 @@ class LockFile(Stored):
     payload: str | None = None
     #: In the order in which they are built.
     extras: list[ExtraPin] = []
+    #: Stands for the secrets that were removed from `variables`. It is a digest of their values
+    #: and of a random salt that only the user can read, so it does not help to guess them.
+    secrets: str | None = None
+    #: How the keys are made. Version 1 knew the build packages by their versions alone.
+    key_version: int = 1
 
     @cached_property
     def site(self) -> Site:
@@ -167,10 +177,12 @@ class LockFile(Stored):
     @property
     def toolchain_key(self) -> str:
         """What shapes a compile, apart from the source."""
-        packages = [(package.name, package.version) for package in self.build_packages.packages]
+        pinned = self.build_packages.packages
+        packages = [(p.name, p.sha256 if self.key_version > 1 else p.version) for p in pinned]
         foreign = self.foreign_torch.digest if self.foreign_torch else None
         toolchain = self.toolchain.model_dump(exclude={"python": {"executable"}})
-        return digest_of([toolchain, self.variables, packages, foreign, self.payload])
+        inputs = [toolchain, self.variables, packages, foreign, self.payload]
+        return digest_of([*inputs, self.secrets] if self.secrets else inputs)
 
     @property
     def compile_key(self) -> str:

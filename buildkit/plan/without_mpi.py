@@ -47,5 +47,5 @@ def objects_key(lock: LockFile) -> str:
     }
     tools = toolchain.model_dump(exclude={"python": {"executable"}, "mpi": True, "contents": True})
     contents = {part: digest for part, digest in toolchain.contents.items() if part != "mpi"}
-    packages = [(package.name, package.version) for package in lock.build_packages.packages]
-    return digest_of([tools, contents, variables, packages])
+    packages = [package.sha256 for package in lock.build_packages.packages]
+    return digest_of([tools, contents, variables, packages, lock.secrets])
