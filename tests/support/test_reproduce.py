@@ -138,7 +138,10 @@ def test_paths_are_ours_unless_only_theirs_exist(tmp_path):
     paths = map_paths({"HOME": str(theirs)}, {"HOME": str(ours)}, ["/proj/ada=/proj/bob"])
     flags = "-L{0}/my lib -Wl,-rpath,{0}/gone:{1}/mpi:{1}m/x --data=/proj/{2}/d"
     assert paths.inputs(flags.format(theirs, theirs, "ada")) == flags.format(ours, theirs, "bob")
-    assert paths.outputs(f"--out={theirs}/mpi") == f"--out={ours}/mpi"
+    words = [f"--data={theirs}/mpi", f"--out={theirs}/new", "/proj/ada/x", "http://host/x"]
+    assert [paths.for_program(word, Path("/w")) for word in words] == [
+        *(words[0], f"--out=/w{theirs}/new", "/proj/bob/x", words[3])
+    ]
 
 
 @pytest.mark.parametrize(

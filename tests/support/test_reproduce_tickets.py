@@ -37,6 +37,8 @@ def test_the_wrong_module_fails_again_and_the_right_one_works(ticket):
 
     cured = reproduce(ticket, "--set", "modules=[openmpi/4.1]")
     assert (cured["verdict"], cured["id"]) == ("works here", result["id"])
+    assert Path(cured["workspace"], "launch/rank-1").stat().st_uid == ticket.staff.account.pw_uid
+    assert "user's program" not in json.dumps(cured["unmatched"])
     assert cured["differences"][0]["a"] == "mpich/4.0"
 
     def shell(*arguments, code=0):

@@ -33,6 +33,7 @@ dist.init_process_group("mpi")
 print(f"rank {dist.get_rank()} of {dist.get_world_size()}", flush=True)
 if dist.get_world_size() != 2:
     sys.exit("The ranks did not find each other.")
+open(f"rank-{dist.get_rank()}", "w").close()
 dist.destroy_process_group()
 """
 _JOB = f"""\

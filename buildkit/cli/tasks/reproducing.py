@@ -17,6 +17,7 @@ from buildkit.cli.output import console, own_command, print_json
 from buildkit.errors import BuildkitError, InputError
 
 if TYPE_CHECKING:
+    from buildkit.support.reproducing.confinement import Unmatched
     from buildkit.support.reproducing.plan import Plan
     from buildkit.support.reproducing.running import Result
     from buildkit.support.reproducing.verdict import Failure
@@ -74,6 +75,7 @@ def reproduce(
                 _ask()
             result = running.reproduce(plan, ConsoleReporter(out))
             document |= _conclude(plan, result, out)
+            document["unmatched"] += map(dataclasses.asdict, result.unmatched)
     if json_:
         print_json(document)
 
@@ -92,12 +94,16 @@ def _show_list(out: Console, title: str, lines: Sequence[str]) -> None:
         _show(out, "  " + line.replace("\n", "\\n"))
 
 
+def _show_unmatched(out: Console, unmatched: Sequence[Unmatched]) -> None:
+    lines = [f"{one.what} Substitute: {one.substitute}." for one in unmatched]
+    _show_list(out, "Cannot be matched here", lines)
+
+
 def _preview(plan: Plan, out: Console, *, in_full: bool) -> dict[str, Any]:
     from buildkit.support.reproducing.preview import patches_of, what_is_unmatched, what_is_used
 
     used, unmatched = what_is_used(plan), what_is_unmatched(plan)
-    lines = [f"{one.what} Substitute: {one.substitute}." for one in unmatched]
-    _show_list(out, "Cannot be matched here", lines)
+    _show_unmatched(out, unmatched)
     for title, values in used.items():
         _show_list(out, title.capitalize(), values)
     _show_list(out, "Workspace", [str(plan.workspace.folder)])
@@ -146,7 +152,8 @@ def _conclude(plan: Plan, result: Result, out: Console) -> dict[str, Any]:
         _show_list(
             out, "Look around", [start + own_command("shell", "--site", str(manifest), *which)]
         )
-    step = f" ({ours.step})" if ours else ""
+    _show_unmatched(out, result.unmatched)
+    step = f" ({ours.step})" if ours else ", without the user's program" * bool(result.unmatched)
     _show(out, f"Verdict: {_HEADLINES[result.verdict]}{step}.", "bold")
     return {
         "verdict": result.verdict,

@@ -26,9 +26,17 @@ class PathMap:
             return self
         return PathMap({**self.folders, theirs: str(ours)}, self.forced | {theirs})
 
-    def outputs(self, text: str) -> str:
-        """Always ours, so that nothing is written among the user's files."""
-        return _PATH.sub(lambda found: found[1] + self._ours(found[2]), text)
+    def for_program(self, word: str, outputs: Path) -> str:
+        """A path that can be read may be an input, and stays. Any other moves below `outputs`."""
+
+        def choose(path: str) -> str:
+            if self._folder_of(path) in self.forced:
+                return self._ours(path)
+            if is_readable(path) or path.startswith("//"):  # The latter is the rest of a URL.
+                return path
+            return f"{outputs}{os.path.normpath(path)}"
+
+        return _PATH.sub(lambda found: found[1] + choose(found[2]), word)
 
     def inputs(self, text: str) -> str:
         """Ours, unless only the user's exists and can be read."""
@@ -47,6 +55,10 @@ class PathMap:
     def _ours(self, path: str) -> str:
         folder = self._folder_of(path)
         return self.folders[folder] + path.removeprefix(folder) if folder else path
+
+
+def paths_in(word: str) -> list[Path]:
+    return [Path(os.path.normpath(found[2])) for found in _PATH.finditer(word)]
 
 
 def is_readable(path: str | Path) -> bool:

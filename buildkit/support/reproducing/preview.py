@@ -6,13 +6,13 @@ import platform
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from buildkit.plan.lockfile import Patch
 from buildkit.redaction import Redactor
 from buildkit.source.mid_build import own_patches
 from buildkit.source.repeating import package_sets
+from buildkit.support.reproducing.confinement import Unmatched
 from buildkit.support.reproducing.paths import is_readable
 from buildkit.support.reproducing.plan import Plan
 from buildkit.support.reproducing.settings import flattened, lacks_mpi, missing_secrets, said_by
@@ -24,12 +24,6 @@ _NEEDED_KEYS = re.compile(
     r"compilers\.|mpi\.(home|cc|cxx)|gpu\.home|launch\.launcher|nccl|cudnn|blas|nvshmem|patches"
     r"|build\.torch"
 )
-
-
-@dataclass(frozen=True)
-class Unmatched:
-    what: str
-    substitute: str
 
 
 def what_is_used(plan: Plan) -> dict[str, list[str]]:

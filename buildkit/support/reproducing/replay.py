@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 
 from buildkit import shipped
 from buildkit.errors import CommandError, PreflightError, ProofUnavailableError
+from buildkit.files import is_inside
 from buildkit.launch.finding import find_launcher, presumed_launcher
 from buildkit.launch.launchers import Launcher
 from buildkit.machine.allocation import current_allocation
@@ -20,11 +21,12 @@ from buildkit.machine.environment import Environment, is_pass_through, join_path
 from buildkit.machine.gpu import visible_gpus
 from buildkit.machine.modules import load_modules
 from buildkit.machine.survey import Toolchain
+from buildkit.payload.confine import SESSION_VARIABLES
 from buildkit.payload.ranks import marked_lines
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.smoke import judge_ranks
 from buildkit.plan.variables import overlay, run_time_paths
-from buildkit.process import Runner
+from buildkit.process import Completed, Runner
 from buildkit.redaction import restored
 from buildkit.site.model import Flavor, Launch, Site
 from buildkit.site.values import ModuleCommand
@@ -32,7 +34,8 @@ from buildkit.site.variables import NAME, UNEXPANDED
 from buildkit.store.activation import run_time_variables
 from buildkit.support.bundle import Bundle
 from buildkit.support.job_script import launch_of
-from buildkit.support.reproducing.paths import PathMap
+from buildkit.support.reproducing.confinement import Ranks, Unmatched
+from buildkit.support.reproducing.paths import PathMap, paths_in
 from buildkit.support.reproducing.workspace import Workspace
 
 #: Of the user's variables, those that tune a launch. The rest describe their job or their rank.
@@ -73,6 +76,8 @@ def plan_replay(
 
     def ours(variables: Mapping[str, str]) -> dict[str, str]:
         kept = {n: v for n, v in restored(variables, caller).items() if not is_pass_through(n)}
+        for name in SESSION_VARIABLES:  # Only the launcher may say where else ranks can write.
+            kept.pop(name, None)
         for name in {"PYTHONPATH", "LD_LIBRARY_PATH"} & kept.keys() if package else ():
             # These entries would bring in the user's own torch.
             theirs = (str(package and package.parent), f"{package}/lib")
@@ -86,7 +91,8 @@ def plan_replay(
     scripted = _commands(launch.modules if launch and launch.launcher else [], paths)
     modules, is_new = merged_modules(loaded, scripted)
     left_out, program = _split_program(launch.program if launch else [], {f.name for f in files})
-    outputs = paths.with_folder(contents.paths.get("cwd", ""), workspace.launch)
+    in_launch = paths.with_folder(contents.paths.get("cwd", ""), workspace.launch)
+    outputs = workspace.launch / "outputs"
     unfound = [name for name, file in (torch.libraries if torch else {}).items() if not file]
     lost = {_stem(file) for file in contents.lost}
     return Replay(
@@ -96,7 +102,7 @@ def plan_replay(
         exports=ours(launch.env if launch else {}),
         launcher=paths.inputs(launch.launcher) if launch and launch.launcher else None,
         arguments=list(launch.args if launch else site.launch.args),
-        program=[outputs.outputs(word).replace("\0", "") for word in program],
+        program=[in_launch.for_program(word.replace("\0", ""), outputs) for word in program],
         left_out=left_out,
         files=files,
         gone=[
@@ -169,11 +175,12 @@ class Replaying:
         env["PATH"] = join_paths(self.prefix / "bin", env["PATH"])
         return env | {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
 
-    def run(self, env: Mapping[str, str], log: Path) -> str:
-        """Raises what went wrong. Otherwise returns a line on what ran."""
-        self.folder.mkdir(exist_ok=True)
-        for file in self.replay.files:
-            shutil.copy(file, self.folder / file.name)
+    def run(self, env: Mapping[str, str], log: Path, tell: Callable[[Unmatched], None]) -> str:
+        """Raises what went wrong. Otherwise returns a line on what ran.
+
+        `tell` hears if the user's program had to be left out.
+        """
+        self._fill_folder()
         runner, allocation = Runner(env, log, self.folder), current_allocation(self.caller)
         vendor, launcher = self.site.gpu.vendor, self._launcher(runner)
         if launcher.needs_allocation and not allocation:
@@ -183,26 +190,43 @@ class Replaying:
         ):
             raise ProofUnavailableError("The build is for GPUs, and none is in reach here.")
         exported = [name for name in env if not is_pass_through(name)]
-        start = [*launcher.two_ranks(allocation, exported), *self._hiding()]
-        start.append(str(self.prefix / "bin/python"))
-        if self.replay.program:
-            self._start([*start, *self.replay.program], runner)
-        # A program also exits with 0 when each of its ranks worked alone.
+        python = [*self._hiding(), str(self.prefix / "bin/python")]
+        start = launcher.two_ranks(allocation, exported)
+        ranks = Ranks(start, python, self.folder, runner, self.site.launch.timeout)
         on_gpu = vendor in ("cuda", "rocm")
         payload = [str(shipped.PAYLOAD / "run.py"), "allreduce", "gpu" if on_gpu else "cpu"]
-        reports = marked_lines(self._start([*start, *payload], runner))
+        ran = ""
+        if self.replay.program:
+            done = ranks.run(self.replay.program, confined=True)
+            if not done.ok and (problem := ranks.confinement_problem(done, payload)):
+                tell(problem)
+            else:
+                self._checked(done)
+                ran = "ran the user's program, and "
+        # A program also exits with 0 when each of its ranks worked alone.
+        reports = marked_lines(self._checked(ranks.run(payload, confined=False)))
         if any(report.get("no_gpu") for report in reports):
             raise ProofUnavailableError("The ranks see no GPU.")
         judge_ranks(reports, "cuda" if on_gpu else "cpu", launcher.path)
-        ran = "ran the user's program, and " if self.replay.program else ""
         return f"2 ranks of {launcher.path} {ran}summed exactly"
 
-    def _start(self, command: list[str], runner: Runner) -> str:
-        limit = self.site.launch.timeout
-        done = runner.run(command, timeout=limit, check=False)
+    def _fill_folder(self) -> None:
+        self.folder.mkdir(exist_ok=True)
+        for file in self.replay.files:
+            (self.folder / file.name).unlink(
+                missing_ok=True
+            )  # An earlier run may have left a link.
+            shutil.copy(file, self.folder / file.name)
+        for path in (path for word in self.replay.program for path in paths_in(word)):
+            # The program expects the folders that the user had.
+            with contextlib.suppress(OSError):
+                if is_inside(path.parent, self.folder):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+
+    def _checked(self, done: Completed) -> str:
         if done.timed_out:
             raise CommandError(
-                f"The ranks were still running after {limit} s.",
+                f"The ranks were still running after {self.site.launch.timeout} s.",
                 fix="If they need longer, add --set launch.timeout=SECONDS.",
                 output=done.output,
             )

@@ -41,6 +41,7 @@ from buildkit.store.runs import finished_runs, now
 from buildkit.support.bundle import open_bundle
 from buildkit.support.collecting import collect_install
 from buildkit.support.comparison import Difference, compare
+from buildkit.support.reproducing.confinement import Unmatched
 from buildkit.support.reproducing.plan import Plan
 from buildkit.support.reproducing.replay import Replay, Replaying
 from buildkit.support.reproducing.settings import write_manifest
@@ -61,6 +62,8 @@ class Result:
     ours: Failure | None
     build: Build | None
     differences: list[Difference]
+    #: What turned out, only during the launch, not to be possible here.
+    unmatched: list[Unmatched]
 
 
 def reproduce(plan: Plan, reporter: Reporter) -> Result:
@@ -72,7 +75,7 @@ def reproduce(plan: Plan, reporter: Reporter) -> Result:
         theirs = failure_in(plan.ticket.bundle) if plan.ticket.bundle else None
         ours = attempt.run(checks_all=bool(theirs and theirs.step == "preflight"))
         differences = attempt.differences()
-    return Result(judge(theirs, ours), theirs, ours, attempt.build, differences)
+    return Result(judge(theirs, ours), theirs, ours, attempt.build, differences, attempt.unmatched)
 
 
 class _Attempt:
@@ -83,6 +86,7 @@ class _Attempt:
         self._started = now()
         self._launched: tuple[Path, dict[str, str]] | None = None
         self.build: Build | None = None
+        self.unmatched: list[Unmatched] = []
 
     def run(self, *, checks_all: bool) -> Failure | None:
         plan = self._plan
@@ -195,7 +199,7 @@ class _Attempt:
             recorded_run(self._places, "proof") as run,
             Steps(run, self._reporter).step(LAUNCH) as step,
         ):
-            step.detail = replaying.run(env, step.log)
+            step.detail = replaying.run(env, step.log, self.unmatched.append)
 
     def differences(self) -> list[Difference]:
         """From the user's side to ours. None are known if we got no further than preflight."""

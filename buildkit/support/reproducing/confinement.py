@@ -1,0 +1,63 @@
+"""Runs the user's program so that it can write only in the reproduction's workspace."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from buildkit import shipped
+from buildkit.payload.confine import REFUSAL
+from buildkit.process import Completed, Runner
+
+
+@dataclass(frozen=True)
+class Unmatched:
+    """Something of the user's that cannot be had here, and what staff can do about it."""
+
+    what: str
+    substitute: str
+
+
+@dataclass(frozen=True)
+class Ranks:
+    #: The launcher with its options.
+    launcher: Sequence[str]
+    #: The words that start a rank's Python. The last is that Python.
+    python: Sequence[str]
+    folder: Path
+    runner: Runner
+    timeout: int
+
+    def run(self, program: Sequence[str], *, confined: bool, logged: bool = True) -> Completed:
+        script = [self.python[-1], "-I", "-S", str(shipped.PAYLOAD / "confine.py")]
+        wrapper = [*script, str(self.folder), secrets.token_hex(8)] if confined else []
+        runner = self.runner if logged else self.runner.unlogged()
+        command = [*self.launcher, *wrapper, *self.python, *program]
+        return runner.run(command, timeout=self.timeout, check=False)
+
+    def confinement_problem(self, failed: Completed, allreduce: Sequence[str]) -> Unmatched | None:
+        """Tells whether the program failed only because it was confined, which proves nothing."""
+        alone = "Only the allreduce is replayed."
+        elsewhere = "run this on hosts that allow user namespaces"
+        if refusal := re.search(f"{REFUSAL}: (.*)", failed.output):
+            return Unmatched(
+                f"The user's program was not run, because it cannot be confined: {refusal[1]}. "
+                + alone,
+                elsewhere,
+            )
+        if write := re.search(".*Read-only file system.*", failed.output):
+            return Unmatched(
+                "The user's program was stopped when it wrote outside the workspace "
+                f"({write[0].strip()[-200:]}). {alone}",
+                f"--map THEIR_OUTPUT_FOLDER={self.folder}",
+            )
+        works_confined = self.run(allreduce, confined=True, logged=False).ok
+        if not works_confined and self.run(allreduce, confined=False, logged=False).ok:
+            return Unmatched(
+                f"The user's program could not run, because this MPI fails when confined. {alone}",
+                "read the program, then run it yourself with `shell`",
+            )
+        return None
