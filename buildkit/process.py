@@ -124,20 +124,13 @@ class Runner:
     def attach(self, argv: Argv) -> int:
         """Runs a program on the caller's own stdin, stdout and stderr, and returns its status.
 
-        It is in a session of its own, so Ctrl-C reaches it once: as our request to end. Launchers
-        take a second signal as leave to exit without ending their ranks.
+        It is in a session of its own, so a terminal's Ctrl-C reaches only this process.
         """
         tag = f"{own_tag()}{next(_child_numbers)}:"
         child = self._start([str(word) for word in argv], tag, stdin=None, stdout=None, stderr=None)
-        previous = {
-            number: signal.signal(number, lambda received, _: child.send_signal(received))
-            for number in (signal.SIGUSR1, signal.SIGUSR2)
-        }
         try:
             return child.wait()
         finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
             child.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(2 * _GRACE_SECONDS)

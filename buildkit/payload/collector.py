@@ -473,6 +473,7 @@ class Collection:
         encoded = _json(self.redactor.data({**index, **self.index, "files": entries}))
         part = output.with_name(".{}.{}.part".format(output.name, os.getpid()))
         try:
+            part.touch(0o600)  # It may hold copies of files that only their owner can read.
             with tarfile.open(str(part), "w:gz", format=tarfile.GNU_FORMAT, compresslevel=6) as tar:
                 for name, data in [(INDEX, encoded), *members.items()]:
                     member = tarfile.TarInfo("bundle/" + name)

@@ -34,6 +34,7 @@ from buildkit.source.snapshots import Snapshots
 from buildkit.store.activation import own_variables
 from buildkit.store.builds import Builds
 from buildkit.store.chains import Chain
+from buildkit.store.ownership import check_owner
 from buildkit.store.runs import finished_runs
 from buildkit.support.attempts import Subject, choose_subject
 from buildkit.support.bundle import open_bundle
@@ -124,6 +125,7 @@ class _Site:
         self._collection, self._survey = collection, survey
         self._caller = survey.environment.caller
         self._places = places_of(survey.manifest.name, survey.site, self._caller)
+        check_owner(survey.manifest, self._places.releases / self._places.site, self._caller)
         self._subject: Subject = choose_subject(self._places, self._caller, build_id)
 
     def collect(self, request: Request) -> None:

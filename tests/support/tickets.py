@@ -142,8 +142,10 @@ class Helpdesk:
         if name not in self._tickets:
             self._tickets[name] = None
             output = getattr(self, f"_{name.replace('-', '_')}")()
-            attached = shutil.copy(self.user.folder / f"{name}.tar.gz", self.staff.folder)
-            self._tickets[name] = Ticket(Path(attached), output, self.user, self.staff)
+            made, attached = (one.folder / f"{name}.tar.gz" for one in (self.user, self.staff))
+            assert made.stat().st_mode & 0o777 == 0o600
+            shutil.copyfile(made, attached)
+            self._tickets[name] = Ticket(attached, output, self.user, self.staff)
         assert self._tickets[name], f"the ticket {name} failed in an earlier test"
         return self._tickets[name]
 
