@@ -114,7 +114,9 @@ def _torch(text: str) -> str:
     if text.endswith(".whl"):
         return text if re.match(r"https?://", text) else _path(text)
     if not re.fullmatch(r"installed|\d+(\.\d+)+(\+[\w.]+)?", text):
-        raise ValueError(f"`{text}` will not do; write a version, a wheel's path, or installed")
+        raise ValueError(
+            f"`{text}` will not do; write a version, a wheel's path or URL, or installed"
+        )
     return text
 
 

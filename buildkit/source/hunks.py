@@ -110,15 +110,16 @@ def place(patch: bytes, tree: Path, only: Sequence[str], *, is_applied: bool) ->
         file = next((file for file in files if file.is_file()), None)
         if not file or len(change.names) == 1:  # git compares a new or removed file whole.
             continue
-        text, growth, previous = _lines(file.read_bytes()), 0, -1
+        text = _lines(file.read_bytes())
+        growth, offset, previous = 0, 0, -1
         for number, hunk in enumerate(change.hunks, 1):
             where = f"hunk {number} of {change.names[0]}, at line {hunk.old_start},"
-            start, has_change = _choose(hunk, text, where)
+            start, has_change = _choose(hunk, text, offset, where)
             if has_change != is_applied:
                 raise PlacementError(f"{where} is in the source already, and other hunks are not.")
             if start <= previous:
                 raise PlacementError(f"{where} matches only above the hunk before it.")
-            previous = start
+            previous, offset = start, start + 1 - (hunk.new_start if is_applied else hunk.old_start)
             old, new = (start - growth, start) if is_applied else (start, start + growth)
             sizes = len(hunk.old), len(hunk.new)
             # Only a hunk without lines on one side can start at line 0.
@@ -128,14 +129,17 @@ def place(patch: bytes, tree: Path, only: Sequence[str], *, is_applied: bool) ->
     return b"".join(lines)
 
 
-def _choose(hunk: Hunk, text: list[bytes], where: str) -> tuple[int, bool]:
-    """The index of the hunk's first line in the file, and whether its change is there already."""
+def _choose(hunk: Hunk, text: list[bytes], offset: int, where: str) -> tuple[int, bool]:
+    """The index of the hunk's first line in the file, and whether its change is there already.
+
+    `offset` is how many lines the hunk before it has moved.
+    """
     before, after = (set(_matches(hunk, lines, text)) for lines in (hunk.old, hunk.new))
     if len(hunk.old) > len(hunk.new):
         after -= before  # The lines to remove are still there, though they look like the next ones.
     found = [(start, False) for start in before] + [(start, True) for start in after]
     places = [one for one in found if _is_in_function(hunk, one[0], text) is not False]
-    named = [(hunk.old_start - 1, False), (hunk.new_start - 1, True)]
+    named = [(hunk.old_start - 1 + offset, False), (hunk.new_start - 1 + offset, True)]
     choices = [one for one in places if one in named] or places
     numbers = ", ".join(str(start + 1) for start, _ in sorted(choices or found)[:5])
     if not found:

@@ -1,3 +1,4 @@
+import itertools
 import json
 import socket
 
@@ -11,6 +12,7 @@ from buildkit.site.manifest import load_manifest
 from buildkit.site.reference import manifest_reference
 from buildkit.site.schema import manifest_schema
 from buildkit.site.search import default_site
+from buildkit.site.variables import escape, expand
 from tests.driver import ROOT
 
 BASE = "source: {git: https://example.invalid/pytorch}\nmpi: {}\n"
@@ -191,3 +193,9 @@ def test_variables(load):
     site = load(f"{BASE}build:\n  jobs: ${{N:-3}}\n  env:\n{env}", SET="a b", EMPTY="")
     assert list(site.build.env.values()) == ["a b/x", "a b", "", "${EMPTY}", "${SET} $ORIGIN {}"]
     assert site.build.jobs == 3
+
+
+def test_any_text_can_be_escaped():
+    pieces = ["$", "{", "}", "HOME", "ORIGIN", "x", "/", "\\", ":-"]
+    for text in map("".join, itertools.product(pieces, repeat=5)):
+        assert expand(escape(text), {"HOME": "!", "x": "!"}) == (text, [])

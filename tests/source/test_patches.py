@@ -170,6 +170,13 @@ def test_a_moved_hunk_that_matches_twice_is_refused(series, tree, access):
         apply_patches(patches, tree, access.runner)
 
 
+def test_a_hunk_moves_with_the_one_before_it(series, tree, access):
+    (tree / "f").write_text("\n".join("----abcefgefg\n"))
+    patches = series(diff((3, "a", "b", "B"), (9, "e", "f", "F"))).for_release("2.8.0")
+    apply_patches(patches, tree, access.runner)
+    assert "".join((tree / "f").read_text().split()) == "----aBcefgeFg"
+
+
 def test_a_moved_change_counts_as_applied_only_in_the_named_function(series, tree, access):
     text = "--- a/f\n+++ b/f\n@@ -20,3 +20,3 @@ int g()\n  a\n- b\n+ B\n  c\n"
     patches = series(text).for_release("2.8.0")

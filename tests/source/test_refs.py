@@ -2,6 +2,7 @@
 
 import pytest
 
+from buildkit.pipeline.backend import Backend
 from buildkit.site.manifest import load_manifest
 from tests.projects import git
 
@@ -43,3 +44,12 @@ def test_fallbacks_are_inherited_only_with_their_ref(kit, source, expected):
     path = kit.site({"extends": "base", "source": source, "extras": {"own": {"source": source}}})
     site = load_manifest(str(path), kit.env).resolve({})[0]
     assert site.source.ref_fallbacks == site.extras["own"].source.ref_fallbacks == expected
+
+
+def test_a_carried_fallback_is_refused_for_a_ref_that_was_asked_for(kit, manifest, project):
+    project.commit(dict.fromkeys(set(Backend.source_files) - {"version.txt"}, "// backend\n"))
+    source = {"ref": "renamed", "ref_fallbacks": "main"}
+    kit.site(manifest, source=source, build={"strategy": "backend", "torch": "installed"})
+    assert "uses `main`" in kit.run("fetch", "--site", "test", "--to", "carried").text
+    refused = kit.build("--from", "carried", "--ref", "renamed", "--until", "fetch", code=4)
+    assert "holds the fallback `main`" in refused.text
