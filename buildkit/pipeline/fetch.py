@@ -11,9 +11,9 @@ from buildkit.machine.survey import Survey
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.extras.pinning import ExtraPinning
 from buildkit.pipeline.extras.recipes import Torch
-from buildkit.pipeline.reuse import as_built_before
+from buildkit.pipeline.sealing import with_secret_digests
 from buildkit.pipeline.strategy import Sourcing, Strategy
-from buildkit.plan.lockfile import LockFile, PackageSet
+from buildkit.plan.lockfile import KEY_VERSION, LockFile, PackageSet
 from buildkit.plan.places import Places
 from buildkit.plan.variables import build_variables
 from buildkit.process import Runner
@@ -125,10 +125,10 @@ def make_lock(
         run_packages=packages.run,
         foreign_torch=packages.foreign_torch,
         payload=packages.payload,
+        key_version=repeat.key_version if repeat else KEY_VERSION,  # An old lock keeps its key.
     )
-    lock = lock if afresh else as_built_before(lock, survey, builds)
     if not site.extras:
-        return lock
+        return with_secret_digests(lock, survey, places)
     pinning = ExtraPinning(
         Torch.of(lock, project),
         toolchain.python.base,
@@ -140,4 +140,5 @@ def make_lock(
         repeated=repeat.extras if repeat else (),
         reporter=reporter,
     )
-    return lock.model_copy(update={"extras": pinning.pin(site.extras)})
+    lock = lock.model_copy(update={"extras": pinning.pin(site.extras)})
+    return with_secret_digests(lock, survey, places)

@@ -13,6 +13,7 @@ from buildkit.pipeline.workbench import Workbench
 from buildkit.plan.lockfile import ForeignTorch, PackageSet
 from buildkit.site.model import Site
 from buildkit.source.project import Project
+from buildkit.store.outside_files import OutsideFiles
 from buildkit.store.packages import Wheelhouse
 
 
@@ -55,5 +56,7 @@ class Strategy(Protocol):
     def lacks(self, bench: Workbench) -> list[str]:
         """The optional libraries that the configured tree goes without."""
 
-    def compile(self, bench: Workbench, log: Path, reporter: Reporter, output: Path) -> None:
-        """Leaves one wheel in `output`, or installs an editable tree."""
+    def compile(
+        self, bench: Workbench, log: Path, reporter: Reporter, output: Path
+    ) -> OutsideFiles:
+        """Leaves one wheel in `output`, or installs an editable tree. Returns what it read."""
