@@ -225,10 +225,12 @@ class Builds:
         )
 
     def matching(self, lock: LockFile) -> Build | None:
-        """An undamaged build of exactly these inputs."""
+        """An undamaged build of exactly these inputs. A trial's does not displace another."""
         key = lock.build_key
         same = (build for build in self.recorded() if build.record.build_key == key)
-        return next((build for build in same if not build.damage()), None)
+        return next(
+            (build for build in sorted(same, key=self.is_trial) if not build.damage()), None
+        )
 
     def reserve(self, lock: LockFile) -> Build:
         """The place for a new build: an unfinished attempt's, or one never used."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta, timezone
 from functools import cached_property
 
 from buildkit.files import list_files
@@ -24,6 +25,10 @@ _UNLISTED = re.compile(
     r"(record|inventory|checksums)\.json|activate\.sh"
     r"|\.activate\.sh\.\w+\.part|(.*/)?__pycache__/.*"
 )
+#: Most file systems record a read only if the last recorded one is this old (`relatime`).
+_ACCESS_TIME_STEP = timedelta(days=1)
+#: The nodes' clocks differ, and a read that soon after a proof was the proof's own.
+_CLOCK_SLACK = timedelta(minutes=10)
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,18 @@ class Retention:
         left = self._builds.last_current(build)
         if left and now() - left < self.grace:
             return f"was current until {left.astimezone():%F %R}, so a job may still use it"
+        loaded = self._last_loaded(build) if self.grace and state == "proved" else None
+        if loaded and now() - loaded < self.grace + _ACCESS_TIME_STEP:
+            return f"was loaded on {loaded.astimezone():%F}, so a job may still use it"
+        return None
+
+    def _last_loaded(self, build: Build) -> datetime | None:
+        """`module load` and a copied environment leave no trace but the library's access time."""
+        proof = self._builds.last_proof(build)
+        for library in build.prefix.glob("lib/python*/site-packages/torch/lib/libtorch_cpu.so"):
+            with contextlib.suppress(OSError):
+                read = datetime.fromtimestamp(library.stat().st_atime, timezone.utc)
+                return read if proof and read > proof.finished + _CLOCK_SLACK else None
         return None
 
     def _is_ours(self, build: Build) -> bool:

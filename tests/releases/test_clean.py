@@ -18,6 +18,7 @@ from buildkit.pipeline.using import use_build
 from buildkit.process import Runner
 from buildkit.store import leftovers
 from buildkit.store.builds import Builds, first_name
+from buildkit.store.inventory import Inventory
 from buildkit.store.locks import SiteLock
 from buildkit.store.overlays import make_overlay
 from buildkit.store.pins import remove_pin
@@ -104,6 +105,19 @@ def test_the_first_releases_runs_tell_when_a_build_stopped_being_current(site, l
     site.places.current.symlink_to("builds/c")
     clean(site, "scheduler.kind=slurm", f"scheduler.longest={longest}", keep=0)
     assert remaining(site) == set(kept)
+
+
+def test_a_build_stays_while_programs_load_it(site):
+    for name, days_since_loaded in {"only proved": 9.11, "long ago": 4, "lately": 2.5}.items():
+        prefix = site.build(name, 9 + len(name) / 100).prefix
+        library = prefix / "lib/python3/site-packages/torch/lib/libtorch_cpu.so"
+        library.parent.mkdir(parents=True)
+        library.touch()
+        (prefix / "inventory.json").unlink()
+        Inventory.take(prefix).save(prefix / "inventory.json")
+        os.utime(library, (ago(days_since_loaded).timestamp(), 0))
+    clean(site, keep=0)
+    assert remaining(site) == {"lately"}
 
 
 def test_a_site_that_was_never_built_gets_no_folder(site):
