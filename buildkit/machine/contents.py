@@ -65,7 +65,8 @@ def mpi_content(mpi: Mpi) -> Content:
 
 def toolkit_content(toolkit: Toolkit) -> Content:
     def matching(patterns: str) -> list[Path]:
-        roots = map(Path, dict.fromkeys([toolkit.home, toolkit.sysroot]))
+        homes = filter(None, [toolkit.home, toolkit.sysroot, toolkit.math_home])
+        roots = map(Path, dict.fromkeys(homes))
         return sorted(
             file for root in roots for each in patterns.split() for file in root.glob(each)
         )

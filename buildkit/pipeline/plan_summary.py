@@ -60,7 +60,8 @@ def _charges(plan: Plan, environ: Mapping[str, str]) -> list[Charge]:
 def _launch_line(plan: Plan, manifest: Manifest, environ: Mapping[str, str]) -> list[str]:
     """For a rank on each GPU of two nodes, or of this machine if the site has no scheduler."""
     site = plan.site
-    flavor = open_runtime(manifest, environ, LaunchOptions(dry_run=True)).flavor
+    options = LaunchOptions(dry_run=True, ignores_active=True)
+    flavor = open_runtime(manifest, environ, options).flavor
     launcher = presumed_launcher(site.launch, flavor, site.mpi.home)
     nodes, per_node = 2 if site.scheduler else 1, site.gpu.per_node
     hostfile = None if launcher.kind == "srun" else Path("HOSTS")

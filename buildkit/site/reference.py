@@ -19,7 +19,14 @@ Generated from `buildkit/site/model.py` by `./invoke docs`.
 |---|---|---|
 """
 #: Sections whose keys are those of another.
-_REPEATS = ("cudnn.", "nvshmem.", "scheduler.compile.", "scheduler.prove.", "extras.NAME.source.")
+_REPEATS = (
+    "cudnn.",
+    "nvshmem.",
+    "scheduler.compile.",
+    "scheduler.prove.",
+    "scheduler.run.",
+    "extras.NAME.source.",
+)
 
 
 def manifest_reference() -> str:

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -34,6 +35,21 @@ def test_a_prefix_without_wrappers_never_falls_back_on_path(tmp_path):
     components.mpi("openmpi")
     with pytest.raises(PreflightError, match=f"{tmp_path}/bin/mpicc was not found"):
         find_mpi(Mpi(home=str(tmp_path)), "none", HERE)
+
+
+def test_a_moved_open_mpi_is_refused_until_a_module_says_where_it_is(tmp_path):
+    """Its real wrapper is copied, so it still names the old place. The rest is linked."""
+    old = components.conda_prefix("openmpi5")
+    (tmp_path / "bin").mkdir()
+    for name in ("mpicc", "mpicxx"):
+        shutil.copy(old / "bin" / name, tmp_path / "bin")
+    for name in ("include", "share/openmpi"):
+        shutil.copytree(old / name, tmp_path / name)
+    (tmp_path / "lib").symlink_to(old / "lib")
+    with pytest.raises(PreflightError, match="built for another folder"):
+        find_mpi(Mpi(home=str(tmp_path)), "none", HERE)
+    told = Environment(os.environ, {"OPAL_PREFIX": str(tmp_path)})
+    assert find_mpi(Mpi(home=str(tmp_path)), "none", told).header == f"{tmp_path}/include/mpi.h"
 
 
 def test_fake_cray_wrappers_give_the_mpi_and_its_gpu_transport_library(tmp_path):
