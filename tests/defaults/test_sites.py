@@ -92,7 +92,7 @@ def test_crays_library_path_reaches_the_compile_and_every_way_to_run(kit, manife
     show = "printenv LD_LIBRARY_PATH"
     assert "/pe/new:/pe/usual" in kit.shell(show)
     assert "/pe/new:/pe/usual" in kit.run("launch", "--site", "test", "--", *show.split()).stdout
-    modulefiles = [file for file in kit.home.glob("test/modulefiles/**/*.lua") if file.is_file()]
+    modulefiles = [file for file in kit.home.glob("test/modules/**/*.lua") if file.is_file()]
     assert modulefiles and all("/pe/new" in file.read_text() for file in modulefiles)
 
 
@@ -155,7 +155,7 @@ def test_a_plan_shows_no_secret_and_its_script_reads_them_from_the_environment(k
     env = {"MY_TOKEN": f"{SECRET}-a"}
     for flags in ([], ["--json"], ["--script"]):
         text = kit.run("plan", "--site", "test", *flags, env=env).text
-        assert "WANDB_API_KEY" in text and SECRET not in text
+        assert SECRET not in text and "WANDB_API_KEY" in text
     exports = [line for line in text.splitlines() if line.startswith(("export CF", "export WA"))]
     command = ["bash", "-ec", "\n".join([*exports, "printenv CFLAGS WANDB_API_KEY"])]
     assert subprocess.run(command, env=env, capture_output=True).returncode != 0
