@@ -62,10 +62,10 @@ def test_every_task_has_an_example_and_help_for_each_flag():
     [
         ("bu", "build bundle"),
         ("build --o", "--offline"),
-        ("build --site fr", "frontier frontier-cray"),
-        ("build --site = fr", "frontier frontier-cray"),
+        ("build --site fr", "frontier frontier-cray frontier-hpc-ai"),
+        ("build --site = fr", "frontier frontier-cray frontier-hpc-ai"),
         ("build --strategy =", "backend full"),
-        ("build --site=vi", "--site=vista"),
+        ("build --site=za", "--site=zaratan"),
         ("build --set gpu.archs =", ""),
         ("build --here --until con", "configure"),
         ("launch -- python --s", ""),
