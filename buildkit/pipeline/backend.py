@@ -9,12 +9,15 @@ from pathlib import Path
 from buildkit import shipped
 from buildkit.errors import CompileError
 from buildkit.files import list_files, write_atomically
+from buildkit.pipeline.compile_watcher import CompileWatcher
 from buildkit.pipeline.events import Reporter, follow_ninja
 from buildkit.pipeline.stock_torch import installed_torch, pin_stock_torch
 from buildkit.pipeline.strategy import Packages, Sourcing
 from buildkit.pipeline.verify import describe_torch, gpu_faults
 from buildkit.pipeline.workbench import Workbench
+from buildkit.redaction import restored
 from buildkit.source.snapshots import content_digest
+from buildkit.store.outside_files import OutsideFiles
 
 PAYLOAD = shipped.PAYLOAD / "backend"
 
@@ -56,16 +59,20 @@ class Backend:
     def lacks(self, bench: Workbench) -> list[str]:
         return []
 
-    def compile(self, bench: Workbench, log: Path, reporter: Reporter, output: Path) -> None:
+    def compile(
+        self, bench: Workbench, log: Path, reporter: Reporter, output: Path
+    ) -> OutsideFiles:
         settings = _write_settings(bench, bench.tree.source, output)
-        bench.compile_runner(log).within(bench.tree.home).run(
-            ["python", "-B", PAYLOAD / "make_wheel.py", settings], on_line=follow_ninja(reporter)
-        )
+        runner = bench.compile_runner(log).within(bench.tree.home)
+        watcher = CompileWatcher(bench, bench.tree.home / "build", follow_ninja(reporter))
+        runner.run(["python", "-B", PAYLOAD / "make_wheel.py", settings], on_line=watcher.on_line)
+        return watcher.outside_files(runner)
 
 
 def _write_settings(bench: Workbench, source: Path, output: Path) -> Path:
     lock = bench.lock
     mpi, toolkit = lock.toolchain.mpi, lock.toolchain.toolkit
+    variables = restored(lock.variables, bench.caller)
     includes = [str(Path(mpi.header).parent), *mpi.c.include_dirs]
     includes += [f"{toolkit.sysroot}/include"] if toolkit else []
     settings = {
@@ -75,13 +82,13 @@ def _write_settings(bench: Workbench, source: Path, output: Path) -> Path:
         "cxx": [*filter(None, [bench.ccache]), lock.toolchain.cxx.path],
         "compile_flags": [
             *(f"-I{folder}" for folder in dict.fromkeys(includes)),
-            *shlex.split(lock.variables.get("CXXFLAGS", "")),
+            *shlex.split(variables.get("CXXFLAGS", "")),
         ],
-        "link_flags": [*mpi.link_flags(mpi.c), *shlex.split(lock.variables.get("LDFLAGS", ""))],
+        "link_flags": [*mpi.link_flags(mpi.c), *shlex.split(variables.get("LDFLAGS", ""))],
         "jobs": bench.jobs,
         "gpu": lock.site.gpu.vendor,
         "version": f"{lock.release}+{lock.compile_key[:8]}",
     }
     path = bench.tree.home / "settings.json"
-    write_atomically(path, json.dumps(settings, indent=1))
+    write_atomically(path, json.dumps(settings, indent=1), private=bool(lock.secrets))
     return path

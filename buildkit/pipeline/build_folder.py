@@ -1,7 +1,7 @@
 """CMake's build folder, kept between runs as long as ninja can be trusted with it.
 
 ninja goes by file times and knows only its own outputs. It misses a tool that was replaced by
-older files, and a file of CMake's that a purge took.
+older files, a symbolic link that points elsewhere, and a file of CMake's that a purge took.
 """
 
 from __future__ import annotations
@@ -15,6 +15,8 @@ from pathlib import Path
 
 from buildkit.files import digest_of, is_inside, list_files, remove
 from buildkit.formats import Stored
+from buildkit.pipeline.depfiles import read_ninja_deps
+from buildkit.pipeline.stale_objects import StaleObjects
 from buildkit.plan.lockfile import LockFile
 from buildkit.plan.without_mpi import objects_key
 from buildkit.process import Runner
@@ -64,14 +66,13 @@ class BuildFolder:
     def distrust(self) -> None:
         self._mark.unlink(missing_ok=True)
 
-    def clear_if_untrusted(self, runner: Runner) -> None:
-        built, key = _Built.load_if_intact(self._mark), objects_key(self.lock)
-        if not built:
+    def clear_if_untrusted(self, runner: Runner, stale: StaleObjects) -> None:
+        built = _Built.load_if_intact(self._mark)
+        key = digest_of([objects_key(self.lock), self.tree.links])
+        if not built or not stale.can_be_found():
             reason = "it is forced, or nothing says what it was built with"
         elif built.objects_key != key:
-            reason = "a tool or a variable changed"
-        elif built.mpi != self._mpi and not (self.path / "build.ninja").is_file():
-            reason = "the MPI changed"
+            reason = "a tool, a variable or a symbolic link changed"
         elif (lost := self._first_lost(built)) and not built.is_busy:
             reason = f"it has lost {lost}"
         else:
@@ -82,6 +83,7 @@ class BuildFolder:
         remove(self.path)
         if self.lock.site.build.install != "develop":  # There, new files may be the user's.
             self.tree.remove_products()
+        stale.reset()
         _Built(objects_key=key, mpi=self._mpi).save(self._mark)
 
     def drop_another_mpis_work(self, ninja: str, runner: Runner) -> None:
@@ -89,16 +91,8 @@ class BuildFolder:
         built = _Built.load(self._mark)
         if built.mpi == self._mpi:
             return
-        runner, target, stale = runner.unlogged().within(self.path), "", []
-
-        def on_dependency(line: str) -> None:
-            nonlocal target
-            if not line.startswith(" "):
-                target = line.rpartition(": #deps")[0]
-            elif line.endswith("/mpi.h"):
-                stale.append(target)
-
-        runner.run([ninja, "-t", "deps"], on_line=on_dependency)
+        runner, reads = runner.unlogged().within(self.path), read_ninja_deps(self.path)
+        stale = reads.objects_reading({path for path in reads.paths if path.endswith("/mpi.h")})
         mpi = self.lock.toolchain.mpi
         for library in {*mpi.c.libraries.values(), *mpi.cxx.libraries.values()}:
             answer = runner.ask([ninja, "-t", "query", library], check=False).stdout

@@ -6,16 +6,20 @@ import abc
 import contextlib
 import json
 import re
+import shlex
+import stat
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from buildkit import shipped
 from buildkit.errors import CommandError, CompileError
 from buildkit.files import digest_of, write_atomically
 from buildkit.machine.environment import Environment, join_paths
 from buildkit.plan.lockfile import LockFile
 from buildkit.plan.variables import is_true
 from buildkit.process import Runner
+from buildkit.redaction import REMOVED
 from buildkit.store.node_local import private_folder
 from buildkit.store.runs import CacheUse
 
@@ -50,12 +54,17 @@ class CompilerCache(abc.ABC):
     def in_use(self, runner: Runner) -> contextlib.AbstractContextManager[Counter]:
         """`runner` has the variables. What it gives counts the compiles since the start."""
 
+    def launchers(self) -> dict[str, str]:
+        """The program that goes in front of the compiler, by CMake's name for the language."""
+        return dict.fromkeys(("C", "CXX", "CUDA", "HIP"), self.program)
+
     @property
     def _unseen_inputs(self) -> str:
         toolchain = self.lock.toolchain
         variables = {name: v for name, v in self.lock.variables.items() if _UNSEEN.fullmatch(name)}
         tools = [toolchain.contents.get(part) for part in ("c", "cxx", "toolkit")]
-        return digest_of([variables, tools, toolchain.c.digest, toolchain.cxx.digest])
+        secrets = [self.lock.secrets] * any(REMOVED in value for value in variables.values())
+        return digest_of([variables, tools, toolchain.c.digest, toolchain.cxx.digest, *secrets])
 
     def _own_settings(self, prefix: str) -> dict[str, str]:
         given = {**self.lock.variables, **self.settings}
@@ -67,12 +76,23 @@ class _Ccache(CompilerCache):
     def _statistics(self) -> Path:
         return self.home / "ccache-statistics.log"
 
+    def launchers(self) -> dict[str, str]:
+        if self.lock.site.gpu.vendor != "cuda":
+            return super().launchers()
+        script, python = self.home.resolve() / "nvcc-ccache", self.lock.toolchain.python.base
+        words = [python, "-I", "-S", str(shipped.PAYLOAD / "nvcc_ccache.py"), self.program]
+        write_atomically(script, f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
+        script.chmod(script.stat().st_mode | stat.S_IXUSR)
+        return super().launchers() | {"CUDA": str(script)}
+
     def variables(self, runner: Runner) -> dict[str, str]:
         own = self._own_settings("CCACHE_")
         defaults = {
             "CCACHE_BASEDIR": str(self.base),
             "CCACHE_NOHASHDIR": "1",
             "CCACHE_COMPILERCHECK": "content",
+            # Direct mode checks only the headers that were read before, and so misses a new one.
+            "CCACHE_NODIRECT": "1",
         }
         if "CCACHE_DIR" not in own:  # The user's own cache keeps its own size.
             defaults |= {"CCACHE_DIR": str(self.store / "ccache"), "CCACHE_MAXSIZE": _SIZE}
@@ -117,7 +137,7 @@ class _Sccache(CompilerCache):
 
     def variables(self, runner: Runner) -> dict[str, str]:
         own = self._own_settings("SCCACHE_")
-        defaults = {"SCCACHE_BASEDIRS": str(self.base)}
+        defaults = {"SCCACHE_BASEDIRS": str(self.base), "SCCACHE_DIRECT": "false"}  # As for ccache.
         if "SCCACHE_DIR" not in own:
             defaults |= {"SCCACHE_DIR": str(self.store / "sccache"), "SCCACHE_CACHE_SIZE": _SIZE}
         if self._socket:

@@ -11,7 +11,10 @@ from buildkit.formats import Stored
 from buildkit.pipeline.build_folder import BuildFolder
 from buildkit.pipeline.cmake_inputs import toolchain_file, write_cmake_inputs
 from buildkit.pipeline.events import Reporter, follow_ninja
+from buildkit.pipeline.first_objects import compile_first_objects
 from buildkit.pipeline.gate import Configuration, judge, lacking
+from buildkit.pipeline.second_mpi import refuse_second_mpi
+from buildkit.pipeline.stale_objects import StaleObjects
 from buildkit.pipeline.strategy import Packages, Sourcing
 from buildkit.pipeline.workbench import Workbench
 from buildkit.plan.lockfile import LockFile
@@ -19,6 +22,7 @@ from buildkit.plan.variables import overlay
 from buildkit.process import Runner
 from buildkit.source.project import Project
 from buildkit.source.tree import Tree
+from buildkit.store.outside_files import OutsideFiles
 from buildkit.store.packages import pip, without_pip_settings
 
 #: Where CMake installs into the tree. It never removes what an earlier commit put there.
@@ -57,16 +61,19 @@ class Full:
         if not mark or (mark.toolchain_key, mark.tree_state, mark.launcher) != wanted:
             return False
         has_rules = any((folder.path / name).is_file() for name in ("build.ninja", "Makefile"))
-        return has_rules and (folder.path / "CMakeCache.txt").is_file() and folder.is_whole()
+        is_whole = has_rules and (folder.path / "CMakeCache.txt").is_file() and folder.is_whole()
+        return is_whole and not StaleObjects(bench).outside_files_changed()
 
     def configure(self, bench: Workbench, log: Path) -> None:
         lock, runner = bench.lock, cmake_runner(bench, log)
         folder = BuildFolder(bench.tree, lock)
         _Configured(toolchain_key=lock.toolchain_key).save(bench.tree.configured_mark)
         _remove_installed_files(bench)
-        folder.clear_if_untrusted(runner)
+        folder.clear_if_untrusted(runner, StaleObjects(bench))
         mpi_headers = write_cmake_inputs(bench)
-        with folder.at_work():
+        # In a develop tree, a new file may be the user's.
+        regenerating = contextlib.nullcontext() if bench.is_develop else bench.tree.regenerating()
+        with folder.at_work(), regenerating:
             # While it exists, changed variables are ignored.
             remove(folder.path / "CMakeCache.txt")
             _run_cmake(bench, runner)
@@ -77,6 +84,7 @@ class Full:
                 + "\n".join(f"  {fault}" for fault in faults),
                 fix="The log shows what CMake tried. Correct those manifest keys or modules.",
             )
+        refuse_second_mpi(folder.path, configuration, lock.toolchain.mpi, runner)
         folder.drop_another_mpis_work(configuration.path("CMAKE_MAKE_PROGRAM") or "ninja", runner)
         _Configured(
             toolchain_key=lock.toolchain_key,
@@ -88,7 +96,9 @@ class Full:
     def lacks(self, bench: Workbench) -> list[str]:
         return _Configured.load(bench.tree.configured_mark).lacks
 
-    def compile(self, bench: Workbench, log: Path, reporter: Reporter, output: Path) -> None:
+    def compile(
+        self, bench: Workbench, log: Path, reporter: Reporter, output: Path
+    ) -> OutsideFiles:
         runner, folder = cmake_runner(bench, log), BuildFolder(bench.tree, bench.lock)
         write_cmake_inputs(bench)  # A purge may have taken them.
         for packed in [*folder.path.glob("lib.*"), *folder.path.glob("bdist.*")]:
@@ -100,8 +110,11 @@ class Full:
             command += ["--no-build-isolation", "--editable", "."]
         else:
             command = _wheel_command(bench, output)
-        with folder.at_work():
+        stale = StaleObjects(bench)
+        with folder.at_work(), stale.removed_for_compile(runner):
+            compile_first_objects(folder.path, bench.lock.toolchain.mpi, runner)
             runner.run(command, on_line=follow_ninja(reporter))
+        return stale.outside_files
 
 
 def is_configured_for(tree: Tree, lock: LockFile) -> bool:
@@ -119,9 +132,7 @@ def _project(bench: Workbench) -> Project:
 def cmake_runner(bench: Workbench, log: Path) -> Runner:
     runner = bench.compile_runner(log)
     defaults = {"SKBUILD_BUILD_DIR": "build"}
-    if bench.ccache:
-        languages = ("C", "CXX", "CUDA", "HIP")
-        defaults |= {f"CMAKE_{language}_COMPILER_LAUNCHER": bench.ccache for language in languages}
+    defaults |= {f"CMAKE_{name}_COMPILER_LAUNCHER": path for name, path in bench.launchers.items()}
     pins = {"CMAKE_TOOLCHAIN_FILE": str(toolchain_file(bench))}
     return Runner(overlay(defaults, dict(runner.env)) | pins, runner.log, runner.cwd)
 

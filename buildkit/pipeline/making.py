@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from buildkit import __version__
 from buildkit.errors import CompileError
 from buildkit.files import remove, scratch_beside
@@ -17,6 +19,7 @@ from buildkit.source.pinning import export_source
 from buildkit.source.tree import Tree
 from buildkit.store.builds import Record
 from buildkit.store.installing import unmet_requirements
+from buildkit.store.outside_files import OutsideFiles, build_file
 from buildkit.store.runs import now
 from buildkit.store.wheels import Compiled, keep_compiled
 
@@ -81,10 +84,16 @@ class Making:
             self._steps.reporter.note(
                 f"Compiling in the workspace: cache.trees, {lock.site.cache.trees}, is not set."
             )
-        self._tree_is_ready = tree.holds(lock.tree_key)
+        if lock.secrets:  # CMake and ninja write the variables' values into the build folder.
+            tree.home.mkdir(parents=True, exist_ok=True)
+            tree.home.chmod(0o700)
+        # A develop tree is written once. From then on it is the user's.
+        is_users = self._bench.is_develop and tree.source.exists()
+        self._tree_is_ready = is_users or tree.holds(lock.tree_key)
         if self._tree_is_ready:
-            self._mark_commit(step)
-            step.reused("the tree is up to date")
+            if not (is_users and (tree.source / ".git/index").exists()):
+                self._mark_commit(step)
+            step.reused("the tree is kept as it is" if is_users else "the tree is up to date")
             return
         access = self._bench.access(step.log)
         remove(tree.staging)
@@ -106,6 +115,12 @@ class Making:
 
     def _adopt_staging(self, step: Step) -> None:
         self._tree.keep_commit_out_of_headers()
+        saved = self._steps.run.logs / "edited"
+        if edited := self._tree.save_edits(saved):
+            self._steps.reporter.note(
+                f"Someone edited {', '.join(edited[:3])}{' and more' * (len(edited) > 3)} in the "
+                f"workspace's tree. The edits are not part of this build, and are saved in {saved}."
+            )
         changed = self._tree.adopt_staging(self._lock.tree_key)
         self._mark_commit(step)
         step.detail = "; ".join(filter(None, [step.detail, f"{changed:,} files written"]))
@@ -133,7 +148,7 @@ class Making:
         with scratch_beside(bench.places.cache / "compiled" / "wheel") as output:
             with bench.caching_compilers(step.log) as count:
                 try:
-                    self._strategy.compile(bench, step.log, self._steps.reporter, output)
+                    outside = self._strategy.compile(bench, step.log, self._steps.reporter, output)
                 finally:
                     step.cache = count()
             if step.cache:
@@ -146,9 +161,9 @@ class Making:
                     f"The compile exited with status 0, but made {len(wheels)} wheels.",
                     fix="Read the log for what it did instead.",
                 )
-            lacks = self._strategy.lacks(bench)
+            key, lacks = self._lock.compile_key, self._strategy.lacks(bench)
             wheelhouse = bench.wheelhouse(step.log)
-            self._compiled = keep_compiled(wheelhouse, self._lock.compile_key, wheels[0], lacks)
+            self._compiled = keep_compiled(wheelhouse, key, wheels[0], lacks, outside)
 
     def _install(self, step: Step) -> None:
         bench, lock, compiled = self._bench, self._lock, self._compiled
@@ -157,13 +172,17 @@ class Making:
         if compiled:
             bench.prefix_mark.unlink()  # If this is cut short, the next run starts afresh.
             bench.wheelhouse(step.log).install(build.prefix, [compiled.wheel])
-        extras = install_extras(bench, step.log, self._steps.reporter, force=self._force)
+        wheel = compiled.wheel if compiled else None
+        extras = install_extras(bench, wheel, step.log, self._steps.reporter, force=self._force)
         unmet = "\n".join(unmet_requirements(build.prefix, lock.toolchain.python.version))
         if unmet and not lock.foreign_torch:
             raise CompileError(
                 unmet, fix="The source must list its requirements in setup.py or pyproject.toml."
             )
         bench.write_bytecode(step.log)
+        wheels = filter(None, [compiled, *(extra.compiled for extra in extras)])
+        read = (each.outside for each in wheels if each.outside)
+        functools.reduce(OutsideFiles.plus, read, OutsideFiles()).save(build_file(build.prefix))
         build.complete(
             Record(
                 id=build.id,
@@ -175,8 +194,8 @@ class Making:
                 trial=self._trial,
                 mutable=lock.is_mutable,
                 lacks=compiled.lacks if compiled else self._strategy.lacks(bench),
-                wheel=compiled.wheel if compiled else None,
+                wheel=wheel,
                 lock=lock,
             )
         )
-        step.detail = ", ".join([f"build {build.id}", *extras])
+        step.detail = ", ".join([f"build {build.id}", *(extra.summary for extra in extras)])

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from buildkit.machine.survey import Survey
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.workbench import Workbench
-from buildkit.plan.changes import changed_inputs, without_contents
+from buildkit.plan.changes import changed_inputs
 from buildkit.plan.lockfile import LockFile
 from buildkit.source.addresses import without_credentials
 from buildkit.store.builds import Builds
@@ -23,20 +23,11 @@ _CANDIDATES = 20
 _CHANGES_SHOWN = 5
 
 
-def as_built_before(lock: LockFile, survey: Survey, builds: Builds) -> LockFile:
-    """Keeps the key of a build from before `Toolchain.contents`, unless those files are newer."""
-    bare = without_contents(lock)
-    changed = max(content.changed for content in survey.contents().values())
-    records = (build.record for build in builds.recorded())
-    stands = any(
-        r.compile_key == bare.compile_key and r.created.timestamp() > changed for r in records
-    )
-    return bare if stands else lock
-
-
 def _why_not_shared(folder: str, lock: LockFile) -> str | None:
     if is_open_to_all(folder):
         return f"every user can write to {folder}; run `chmod o-w` on it"
+    if lock.secrets:
+        return "a build variable holds a secret, which the wheel may contain"
     return "this wheel is compiled for this very CPU" if is_for_this_cpu(lock) else None
 
 
@@ -50,27 +41,39 @@ class Reuse:
         self._refusal = _why_not_shared(folder, self._lock) if folder else None
         can_share = not self._lock.is_mutable and not self._refusal
         self._shared = SharedWheels(Path(folder)) if folder and can_share else None
-        self._shared_is_damaged = False
+        self._shared_is_unusable = False
+        #: The outside files because of which a wheel with the right key could not be used.
+        self._outdated_by: list[str] = []
         #: Where `find` found the wheel, if not in the workspace.
         self.origin: Path | None = None
 
     def find(self) -> Compiled | None:
         key = self._lock.compile_key
-        if (found := find_compiled(self._wheelhouse, key)) or not self._shared:
+        if (found := find_compiled(self._wheelhouse, key)) and not self._is_outdated(found):
             return found
+        if not self._shared:
+            return None
+        found = None
         try:
+            if (offered := self._shared.described(key)) and self._is_outdated(offered):
+                self._shared_is_unusable = True
+                return None
             found = self._shared.take(key, self._wheelhouse)
         except DamagedEntryError as error:
-            self._shared_is_damaged = True
+            self._shared_is_unusable = True
             self._reporter.note(f"The shared wheel in {error} is damaged, and will be made again.")
         except OSError as error:
             self._reporter.note(f"The shared wheel could not be copied: {error}.")
         self.origin = self._shared.folder if found else None
         return found
 
+    def _is_outdated(self, compiled: Compiled) -> bool:
+        self._outdated_by = compiled.outdated_by(self._wheelhouse.cache)
+        return bool(self._outdated_by)
+
     def share(self, *, replace: bool) -> None:
         """Gives the workspace's wheel to the group, unless it has one."""
-        key, replace = self._lock.compile_key, replace or self._shared_is_damaged
+        key, replace = self._lock.compile_key, replace or self._shared_is_unusable
         if not self._shared:
             if self._refusal:
                 self._reporter.note(f"cache.wheels is not used: {self._refusal}.")
@@ -86,7 +89,9 @@ class Reuse:
             )
 
     def why_not_found(self) -> str | None:
-        """What differs from the likest earlier compile. None for the first."""
+        """What differs from the most similar earlier compile. None for the first."""
+        if self._outdated_by:
+            return _listed("Changed since the wheel was compiled:", self._outdated_by)
         recorded = Builds(self._bench.places).recorded()[:_CANDIDATES]
         earlier: dict[str, LockFile] = {f"build {b.id}": b.record.lock for b in recorded}
         for lock in self._shared.recent_locks(_CANDIDATES) if self._shared else ():
@@ -98,7 +103,11 @@ class Reuse:
             return f"The inputs are those of {same}, whose wheel is gone or damaged."
         differences = {name: changed_inputs(lock, self._lock) for name, lock in earlier.items()}
         name, changes = min(differences.items(), key=lambda item: len(item[1]))
-        lines = [f"  {change}" for change in changes[:_CHANGES_SHOWN]]
-        more = len(changes) - len(lines)
-        lines += [f"  and {more} more"] if more else []
-        return without_credentials("\n".join([f"Changed since {name}:", *lines]))
+        return _listed(f"Changed since {name}:", changes)
+
+
+def _listed(title: str, changes: Sequence[object]) -> str:
+    lines = [f"  {change}" for change in changes[:_CHANGES_SHOWN]]
+    more = len(changes) - len(lines)
+    lines += [f"  and {more} more"] if more else []
+    return without_credentials("\n".join([title, *lines]))

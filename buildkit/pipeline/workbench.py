@@ -79,6 +79,16 @@ class Workbench:
         """The program that goes in front of each compiler: ccache or sccache."""
         return self._compiler_cache.program if self._compiler_cache else None
 
+    @property
+    def launchers(self) -> dict[str, str]:
+        return self._compiler_cache.launchers() if self._compiler_cache else {}
+
+    @property
+    def own_folders(self) -> list[Path]:
+        """All that a compile reads from these follows from the lock file."""
+        cache = self.places.cache
+        return [cache, cache / "venvs", self.places.trees, self.tree.home, self.build.prefix]
+
     @contextlib.contextmanager
     def caching_compilers(self, log: Path) -> Iterator[Counter]:
         """Around all that may compile. What it gives tells the hits and misses so far."""
@@ -135,8 +145,8 @@ class Workbench:
         runner = self.runner(log)
         caching = self._compiler_cache.variables(runner) if self._compiler_cache else {}
         variables = without_mpi_headers(runner.env, self.lock.toolchain.mpi)
-        # With `none`, PyTorch would look for ccache by itself.
-        defaults = {"LC_ALL": "C.UTF-8"} | ({} if caching else {"USE_CCACHE": "OFF"})
+        # PyTorch would look for ccache by itself, and put it in place of our launchers.
+        defaults = {"LC_ALL": "C.UTF-8", "USE_CCACHE": "OFF"}
         own = {
             "PATH": str(venv / "bin"),
             "VIRTUAL_ENV": str(venv),

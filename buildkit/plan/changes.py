@@ -43,7 +43,7 @@ def changed_inputs(old: LockFile, new: LockFile) -> list[Change]:
     keys_differ, versions = old.build_key != new.build_key, (old.key_version, new.key_version)
     old = old.model_copy(update={"key_version": new.key_version})
     if not (old.toolchain.contents and new.toolchain.contents):
-        old, new = without_contents(old), without_contents(new)
+        old, new = _without_contents(old), _without_contents(new)
     for group in (_kind, _toolchain, _source, _variables, _packages, _extras):
         changes += _compare(dict(group(old)), dict(group(new)))
     if not changes and old.build_key != new.build_key:  # The same inputs, in another order.
@@ -54,7 +54,7 @@ def changed_inputs(old: LockFile, new: LockFile) -> list[Change]:
     return changes
 
 
-def without_contents(lock: LockFile) -> LockFile:
+def _without_contents(lock: LockFile) -> LockFile:
     """As the first release pinned it, so that like is compared with like."""
     return lock.model_copy(update={"toolchain": lock.toolchain.model_copy(update={"contents": {}})})
 

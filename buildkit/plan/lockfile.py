@@ -151,7 +151,8 @@ class LockFile(Stored):
     #: Stands for the secrets that were removed from `variables`. It is a digest of their values
     #: and of a random salt that only the user can read, so it does not help to guess them.
     secrets: str | None = None
-    #: How the keys are made. Version 1 knew the build packages by their versions alone.
+    #: How the keys are made. Version 1 knew the build packages by their versions alone, and its
+    #: trees may have been patched wrongly.
     key_version: int = 1
 
     @cached_property
@@ -172,7 +173,8 @@ class LockFile(Stored):
     def tree_key(self) -> str:
         """What shapes the patched and hipified source."""
         patches = [patch.text for patch in self.patches]
-        return digest_of([self.source.content, patches, self.site.gpu.vendor == "rocm"])
+        inputs = [self.source.content, patches, self.site.gpu.vendor == "rocm"]
+        return digest_of([*inputs, self.key_version] if self.key_version > 1 else inputs)
 
     @property
     def toolchain_key(self) -> str:

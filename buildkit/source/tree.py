@@ -7,18 +7,23 @@ own output.
 
 from __future__ import annotations
 
+import contextlib
 import filecmp
 import os
 import re
+import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from buildkit.files import digest_of, list_files, remove
+from buildkit.files import digest_of, file_digest, list_files, remove
 from buildkit.formats import Stored
 
 #: Files whose text plays no part in configuring: what ninja compiles, and torch's Python.
 _UNREAD = re.compile(r"(?!.*(?i:cmake))(.*\.(c|cc|cpp|cxx|cu|hip)|torch/.*\.pyi?)")
 _BUILD_STRINGS = "caffe2/core/macros.h.in"
+#: CMake, ninja, Python and git keep these up to date themselves.
+_BOOKKEEPING = re.compile(r"\.git/.*|.*(CMakeFiles/.*|CMakeCache\.txt|\.ninja(_\w+)?|\.pyc)")
 
 
 class _Contents(Stored):
@@ -28,6 +33,15 @@ class _Contents(Stored):
     key: str
     #: Each source file, with its size and modification time.
     files: dict[str, tuple[int, int]]
+    #: The target of each symbolic link among them.
+    links: dict[str, str] = {}
+
+
+class _Generated(Stored):
+    FORMAT = "buildkit-generated-files"
+
+    #: Each file that configuring wrote, with its digest and modification time.
+    files: dict[str, tuple[str, int]]
 
 
 @dataclass(frozen=True)
@@ -56,6 +70,10 @@ class Tree:
         files = _Contents.load(self._mark).files.items()
         return digest_of({name: None if _UNREAD.fullmatch(name) else at for name, at in files})
 
+    @property
+    def links(self) -> dict[str, str]:
+        return _Contents.load(self._mark).links
+
     def holds(self, key: str) -> bool:
         contents = _Contents.load_if_intact(self._mark)
         return (
@@ -70,17 +88,34 @@ class Tree:
         if template.is_file() and not template.is_symlink():
             template.write_bytes(template.read_bytes().replace(b"${COMMIT_SHA}", b""))
 
+    def save_edits(self, folder: Path) -> list[str]:
+        """Copies out the source files that someone changed here, which an update would replace."""
+        contents = _Contents.load_if_intact(self._mark)
+        edited = [
+            name
+            for name, stamp in (contents.files.items() if contents and contents.key else ())
+            if _stamp(self.source / name) not in (stamp, None)
+            and not (self.source / name).is_dir()
+            and not _same(self.source / name, self.staging / name)
+        ]
+        for name in edited:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(self.source / name, folder / name, follow_symlinks=False)
+        return edited
+
     def adopt_staging(self, key: str) -> int:
         """Makes the tree equal to the staging folder. Returns how many files that changed."""
-        before = _Contents.load_if_intact(self._mark)
-        if not before:
+        before, new = _Contents.load_if_intact(self._mark), list_files(self.staging)
+        if not before or not self.source.exists():
             remove(self.source)  # Nothing tells leftovers from build products.
-        old, new = before.files if before else {}, list_files(self.staging)
-        _Contents(key="", files=dict.fromkeys([*old, *new], (0, 0))).save(self._mark)
-        gone = old.keys() - set(new)
+            self._save_contents(key, self.staging, new)
+            self.staging.rename(self.source)  # In one step, so that nobody edits half a tree.
+            return len(new)
+        _Contents(key="", files=dict.fromkeys([*before.files, *new], (0, 0))).save(self._mark)
+        gone = before.files.keys() - set(new)
         for name in gone:
             if _stamp(self.source / name):
-                remove(self.source / name)
+                self._remove_with_empty_folders(name)
         changed = [name for name in new if not _same(self.staging / name, self.source / name)]
         for name in changed:
             target = self.source / name
@@ -88,16 +123,70 @@ class Tree:
             remove(target)
             (self.staging / name).rename(target)
             os.utime(target, follow_symlinks=False)  # Newer than its objects, whatever its age.
-        stamps = {name: _stamp(self.source / name) or (0, 0) for name in new}
-        _Contents(key=key, files=stamps).save(self._mark)
+        self._save_contents(key, self.source, new)
         remove(self.staging)
         return len(gone) + len(changed)
 
+    def _save_contents(self, key: str, folder: Path, names: list[str]) -> None:
+        stamps = {name: _stamp(folder / name) or (0, 0) for name in names}
+        links = {n: str((folder / n).readlink()) for n in names if (folder / n).is_symlink()}
+        _Contents(key=key, files=stamps, links=links).save(self._mark)
+
+    def _remove_with_empty_folders(self, name: str) -> None:
+        """CMake and Python both act on whether a folder exists."""
+        remove(self.source / name)
+        with contextlib.suppress(OSError):
+            for folder in Path(name).parents[:-1]:
+                (self.source / folder).rmdir()
+
+    @property
+    def _generated_mark(self) -> Path:
+        return self.home / "generated.json"
+
+    def generated_files(self) -> dict[str, tuple[str, int]]:
+        generated = _Generated.load_if_intact(self._generated_mark)
+        return generated.files if generated else {}
+
+    @contextlib.contextmanager
+    def regenerating(self) -> Iterator[None]:
+        """Around configuring, which never removes a file that only an earlier commit generated.
+
+        All generated files are removed first. One that comes back the same gets its time back.
+        """
+        old, sources = self.generated_files(), self.source_files()
+        for name, (digest, _) in list(old.items()):
+            if stamp := _stamp(self.source / name):
+                del old[name]
+                if name not in sources and file_digest(self.source / name) == digest:
+                    old[name] = (digest, stamp[1])
+                    self._remove_with_empty_folders(name)
+        before = set(list_files(self.source))
+        try:
+            yield
+        except BaseException:
+            with contextlib.suppress(OSError):  # A full disk must not hide the error itself.
+                _Generated(files=old | self._restore_times(before, old)).save(self._generated_mark)
+            raise
+        _Generated(files=self._restore_times(before, old)).save(self._generated_mark)
+
+    def _restore_times(
+        self, before: set[str], old: dict[str, tuple[str, int]]
+    ) -> dict[str, tuple[str, int]]:
+        new = {}
+        for name in set(list_files(self.source)) - before:
+            if not _BOOKKEEPING.fullmatch(name) and not (path := self.source / name).is_symlink():
+                digest = file_digest(path)
+                if name in old and old[name][0] == digest:
+                    os.utime(path, ns=(old[name][1], old[name][1]))
+                new[name] = (digest, path.stat().st_mtime_ns)
+        return new
+
     def remove_products(self) -> None:
         """All that builds have left among the sources."""
+        self._generated_mark.unlink(missing_ok=True)
         for name in set(list_files(self.source)) - self.source_files():
             if not name.startswith(".git/"):
-                remove(self.source / name)
+                self._remove_with_empty_folders(name)
 
     def source_files(self) -> set[str]:
         return set(_Contents.load(self._mark).files)

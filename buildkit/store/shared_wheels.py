@@ -73,18 +73,18 @@ class SharedWheels:
         entry = self.folder / key
         if not entry.is_dir():
             return None
-        if not (compiled := self._described(key)):
+        if not (compiled := self.described(key)):
             raise DamagedEntryError(entry)
         with scratch_beside(wheelhouse.cache / "packages" / "shared") as scratch:
             copy = shutil.copyfile(entry / compiled.wheel.file, scratch / compiled.wheel.file)
             if file_digest(copy) != compiled.wheel.sha256:
                 raise DamagedEntryError(entry)
-            return keep_compiled(wheelhouse, key, copy, compiled.lacks)
+            return keep_compiled(wheelhouse, key, copy, compiled.lacks, compiled.outside)
 
     def has(self, key: str) -> bool:
-        return self._described(key) is not None
+        return self.described(key) is not None
 
-    def _described(self, key: str) -> Compiled | None:
+    def described(self, key: str) -> Compiled | None:
         compiled = _read(Compiled, self.folder / key / "compiled.json")
         is_named = compiled and _WHEEL_NAME.fullmatch(compiled.wheel.file)
         is_there = compiled and is_named and (self.folder / key / compiled.wheel.file).is_file()

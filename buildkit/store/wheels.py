@@ -6,6 +6,7 @@ from pathlib import Path
 
 from buildkit.formats import Stored
 from buildkit.plan.lockfile import Package
+from buildkit.store.outside_files import Digests, OutsideFiles
 from buildkit.store.packages import Wheelhouse
 
 
@@ -14,6 +15,12 @@ class Compiled(Stored):
 
     wheel: Package
     lacks: list[str]
+    #: None if an earlier release compiled it. Such a wheel cannot be checked, and is not reused.
+    outside: OutsideFiles | None = None
+
+    def outdated_by(self, cache: Path) -> list[str]:
+        """The outside files that differ here from those that the compile read."""
+        return self.outside.changed(Digests(cache)) if self.outside else ["buildkit's version"]
 
 
 def _entry(wheelhouse: Wheelhouse, key: str) -> Path:
@@ -25,7 +32,9 @@ def find_compiled(wheelhouse: Wheelhouse, key: str) -> Compiled | None:
     return compiled if compiled and wheelhouse.holds(compiled.wheel) else None
 
 
-def keep_compiled(wheelhouse: Wheelhouse, key: str, wheel: Path, lacks: list[str]) -> Compiled:
-    compiled = Compiled(wheel=wheelhouse.keep(wheel), lacks=lacks)
+def keep_compiled(
+    wheelhouse: Wheelhouse, key: str, wheel: Path, lacks: list[str], outside: OutsideFiles | None
+) -> Compiled:
+    compiled = Compiled(wheel=wheelhouse.keep(wheel), lacks=lacks, outside=outside)
     compiled.save(_entry(wheelhouse, key))
     return compiled

@@ -17,20 +17,16 @@ from buildkit.machine.environment import Environment
 from buildkit.machine.mpi import find_mpi
 from buildkit.machine.mpi_headers import mpi_headers
 from buildkit.machine.survey import survey_machine
-from buildkit.pipeline.reuse import as_built_before
-from buildkit.plan.changes import changed_inputs, without_contents
+from buildkit.plan.changes import changed_inputs
 from buildkit.plan.cmake_pins import cache_entries
 from buildkit.plan.lockfile import LockFile, Package, PackageSet, Patch, SourcePin, Submodule
-from buildkit.plan.places import Places
 from buildkit.plan.without_mpi import objects_key
 from buildkit.process import Runner
 from buildkit.site.manifest import load_manifest
 from buildkit.site.model import Mpi
-from buildkit.store.builds import Builds, Record
 from buildkit.store.installing import write_bytecode
 from buildkit.store.node_local import private_folder
 from buildkit.store.packages import OfferedPins, Wheelhouse, describe_wheel
-from buildkit.store.runs import now
 from buildkit.store.shared_wheels import (
     DamagedEntryError,
     SharedWheels,
@@ -66,6 +62,7 @@ def lock(survey):
         variables={"PATH": "/usr/bin", "CFLAGS": "-O1"},
         build_packages=packages,
         run_packages=packages,
+        key_version=2,
     )
 
 
@@ -92,7 +89,9 @@ def edited(lock, path, value):
         ("toolchain.contents.cxx", "other", "C++ compiler"),
         ("toolchain.contents.mpi", "other", "MPI"),
         ("toolchain.contents", {}, "buildkit's key"),
-        ("build_packages.packages.0.version", "2", "build package six"),
+        ("build_packages.packages.0.sha256", "2", "build package six"),
+        ("secrets", "c" * 64, "secrets in the variables"),
+        ("key_version", 1, "buildkit's key"),
     ],
 )
 def test_each_input_changes_the_key_and_is_named(lock, path, value, name):
@@ -111,20 +110,6 @@ def test_only_what_an_mpis_module_sets_keeps_the_objects(lock):
     assert objects_key(other) == objects_key(lock)
     for name in ("USE_CUDA_MPI", "COMPILER_PATH", "CPATH", "PATH"):
         assert objects_key(edited(other, f"variables.{name}", "/opt/x")) != objects_key(lock), name
-
-
-def test_a_first_release_build_stands_unless_its_tools_are_newer(lock, survey, tmp_path):
-    builds = Builds(Places("test", tmp_path, tmp_path, None))
-    old = without_contents(lock)
-    assert "contents" not in old.toolchain.model_dump()
-    for year, expected in ((now().year + 1, old), (2000, lock)):
-        record = {"id": "a", "tool": "0.1.0", "run": "r", "trial": False, "mutable": False}
-        record |= {"compile_key": old.compile_key, "build_key": old.build_key, "lacks": []}
-        created = now().replace(year=year, day=1)
-        Record(**record, created=created, wheel=None, lock=old).save(
-            tmp_path / "test/builds/a/record.json"
-        )
-        assert as_built_before(lock, survey, builds).compile_key == expected.compile_key
 
 
 @pytest.mark.parametrize("name", ["openmpi", "mpich", "mvapich", "openmpi5"])

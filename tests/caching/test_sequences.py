@@ -1,7 +1,6 @@
 """After each of a random sequence of changes, the wheel equals a clean build's, byte for byte."""
 
 import random
-import shutil
 
 import pytest
 
@@ -80,6 +79,63 @@ def local_edit(world, chance, number):
         world.manifest["source"] = {"path": str(world.project.path)}
 
 
+def toggle(world, name, text):
+    """Commits a new file, or removes it if it is there."""
+    is_there = (world.project.path / name).exists()
+    world.commits.append(world.project.commit({name: None if is_there else text}))
+
+
+def hiding_header(world, chance, number):
+    """Earlier on the include path, or beside the source that includes it."""
+    toggle(world, chance.choice(["first/found.h", "csrc/found.h"]), f"#define FOUND {number}\n")
+
+
+def generated_header(world, chance, number):
+    toggle(world, "templates/found.h.in", f"#define FOUND {number}\n")
+
+
+def optional_header(world, chance, number):
+    toggle(world, "second/optional.h", "")
+
+
+def added_or_removed_source(world, chance, number):
+    toggle(world, f"more/{chance.choice('ab')}.c", f"int more_{number} = {number};\n")
+
+
+def renamed_source(world, chance, number):
+    old = next(iter(sorted(world.project.path.glob("more/*.c"))), None)
+    files = {f"more/{old.name}": None} if old else {}
+    text = old.read_text() if old else f"int more_{number};\n"
+    world.commits.append(world.project.commit(files | {f"more/renamed_{number}.c": text}))
+
+
+def renamed_header(world, chance, number):
+    """Under one of its names it hides second/found.h."""
+    old = next(world.project.path.glob("first/*.h"), None)
+    new = "first/unused.h" if old and old.name == "found.h" else "first/found.h"
+    files = {f"first/{old.name}": None} if old else {}
+    world.commits.append(world.project.commit(files | {new: f"#define FOUND {number}\n"}))
+
+
+def outside_header(world, chance, number):
+    """Replaced in its place, or hidden by one in another module."""
+    folder = chance.choice(["module", "other-module"])
+    world.install_header(f"{folder}/outside.h", "OUTSIDE", number)
+
+
+def outside_optional_header(world, chance, number):
+    header = world.kit.folder / "module/optional.h"
+    if header.exists():
+        header.unlink()
+    else:
+        world.install_header("module/optional.h", "OPTIONAL", number)
+
+
+def outside_library(world, chance, number):
+    world.install_library(number)
+    return []
+
+
 def purge(world, chance, number):
     """With a commit, or the kept wheel might answer."""
     for folder in ("test/trees", "cache/ccache", "cache/mirrors", "cache/compiled"):
@@ -90,10 +146,11 @@ def purge(world, chance, number):
 
 
 #: Each returns the only files that it may cause to be compiled.
-NARROW = [source, older_commit, older_mpi_in_place, another_mpi]
+NARROW = [source, older_commit, older_mpi_in_place, another_mpi, outside_library]
 OTHERS = [
     *(any_earlier_commit, compiler_in_place, flag, patch, submodule, python_files),
-    *(local_edit, purge),
+    *(local_edit, purge, hiding_header, generated_header, optional_header, renamed_header),
+    *(added_or_removed_source, renamed_source, outside_header, outside_optional_header),
 ]
 
 
@@ -104,10 +161,8 @@ def follow(world, changes, chance, *, is_in_step):
         history = [step.__name__ for step in changes[:number]]
         expected = change(world, chance, number)
         result = world.compile()
-        clean = world.kit.folder / "clean"
-        assert result.wheel == world.compile(clean, cache={"compiler": "none"}).wheel, history
-        shutil.rmtree(clean)
-        assert not expected or result.wheel != before, history
+        assert result.wheel == world.compile_afresh(), history
+        assert expected is None or result.wheel != before, history
         assert not is_in_step or result.built == expected, history
         before = result.wheel
 
@@ -115,13 +170,18 @@ def follow(world, changes, chance, *, is_in_step):
 @pytest.mark.slow
 def test_a_short_sequence_gives_clean_wheels_and_compiles_only_what_changed(world):
     chance = random.Random(8)
-    changes = [older_commit, older_mpi_in_place, another_mpi]
+    changes = [older_commit, older_mpi_in_place, another_mpi, outside_library]
     follow(world, chance.sample(changes, len(changes)), chance, is_in_step=True)
+
+
+def test_a_few_random_changes_give_clean_wheels(world):
+    chance = random.Random(14)
+    follow(world, chance.sample(NARROW + OTHERS, 4), chance, is_in_step=False)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_long_sequence_gives_clean_wheels(world, seed):
     chance = random.Random(seed)
-    changes = [*NARROW, *OTHERS, *chance.choices(NARROW + OTHERS, k=4)]
+    changes = [*NARROW, *OTHERS, *chance.choices(NARROW + OTHERS, k=10)]
     follow(world, chance.sample(changes, len(changes)), chance, is_in_step=False)

@@ -19,11 +19,27 @@ _COMMIT_IN_A_HEADER = """\
 execute_process(COMMAND git rev-parse HEAD OUTPUT_VARIABLE COMMIT_SHA
   WORKING_DIRECTORY ${CMAKE_SOURCE_DIR} OUTPUT_STRIP_TRAILING_WHITESPACE)
 configure_file(caffe2/core/macros.h.in macros.h)
-include_directories(${CMAKE_BINARY_DIR})
+include_directories(${CMAKE_BINARY_DIR} first second)
+file(GLOB more_sources more/*.c)
+file(GLOB templates templates/*.h.in)
+foreach(template IN LISTS templates)
+  get_filename_component(name ${template} NAME_WLE)
+  configure_file(${template} ${name})
+endforeach()
+link_libraries(-loutside)
 add_library(torch_cpu"""
+_ADD_MORE_SOURCES = ("collectives.cpp)", "collectives.cpp ${more_sources})")
 _SHOWN_IN_C = """
 #include "macros.h"
 #include "numbers.h"
+#include "found.h"
+#include <outside.h>
+#if __has_include(<optional.h>)
+int optional = 1;
+#endif
+int from_library(void);
+int call_library(void) { return from_library(); }
+int found = FOUND, outside = OUTSIDE;
 const char *commit = COMMIT;
 int source = 0, header = HEADER, patched = PATCHED, compiler = COMPILER, flag = FLAG;
 """
@@ -33,12 +49,14 @@ class World:
     def __init__(self, kit, project):
         self.kit, self.project = kit, project
         project.edit("CMakeLists.txt", "add_library(torch_cpu", _COMMIT_IN_A_HEADER)
+        project.edit("CMakeLists.txt", *_ADD_MORE_SOURCES)
         project.edit("csrc/collectives.cpp", "#endif", "int mpi = SITE_MPI;\n#endif")
         self.commits = [
             project.commit(
                 {
                     "caffe2/core/macros.h.in": '#define COMMIT "${COMMIT_SHA}"\n',
                     "csrc/numbers.h": '#define HEADER 0\n#include "patched.h"\n',
+                    "second/found.h": "#define FOUND 0\n",
                     "csrc/patched.h": "#define PATCHED 0\n",
                     "csrc/tensor.c": (project.path / "csrc/tensor.c").read_text() + _SHOWN_IN_C,
                 }
@@ -47,12 +65,14 @@ class World:
         self.manifest = {
             "source": {"git": project.url, "ref": "main"},
             "compilers": {"c": str(kit.folder / "compiler/gcc")},
-            "build": {"env": {"CFLAGS": "-DFLAG=0"}},
+            "build": {"env": {"CFLAGS": "-DFLAG=0", "LIBRARY_PATH": str(kit.folder / "module")}},
             # They have tests of their own, and would take a third of the time.
             "doctor": {"skip": [check.name for check in CHECKS]},
         }
         self.install_mpi("mpi", "mpich", 0)
         self.install_compiler(0)
+        self.install_header("module/outside.h", "OUTSIDE", 0)
+        self.install_library(0)
 
     def install_mpi(self, folder, name, number):
         """Debian's headers and library in a prefix of their own, dated long ago."""
@@ -79,7 +99,19 @@ class World:
         for file in home.rglob("*"):
             os.utime(file, _LONG_AGO)
         self.manifest["mpi"] = {"home": str(home)}
-        self.manifest["build"]["env"]["CPATH"] = str(home / "include")  # As its module would.
+        folders = [home / "include", self.kit.folder / "other-module", self.kit.folder / "module"]
+        self.manifest["build"]["env"]["CPATH"] = ":".join(map(str, folders))  # As modules would.
+
+    def install_header(self, name, macro, number):
+        """Outside the source, and dated long ago, as a package manager leaves it."""
+        _write(self.kit.folder / name, f"#define {macro} {number}\n")
+
+    def install_library(self, number):
+        folder = self.kit.folder / "module"
+        _write(folder / "outside.c", f"int from_library(void) {{ return {number}; }}\n")
+        script = "gcc -fPIC -c outside.c && ar rc liboutside.a outside.o"
+        subprocess.run(script, shell=True, cwd=folder, check=True)
+        os.utime(folder / "liboutside.a", _LONG_AGO)
 
     def install_compiler(self, number):
         """GCC's driver and version stay, and the compiler proper behind it changes."""
@@ -96,6 +128,13 @@ class World:
     def go_back(self, commit):
         git(self.project.path, "reset", "--hard", commit)
 
+    def compile_afresh(self):
+        """In an empty workspace, without a compiler cache. Returns the wheel's files."""
+        empty = self.kit.folder / "empty"
+        wheel = self.compile(empty, cache={"compiler": "none"}).wheel
+        shutil.rmtree(empty)
+        return wheel
+
     def compile(self, home=None, *, until="compile", **changes):
         """Builds in the workspace `home`, by default the kit's."""
         home = home or self.kit.home
@@ -111,7 +150,8 @@ class World:
 class Compile:
     def __init__(self, home, result):
         self.text, self.step = result.text, result.step
-        self._home, self._run = home, max(home.glob("test/runs/*-build-*"))
+        self._home = home
+        self._run = max(home.glob("test/runs/*-build-*"), key=lambda run: run.stat().st_mtime_ns)
 
     @property
     def cache(self):

@@ -161,7 +161,7 @@ def compile_extension(settings: Settings) -> Path:
     text = "\n".join((settings.source / name).read_text("utf-8") for name in (SOURCE, HEADER))
     gpu_defines, gpu_libraries = gpu_runtime_flags(settings.gpu, text)
     flags = [
-        *("-O1", "-fPIC", "-pthread", "-fvisibility=hidden", "-Isrc"),
+        *("-O1", "-fPIC", "-pthread", "-fvisibility=hidden", "-Isrc", "-MD"),
         *("-DNDEBUG", "-DUSE_DISTRIBUTED", "-DUSE_C10D_MPI"),
         # The MPIs' old C++ interface is unused, and would need a library of its own.
         *("-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX"),
