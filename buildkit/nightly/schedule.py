@@ -21,6 +21,7 @@ from buildkit.nightly.delivery import WEBHOOK_VARIABLE, Recipients, find_sendmai
 from buildkit.nightly.running import NightOptions, site_name
 from buildkit.nightly.starter import HEADER, own_program, saved_variables, starter_script
 from buildkit.pipeline.locating import locate_site
+from buildkit.redaction import without_secrets
 from buildkit.site.manifest import Manifest, load_manifest
 from buildkit.site.model import Site
 from buildkit.site.search import user_sites
@@ -59,6 +60,12 @@ def install_schedule(
     """Adds the line for these sites, or replaces those that they have."""
     time = cron_time(at)
     refuse_unknown_checks(options.skip, "--skip")
+    for override in options.overrides:
+        if (shown := without_secrets(override, also_by_shape=True)) != override:
+            raise InputError(
+                f"--set {shown} holds a secret, which `ps` would show to every user each night.",
+                fix="Export the secret, and write '${NAME}' in its place, in single quotes.",
+            )
     manifests = [options.manifest(site, caller) for site in sites]
     if len({manifest.name for manifest in manifests}) < len({m.path for m in manifests}):
         raise InputError("Two of these manifests have the same name.", fix="Rename one of them.")

@@ -22,6 +22,7 @@ from buildkit.site.scheduler import Scheduler
 from buildkit.site.values import wall_seconds
 from buildkit.store.checksums import CHECKSUMS, Checksums
 from buildkit.store.inventory import Inventory
+from buildkit.store.outside_files import changed_for_build
 from buildkit.store.runs import RunResult, finished_runs, now
 from buildkit.store.sharing import make_shared_folder, share, share_tree
 
@@ -228,9 +229,10 @@ class Builds:
         """An undamaged build of exactly these inputs. A trial's does not displace another."""
         key = lock.build_key
         same = (build for build in self.recorded() if build.record.build_key == key)
-        return next(
-            (build for build in sorted(same, key=self.is_trial) if not build.damage()), None
-        )
+        same = (build for build in sorted(same, key=self.is_trial) if not build.damage())
+        if lock.site.build.install != "develop":  # That is compiled again in its own place.
+            same = (b for b in same if not changed_for_build(b.prefix, self._places.cache))
+        return next(same, None)
 
     def reserve(self, lock: LockFile) -> Build:
         """The place for a new build: an unfinished attempt's, or one never used."""

@@ -65,6 +65,9 @@ def test_it_adds_updates_and_removes_only_its_own_line(kit, site, login1, login2
     login1.crontab = ABOVE
     assert "GIT_TOKEN" in nightly("--install-cron", code=3).stderr
     kit.env |= {"GIT_TOKEN": "hunter2-hunter2", "UNRELATED": "x", "SSH_AUTH_SOCK": "/run/agent"}
+    literal = "--set=source.git=https://me:hunter3-hunter3@localhost/pytorch"
+    assert "holds a secret" in nightly("--install-cron", literal, code=2).stderr
+    nightly("--install-cron", literal.replace("hunter3-hunter3", "${GIT_TOKEN}"))
     said = nightly("--install-cron", "--webhook", "http://127.0.0.1:9/hunter2").stdout
     script = kit.folder / "config/buildkit/nightly/test@login1.sh"
     line = f"0 2 * * * /usr/bin/env -i /bin/sh {script} # buildkit nightly: test\n"
