@@ -8,6 +8,7 @@ from packaging.utils import parse_sdist_filename
 
 from buildkit.errors import CommandError
 from buildkit.files import scratch_beside
+from buildkit.machine.credentials import pip_logins
 from buildkit.plan.lockfile import SourcePin
 from buildkit.source.access import Access
 from buildkit.source.archive import unpack
@@ -33,8 +34,9 @@ def pin_sdist(
         nonlocal found
         with scratch_beside(folder) as scratch:
             options = ["--no-input", "--no-deps", f"--no-binary={name}", f"--dest={scratch}"]
-            command = [*pip(python), "download", *options, wanted]
-            done = access.runner.within(scratch).run(command, timeout=access.timeout, check=False)
+            with pip_logins([wanted], access.runner.within(scratch)) as (public, runner):
+                command = [*pip(python), "download", *options, *public]
+                done = runner.run(command, timeout=access.timeout, check=False)
             if not done.ok:
                 raise CommandError(
                     f"pip could not get the source of {wanted}.",
