@@ -100,7 +100,11 @@ def index(kit, tmp_path):
 
 
 @pytest.mark.slow
-def test_wheels_are_for_the_other_machine(kit, manifest, index):
+def test_wheels_are_for_the_other_machine(kit, manifest, project, index):
+    # The fake setuptools cannot run, so the source lists its requirements itself.
+    project.edit(
+        "pyproject.toml", "[build-system]", '[project]\ndependencies = ["six"]\n[build-system]'
+    )
     kit.site(manifest, modules=["python3/3.14.2"])
     folder = kit.folder / "stick"
     fetch = ("fetch", "--site", "test", "--to", folder, "--arch", "arm64")
