@@ -29,9 +29,9 @@ def test_each_step_fails_with_its_own_code_and_current_stays(kit, manifest, proj
     fails("fetch", 4, "no branch, tag or commit `absent`")
 
     patch = kit.sites / "stale.patch"
-    patch.write_text("--- a/version.txt\n+++ b/version.txt\n@@ -1 +1 @@\n-1.0\n+1.1\n")
+    patch.write_text("--- a/csrc/tensor.c\n+++ b/csrc/tensor.c\n@@ -1 +1 @@\n-1.0\n+1.1\n")
     kit.site(manifest, patches="stale.patch")
-    fails("patch", 4, "stale.patch", "hunk 1 of version.txt")
+    fails("patch", 4, "stale.patch", "hunk 1 of csrc/tensor.c")
 
     project.edit("CMakeLists.txt", "csrc/tensor.c", "csrc/absent.c")
     fails("configure", 5, "absent.c")
