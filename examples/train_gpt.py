@@ -8,6 +8,7 @@ Nothing here is particular to buildkit: with --backend gloo or nccl it also runs
 import argparse
 import hashlib
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -40,6 +41,7 @@ def parse_arguments() -> argparse.Namespace:
         help="gradients' type on the way",
     )
     add("--report-every", type=positive, default=10, metavar="N", help="steps between timings")
+    add("--checkpoint", type=Path, help="resume from it, and save to it when stopped or done")
     add("--steps", type=positive, default=100)
     add("--batch", type=positive, default=8, help="sequences on each rank")
     add("--context", type=positive, default=64)
@@ -83,14 +85,32 @@ def ranks_agree(model: torch.nn.Module, device: torch.device) -> bool:
     return all(torch.equal(theirs, mine) for theirs in everyones)
 
 
+def save(state: dict[str, object], path: Path) -> None:
+    """Through another name, so that being killed meanwhile leaves the last checkpoint whole."""
+    part = path.with_name(f"{path.name}.{os.getpid()}.part")
+    torch.save(state, part)
+    part.replace(path)
+
+
 def train(model: torch.nn.Module, arguments: argparse.Namespace, device: torch.device) -> None:
     rank, ranks = dist.get_rank(), dist.get_world_size()
     text = torch.frombuffer(bytearray(arguments.text.read_bytes()), dtype=torch.uint8)
     windows = text.unfold(0, arguments.context + 1, 1)
-    own_draws = torch.Generator().manual_seed(rank)
     optimizer = torch.optim.AdamW(model.parameters(), lr=arguments.learning_rate)
+    checkpoint, step, stops = arguments.checkpoint, 0, []
+    if checkpoint and checkpoint.exists():
+        state = torch.load(checkpoint, map_location=device, weights_only=True)
+        model.load_state_dict(state["model"])
+        optimizer.load_state_dict(state["optimizer"])
+        step = state["step"]
+        if rank == 0:
+            print(f"Resuming after step {step}.", flush=True)
+    for number in (signal.SIGINT, signal.SIGTERM) if checkpoint else ():
+        signal.signal(number, lambda number, _: stops.append(number))
     losses, since = [], time.perf_counter()
-    for step in range(1, arguments.steps + 1):
+    while step < arguments.steps:
+        step += 1
+        own_draws = torch.Generator().manual_seed(step * ranks + rank)  # The same after a resume.
         chosen = torch.randint(len(windows), (arguments.batch,), generator=own_draws)
         loss = model(windows[chosen].to(device).long())
         loss.backward()
@@ -107,6 +127,16 @@ def train(model: torch.nn.Module, arguments: argparse.Namespace, device: torch.d
                 timing = f"{1000 * seconds:.1f} ms a step, {rate:,.0f} tokens/s"
                 print(f"step {step}: loss {mean:.4f}, {timing}", flush=True)
             losses, since = [], time.perf_counter()
+        if checkpoint:
+            # The ranks get a signal at slightly different times, and must stop at the same step.
+            votes = torch.tensor([len(stops)], device=device)
+            dist.all_reduce(votes)
+            if votes.item():
+                break
+    if checkpoint and rank == 0:
+        state = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "step": step}
+        save(state, checkpoint)
+        print(f"Saved step {step} in {checkpoint}.", flush=True)
 
 
 def main() -> None:

@@ -252,7 +252,7 @@ def _contain(
     else:
         runner = Runner(job.launcher_env, cwd=job.cwd)
         container, inside = inspect_image(container, runtime.build, job.folder, runner)
-        if chosen and chosen.reason:
+        if chosen and chosen.is_explicit:
             container = _with_selection(container, chosen)
         elif chosen and container.build:
             refuse_other_environment(chosen, runtime.environment)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from buildkit.errors import InputError
 from buildkit.files import is_inside
@@ -18,10 +19,13 @@ from buildkit.store.overlays import build_beneath
 @dataclass(frozen=True)
 class Selection:
     build: Build
+    origin: Literal["named", "active", "current"] = "current"
     #: The user's own environment on top of the build, from `env --venv`.
     venv: Path | None = None
-    #: Why this build is used. Empty if it is merely the current one.
-    reason: str = ""
+
+    @property
+    def is_explicit(self) -> bool:
+        return self.origin != "current"
 
     @property
     def prefix(self) -> Path:
@@ -31,7 +35,7 @@ class Selection:
     def __str__(self) -> str:
         if self.venv:
             return f"the active environment {self.venv}, on build {self.build.id}"
-        return f"build {self.build.id}, which {self.reason or 'is current'}"
+        return f"{'' if self.origin == 'named' else f'the {self.origin} '}build {self.build.id}"
 
 
 def select_build(
@@ -52,11 +56,11 @@ def select_build(
                 f"{build.id}, and its packages would be missing.",
                 fix="Leave out --build, or leave the environment with `unset VIRTUAL_ENV`.",
             )
-        return Selection(build, folder, "is active")
+        return Selection(build, "active", folder)
     if named:
-        return Selection(named, reason="--build names")
+        return Selection(named, "named")
     if folder and Build(folder).is_recorded:
-        return Selection(_of_this_site(Build(folder), folder, places), reason="is active")
+        return Selection(_of_this_site(Build(folder), folder, places), "active")
     current = builds.current()
     return Selection(current) if current else None
 
@@ -82,7 +86,7 @@ def refuse_other_environment(selection: Selection, environment: Environment) -> 
     is_conda_base = environ.get("CONDA_DEFAULT_ENV", "base") == "base"  # Every login has it.
     name = "VIRTUAL_ENV" if environ.get("VIRTUAL_ENV") or is_conda_base else "CONDA_PREFIX"
     active = environ.get(name)
-    if selection.reason or not active or active == environment.from_modules.get(name):
+    if selection.is_explicit or not active or active == environment.from_modules.get(name):
         return
     toolchain = selection.build.record.lock.toolchain
     # An environment may be active only to provide this tool, or the build's Python or MPI.

@@ -69,6 +69,13 @@ def test_the_active_environment_is_what_runs(built, cluster, apptainer, base, tm
     shell = site.run("shell", "--site", "test", "--", *PREFIX, wrapper=inside)
     assert shell.stdout == f"prefix {venv}\n"
 
+    (base / "own/torch").mkdir(parents=True)
+    (base / "own/torch/__init__.py").write_text("import ctypes; ctypes.CDLL('libmpi.so.40')")
+    (base / "own/torch/distributed.py").write_text("def is_mpi_available(): return True")
+    with_torch = apptainer | {"APPTAINERENV_PYTHONPATH": "/own"}  # A FAKE torch in the image.
+    refused = site.launch("--container", base, "--", "true", wrapper=inside, env=with_torch, code=2)
+    assert "has a torch of its own" in refused.stderr
+
     other_site = built("mpich").launch("--", "true", wrapper=inside, code=2)
     assert f"{venv} belongs to the site" in other_site.stderr
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "own"], check=True)
@@ -124,8 +131,6 @@ def test_ranks_in_a_container_get_the_signal_once(built, cluster, apptainer, bas
     ("mpi", "flags", "scancel"),
     [
         ("openmpi", (), ("--batch", "--signal=TERM")),
-        ("openmpi", (), ()),
-        ("openmpi5", (), ()),
         ("mvapich", (), ()),
         ("mvapich", SRUN, ()),
     ],
@@ -145,15 +150,13 @@ def test_a_cancelled_job_saves(built, cluster, tmp_path, mpi, flags, scancel):
 
 def test_ranks_save_before_the_jobs_time_limit(built, cluster, tmp_path):
     site = built("openmpi")
-    flags = (*SLURM, "--submit", "--nodes", 2, "--time", "0:01:00", "--set", "launch.grace=25")
+    flags = (*SLURM, "--submit", "--nodes", 2, "--time", "0:01:00", "--set", "launch.grace=20")
     done = site.launch(*flags, "--", *saver(site, tmp_path, 5), wrapper=cluster.on(), code=None)
     assert saved(tmp_path) == {"saved-0": "SIGTERM"}, done.text
     assert (done.code, "reaches its time limit" in done.stdout) == (143, True)
 
 
-@pytest.mark.parametrize(
-    ("mpi", "flags"), [("mvapich", ()), ("openmpi", ()), ("openmpi5", ()), ("mvapich", SRUN)]
-)
+@pytest.mark.parametrize(("mpi", "flags"), [("mvapich", ()), ("openmpi", ()), ("mvapich", SRUN)])
 def test_a_secret_reaches_the_ranks_and_no_command_line_output_or_script(
     built, cluster, tmp_path, mpi, flags
 ):

@@ -31,8 +31,8 @@ if os.environ.get("FAKE_GPU_AWARE"):
 
 @pytest.mark.xdist_group("real-torch")
 def test_an_error_in_a_collective_fails_the_full_table(real_build, kit):
-    donor, shim = real_build("mpich"), kit.folder / "failing.so"
-    compile_ = [components.program("mpicc.mpich"), "-shared", "-fPIC", "-xc", "-", "-o", shim]
+    donor, shim = real_build("openmpi"), kit.folder / "failing.so"
+    compile_ = [components.program("mpicc.openmpi"), "-shared", "-fPIC", "-xc", "-", "-o", shim]
     subprocess.run(compile_, input=FAILING_REDUCE, text=True, check=True)
     kit.site({"extends": str(donor.sites / "test.yaml")})
     (kit.home / "test").mkdir()
@@ -48,12 +48,11 @@ def test_a_gpu_proof_fails_if_the_mpi_says_no_and_records_a_yes(kit, manifest, p
     components.program("nvcc")
     source = "torch/__init__.py"
     project.commit({source: (project.path / source).read_text() + FAKE_GPU})
-    kit.site(manifest, gpu={"vendor": "cuda", "archs": "9.0"})
+    manifest |= {"gpu": {"vendor": "cuda", "archs": "9.0"}, "build": {"env": {"USE_NCCL": 0}}}
+    kit.site(manifest)
     assert "that it has no cuda support" in " ".join(kit.build(code=6).text.split())
     assert kit.status()["current"] is None
-    kit.site(
-        manifest, gpu={"vendor": "cuda", "archs": "9.0"}, launch={"env": {"FAKE_GPU_AWARE": 1}}
-    )
+    kit.site(manifest, launch={"env": {"FAKE_GPU_AWARE": 1}})
     assert kit.build("--json").json["proof"]["gpu_aware"] == "yes"
 
 

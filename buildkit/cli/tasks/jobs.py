@@ -123,7 +123,7 @@ def submit_launch(
         return 0
     job_id, out = ready.submit(), console(stderr=True)
     out.print(f"Job {job_id} is submitted. Its output goes to {ready.shape.output}")
-    if ready.selection and (ready.selection.reason or not options.container):
+    if ready.selection and (ready.selection.is_explicit or not options.container):
         out.print(f"It will use {ready.selection}.")
     if detach:
         print(job_id)

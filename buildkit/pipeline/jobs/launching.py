@@ -206,7 +206,7 @@ def prepare_job(
     arguments = ["--site", str(manifest.path), "--flags-file", str(folder / _FLAGS_FILE)]
     # The job runs what is selected now, however long it waits. With an image, naming `current`
     # would rule out the image's own torch.
-    if selection and not wanted.build and (selection.reason or not wanted.container):
+    if selection and not wanted.build and (selection.is_explicit or not wanted.container):
         arguments += ["--build", selection.build.id]
     venv = selection.venv if selection else None
     lines = [
