@@ -1,7 +1,7 @@
 import pytest
 
 from buildkit.errors import PreflightError
-from buildkit.machine.modules import load_modules
+from buildkit.machine.modules import load_modules, module_versions
 from tests import components
 
 
@@ -56,3 +56,16 @@ def test_a_missing_version_lists_those_that_the_site_has(load, tmp_path):
     with pytest.raises(PreflightError) as refusal:
         load("load one nccl/2.19.3")
     assert "This machine has nccl/12.4, nccl/12.10. " in refusal.value.fix
+
+
+def test_a_module_behind_its_compiler_is_found_in_lmods_hierarchy(tmp_path):
+    components.lmod()
+    files = {"core/gcc/13": f"prepend-path MODULEPATH {tmp_path}/gcc13", "gcc13/nccl/12.4": ""}
+    for name, line in files.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(f"#%Module\n{line}\n")
+    environ, use = {"HOME": str(tmp_path)}, f"use {tmp_path}/core"
+    assert module_versions("nccl", [use, "load gcc/13"], environ) == ["nccl/12.4"]
+    with pytest.raises(PreflightError) as refusal:
+        load_modules([use, "load nccl/12.4"], environ)
+    assert "has nccl/12.4, but only after other modules" in refusal.value.fix
