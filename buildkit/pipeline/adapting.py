@@ -10,6 +10,7 @@ from buildkit import shipped
 from buildkit.errors import PreflightError, SourceError
 from buildkit.files import digest_of, remove
 from buildkit.machine.gpu import Vendor, find_toolkit, visible_gpus
+from buildkit.machine.gpu_health import CHOOSE_THE_CPU, refuse_broken_gpu
 from buildkit.machine.mpi import find_mpi
 from buildkit.machine.survey import Survey, survey_machine
 from buildkit.pipeline.events import Reporter
@@ -17,8 +18,10 @@ from buildkit.plan.places import Places, places_of
 from buildkit.process import Runner
 from buildkit.site.manifest import Manifest
 from buildkit.source.carried import open_carried
+from buildkit.store.builds import Builds
 from buildkit.store.inventory import Inventory, is_complete
 from buildkit.store.packages import Wheelhouse
+from buildkit.store.sharing import make_shared_folder, share, share_tree
 
 _VENDORS: tuple[Vendor, ...] = ("cuda", "rocm")
 
@@ -49,8 +52,11 @@ def install_mpi_wheel(
     except SourceError as error:
         raise PreflightError(f"This machine has no MPI. {error.message}", fix=error.fix) from error
     remove(home)
+    make_shared_folder(home.parent)
     wheelhouse.make_venv(home, pins.packages)
+    share_tree(home)
     Inventory.take(home).save(home.with_suffix(".json"))
+    share(home.with_suffix(".json"))
 
 
 def adapt(survey: Survey, places: Places, reporter: Reporter) -> None:
@@ -62,7 +68,10 @@ def adapt(survey: Survey, places: Places, reporter: Reporter) -> None:
         survey.site = survey.site.model_copy(update={"mpi": mpi})
         survey.mpi = survey.attempt("mpi", lambda: find_mpi(mpi, "none", survey.environment))
     if survey.site.gpu.vendor == "auto" and survey.mpi and survey.python:
-        _choose_gpu(survey, reporter)
+        gpu = survey.site.gpu
+        chosen = survey.attempt("gpu", lambda: _choose_gpu(survey, places, reporter))
+        gpu = gpu.model_copy(update=chosen or {"vendor": "none", "archs": ()})
+        survey.site = survey.site.model_copy(update={"gpu": gpu})
 
 
 def settled_survey(manifest: Manifest, caller: Mapping[str, str]) -> Survey:
@@ -72,26 +81,49 @@ def settled_survey(manifest: Manifest, caller: Mapping[str, str]) -> Survey:
     return survey
 
 
-def _choose_gpu(survey: Survey, reporter: Reporter) -> None:
-    assert survey.mpi and survey.python
-    environment, gpu = survey.environment, survey.site.gpu
-    chosen: dict[str, object] = {"vendor": "none", "archs": ()}
-    reason = "this machine shows no GPU"
+def _choose_gpu(survey: Survey, places: Places, reporter: Reporter) -> dict[str, object] | None:
+    """The settings for this machine's GPU, or None for a CPU build."""
+    assert survey.mpi
+    environment, reason = survey.environment, ""
     for vendor in _VENDORS:
         if not (archs := visible_gpus(vendor, environment)):
             continue
-        question = [survey.python.base, "-I", str(shipped.PAYLOAD / "ask_mpi.py")]
-        runner = environment.runner().setting(survey.site.launch.env)
-        if not runner.ask([*question, survey.mpi.library, vendor], check=False).ok:
+        if not _mpi_takes(vendor, survey):
             reason = f"{survey.mpi.flavor} in {survey.mpi.home} does not take {vendor} buffers"
             continue
-        chosen = {"vendor": vendor, "archs": tuple(dict.fromkeys(archs)), "per_node": len(archs)}
         survey.toolkit = survey.attempt(
-            "toolkit", functools.partial(find_toolkit, vendor, gpu.home, environment)
+            "toolkit", functools.partial(find_toolkit, vendor, survey.site.gpu.home, environment)
         )
         if survey.site.build.strategy == "backend":  # A stock wheel brings its own runtime.
             survey.problems.pop("toolkit", None)
-        break
-    else:
-        reporter.note(f"Building for the CPU, because {reason}.")
-    survey.site = survey.site.model_copy(update={"gpu": gpu.model_copy(update=chosen)})
+        return {"vendor": vendor, "archs": tuple(dict.fromkeys(archs)), "per_node": len(archs)}
+    refuse_broken_gpu(environment)
+    reason = reason or "this machine shows no GPU"
+    _refuse_to_replace_a_gpu_build(places, reason)
+    reporter.note(f"Building for the CPU, because {reason}.")
+    return None
+
+
+def _mpi_takes(vendor: Vendor, survey: Survey) -> bool:
+    assert survey.mpi and survey.python
+    question = [survey.python.base, "-I", str(shipped.PAYLOAD / "ask_mpi.py")]
+    runner = survey.environment.runner().setting(survey.site.launch.env)
+    done = runner.ask([*question, survey.mpi.library, vendor], check=False)
+    if not done.ok and "BUILDKIT no" not in done.stdout:
+        raise PreflightError(
+            f"This machine has a GPU, but the MPI {done.ending} when it was asked whether it "
+            f"takes {vendor} buffers: {' '.join(done.output.split())[-300:]}",
+            fix=f"Check the GPU's driver, `modules` and launch.env. {CHOOSE_THE_CPU}",
+        )
+    return done.ok
+
+
+def _refuse_to_replace_a_gpu_build(places: Places, reason: str) -> None:
+    """A GPU can also fail by vanishing, which only the site's own history shows."""
+    current = Builds(places).current()
+    if current and current.is_recorded and (was := current.record.lock.site.gpu.vendor) != "none":
+        raise PreflightError(
+            f"The current build is for {was}, and this one would be for the CPU, because {reason}.",
+            fix="Run this where the GPU and the MPI work as they did. To make a CPU build "
+            "current, set gpu.vendor to none in the manifest.",
+        )

@@ -47,7 +47,7 @@ def runtime_flags(case: Case) -> tuple[list[str], list[str]]:
 
 
 def toolkit(case: Case) -> Verdict | None:
-    case.report_missing("toolkit")
+    case.report_missing("gpu", "toolkit")
     if not case.vendor:
         return None
     found = _toolkit(case)

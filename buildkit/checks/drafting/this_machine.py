@@ -19,6 +19,7 @@ from buildkit.errors import BuildkitError, InputError, PreflightError
 from buildkit.launch.finding import find_launcher
 from buildkit.machine.environment import SYSTEM_PATH, Environment
 from buildkit.machine.gpu import Toolkit, Vendor, find_toolkit, visible_gpus
+from buildkit.machine.gpu_health import refuse_broken_gpu
 from buildkit.machine.modules import load_modules
 from buildkit.machine.mpi import Mpi, find_mpi
 from buildkit.machine.tools import find_python
@@ -167,6 +168,7 @@ def _gpu(draft: Draft, environment: Environment, cluster: Cluster | None) -> str
         found = filter(None, (_toolkit(vendor, environment) for vendor in _VENDORS))
         meant = (t for t in found if per_node or _is_from_modules(t.compiler.path, environment))
         if not (toolkit := next(meant, None)):
+            refuse_broken_gpu(environment, "Or write the manifest by hand, with gpu.archs.")
             draft.put("gpu.vendor", "none", "No GPU was seen. For one, write archs: [9.0] instead.")
             return "none"
         vendor = toolkit.vendor
