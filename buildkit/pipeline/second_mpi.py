@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+import shlex
 from pathlib import Path
 
 from elftools.common.exceptions import ELFError
@@ -16,9 +16,8 @@ from buildkit.payload.collector import MPI_LIBRARY
 from buildkit.pipeline.gate import Configuration
 from buildkit.process import Runner
 
-_LINK_LINE = re.compile(r"^  LINK_LIBRARIES = (.*)", re.MULTILINE)
-#: CMake quotes a path that has a space in it.
-_SHARED_LIBRARY = re.compile(r'"(/[^"]+\.so[.\d]*)"|(?<!\S)(/\S+\.so[.\d]*)(?!\S)')
+_LINK_LINE = re.compile(r"^  LINK_(?:LIBRARIES|PATH) = (.*)", re.MULTILINE)
+_SHARED_LIBRARY = re.compile(r"/.*\.so[.\d]*")
 _NEEDED = re.compile(r"^\s+(\S+) => (.+?)(?: \(0x\w+\))?$", re.MULTILINE)
 
 
@@ -43,11 +42,16 @@ def refuse_second_mpi(folder: Path, found: Configuration, mpi: Mpi, runner: Runn
         raise CompileError("\n".join([heading, *faults]), fix=" ".join(dict.fromkeys(fixes)))
 
 
-def _linked_libraries(folder: Path) -> Iterator[Path]:
+def _linked_libraries(folder: Path) -> list[Path]:
     rules = folder / "build.ninja"
     lines = _LINK_LINE.findall(rules.read_text(errors="replace")) if rules.is_file() else []
-    paths = {quoted or plain for quoted, plain in _SHARED_LIBRARY.findall(" ".join(lines))}
-    return map(Path, sorted(paths))
+    words = dict.fromkeys(word for line in lines for word in shlex.split(line))
+    files = {Path(word) for word in words if _SHARED_LIBRARY.fullmatch(word)}
+    # CMake links a library that has no soname as -LFOLDER -lNAME.
+    folders = [folder / word[2:] for word in words if word.startswith("-L")]
+    for name in (word[2:] for word in words if word.startswith("-l")):
+        files.update([file for each in folders if (file := each / f"lib{name}.so").is_file()][:1])
+    return sorted(files)
 
 
 def _soname(library: Path) -> str:
