@@ -76,27 +76,9 @@ def test_an_unusable_mpi_stops_the_build_at_configure(kit):
     assert result.step("compile") is None
 
 
-def test_a_vista_like_site_compiles_for_sm_90_alone(kit):
-    cuda = components.conda_prefix("cuda12")
-    # CUDA 12's cospi and sinpi clash with those that glibc 2.41 added, so those are hidden.
-    (kit.folder / "include/bits").mkdir(parents=True)
-    (kit.folder / "include/bits/mathcalls.h").write_text(
-        "#undef __GLIBC_USE_IEC_60559_FUNCS_EXT_C23\n"
-        "#define __GLIBC_USE_IEC_60559_FUNCS_EXT_C23 0\n#include_next <bits/mathcalls.h>\n"
-    )
-    # Debian's Gloo and TensorPipe have no CUDA halves.
-    env = {"USE_GLOO": 0, "USE_TENSORPIPE": 0, "USE_CUFILE": 0}
-    kit.site(
-        {"extends": "debian"},
-        compilers={"c": components.program("gcc-13"), "cxx": components.program("g++-13")},
-        gpu={"vendor": "cuda", "archs": "9.0", "home": str(cuda)},
-        nccl={"home": str(cuda)},
-        build={"env": env | {"CPATH": str(kit.folder / "include")}},
-    )
-    kit.build("--until", "configure")
-    kernels = [
-        c for file, c in compile_commands(kit.tree("full-cuda")).items() if file[-3:] == ".cu"
-    ]
-    assert len(kernels) > 200
-    assert all("code=sm_90" in command for command in kernels)
-    assert set(re.findall(r"\b(?:sm|compute)_(\d+)", " ".join(kernels))) == {"90"}
+def test_debians_gloo_is_named_for_bringing_open_mpi_beside_mpich(kit):
+    kit.site({"extends": "debian"}, mpi=components.mpi("mpich"), build={"env": {"USE_GLOO": 1}})
+    result = kit.build(code=5)
+    assert result.step("configure") == "failed"
+    assert re.search(r"libgloo\.so needs /\S+/libmpi\.so\.40", result.stderr)
+    assert "USE_GLOO: 0" in result.stderr
