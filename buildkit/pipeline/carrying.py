@@ -206,6 +206,8 @@ def _pin_source(
     variants = (find_wanted(read, {"CUDA_VERSION": v} | variables, toolkit) for v in versions)
     clones = dict.fromkeys(clone for one in (wanted, *variants) for clone in one.clones)
     pin = pin_additions(pin, Wanted(list(clones), wanted.downloads), access)
+    if (patched := Project(read)).static_requirements() is not None:
+        return pin, patched
     wheelhouse = Wheelhouse(access.cache, find_python(None, environment), access.runner)
     fetched = FetchedProject(read, pin, patches, variables, wheelhouse, access)
     # The packages for the site's CPU and Python may not run here, so the backend gets its own.
