@@ -8,7 +8,6 @@ import pytest
 from buildkit.machine.modules import load_modules
 from buildkit.pipeline.script import as_script
 from buildkit.plan.cmake_pins import cache_entries
-from buildkit.plan.plan import make_plan
 from buildkit.site.manifest import load_manifest
 from tests import components
 
@@ -27,8 +26,8 @@ def texts(seed, count=60):
 def test_in_the_plans_bash_script(tmp_path):
     values = {f"V{index}": text for index, text in enumerate(texts(1))}
     settings = [f"build.env.{name}=${{{name}}}" for name in values]
-    plan = make_plan(load_manifest("local", values, settings), values)
-    exports = as_script(plan, []).partition('\ncd "$(mktemp')[0].replace("set -eo pipefail", "")
+    script = as_script(load_manifest("local", values, settings), values, [])
+    exports = script.partition('\ncd "$(mktemp')[0].replace("set -eo pipefail", "")
     shown = subprocess.check_output(["bash", "-c", exports + "\nenv -0"], cwd=tmp_path, text=True)
     assert values.items() <= dict(line.split("=", 1) for line in shown.split("\0")[:-1]).items()
     assert not list(tmp_path.iterdir())
