@@ -9,8 +9,10 @@ from pathlib import Path
 from buildkit.errors import PreflightError
 from buildkit.machine.allocation import current_allocation
 from buildkit.machine.environment import Environment
+from buildkit.machine.gpu import Vendor
 from buildkit.payload.node.hardware import amd_properties, listed_devices, read
 
+REPAIR = "Have its driver repaired; after a driver update, a reboot often does that."
 CHOOSE_THE_CPU = "To build for the CPU on purpose, add --set gpu.vendor=none."
 _NVIDIA, _AMD = "0x10de", "0x1002"
 #: PCI classes: a display controller of any kind, or a processing accelerator.
@@ -20,14 +22,16 @@ _NO_DRIVER = re.compile(r"couldn't (communicate with the NVIDIA driver|find libn
 _NO_DEVICES = "No devices were found"
 
 
+def gpu_fault(vendor: Vendor, environment: Environment) -> str | None:
+    """A sentence on what is wrong, if this machine has such a GPU and it cannot be used."""
+    fault = _nvidia_fault(environment) if vendor == "cuda" else _amd_fault(environment)
+    return fault and f"This machine has a GPU that cannot be used: {fault}"
+
+
 def refuse_broken_gpu(environment: Environment, otherwise: str = CHOOSE_THE_CPU) -> None:
     """Call this before settling for the CPU."""
-    if fault := _nvidia_fault(environment) or _amd_fault(environment):
-        raise PreflightError(
-            f"This machine has a GPU that cannot be used: {fault}",
-            fix="Have its driver repaired; after a driver update, a reboot often does that. "
-            + otherwise,
-        )
+    if fault := gpu_fault("cuda", environment) or gpu_fault("rocm", environment):
+        raise PreflightError(fault, fix=f"{REPAIR} {otherwise}")
 
 
 def _pci_gpus(vendor: str) -> list[Path]:

@@ -68,6 +68,14 @@ def test_a_driver_mismatch_fails_the_build_and_the_night(kit):
     assert MISMATCH in kit.run("init", "--output", "-", code=3).stderr
 
 
+def test_a_broken_gpu_is_a_failure_for_a_site_that_names_its_gpu_too(kit, manifest):
+    components.program("nvcc")
+    nvidia_smi(kit, MISMATCH, 18)
+    manifest["doctor"]["skip"].remove("gpu-archs")
+    kit.site(manifest, gpu={"archs": "9.0"})
+    assert MISMATCH in kit.build(code=3).stderr
+
+
 def test_a_missing_driver_is_a_fault_only_where_there_is_a_gpu(kit):
     nvidia_smi(kit, NO_DRIVER, 9)
     assert "shows no GPU" in kit.build("--until", "preflight").text

@@ -19,6 +19,7 @@ from buildkit.checks.doctor.probing import (
 from buildkit.checks.doctor.verdict import Verdict, not_tested
 from buildkit.checks.drafting.scheduling import Cluster, find_cluster
 from buildkit.machine.gpu import Toolkit
+from buildkit.machine.gpu_health import REPAIR, gpu_fault
 from buildkit.machine.mpi import Mpi, library_mentions
 from buildkit.site.archs import cuda_number, runs_on
 from buildkit.site.variables import UNEXPANDED
@@ -88,6 +89,9 @@ def gpu_archs(case: Case) -> Verdict | None:
     if not case.vendor:
         return None
     archs, here = _archs(case), list(dict.fromkeys(gpus_here(case)))
+    proves_here = case.will_prove and not case.is_login_node
+    if proves_here and not here and (fault := gpu_fault(case.vendor, case.survey.environment)):
+        return Verdict("fail", fault, f"{REPAIR} To compile without a proof, add --until install.")
     holder = "This host"
     if not here and (cluster := _proof_partition(case)):
         holder, here = f"Partition {cluster.partition}", list(cluster.archs)
