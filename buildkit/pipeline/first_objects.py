@@ -98,7 +98,7 @@ def _without_waits(rules: str, targets: set[str]) -> str:
     def relaxed(statement: re.Match[str]) -> str:
         outputs, middle, inputs = statement[1], statement[2], statement[3].split(" ")
         if outputs.startswith(_ORDER_TARGET):
-            inputs = [name for name in inputs if not name.endswith(".hip.o")]
+            inputs = [name for name in inputs if not name.endswith(".o")]
         elif outputs.split(" ")[0] in targets:
             inputs = [_order_target_of(name, rules) for name in inputs]
         return f"build {outputs}{middle} || {' '.join(inputs)}"

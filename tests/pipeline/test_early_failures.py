@@ -57,8 +57,8 @@ def test_the_mpi_backend_is_compiled_first_and_only_once(kit, manifest, project)
 def test_a_kernel_does_not_wait_for_the_library_that_findhip_puts_before_it(kit, manifest, project):
     """The custom commands have the shape of FindHIP's, with `false` for the compiler."""
     kernels = """
-        foreach(name Abs Sleep)
-          set(object CMakeFiles/torch_hip.dir/torch_hip_generated_${name}.hip.o)
+        foreach(name Add.cu Sleep.hip)
+          set(object CMakeFiles/torch_hip.dir/torch_hip_generated_${name}.o)
           add_custom_command(OUTPUT ${object} COMMAND false)
           list(APPEND objects ${object})
         endforeach()
@@ -70,7 +70,8 @@ def test_a_kernel_does_not_wait_for_the_library_that_findhip_puts_before_it(kit,
     project.edit("CMakeLists.txt", "if(USE_MPI)\n", f"{kernels}\nif(USE_MPI)\n")
     assert "a GPU kernel does not compile" in kit.build(code=5).stderr
     assert not list(kit.tree().glob("build/**/torch_cpu.dir/**/*.o"))
-    assert "Abs.hip.o" not in last_log(kit, "compile")
+    assert "Add.cu.o" not in last_log(kit, "compile")
+    assert "ProcessGroupNCCL" in last_log(kit, "compile").partition("-f first-objects.ninja")[2]
 
 
 def test_another_mpis_header_is_refused_whoever_puts_it_first(kit, manifest, project):
