@@ -97,7 +97,9 @@ class NinjaFile:
 
     @classmethod
     def read(cls, folder: Path) -> NinjaFile:
-        base, outputs, flags, cmake_inputs = folder.resolve(), {}, set(), []
+        base, flags = folder.resolve(), set()
+        outputs: dict[str, str] = {}
+        cmake_inputs: list[str] = []
 
         def paths(text: str) -> Iterator[str]:
             words = (w for w in _NINJA_WORD.findall(text) if w[0] != "|" and w[:2] != "${")
