@@ -60,7 +60,7 @@ def _soname(library: Path) -> str:
             for section in ELFFile(file).iter_sections():
                 if isinstance(section, DynamicSection):
                     for tag in section.iter_tags("DT_SONAME"):
-                        return str(tag.soname)
+                        return str(tag.soname)  # type: ignore[attr-defined]
     except ELFError:
         pass  # The MPI's own checks report a damaged library.
     return library.name

@@ -122,4 +122,5 @@ def test_another_mpis_header_on_cpath_is_refused(kit, software, slurm):
 def test_what_the_scheduler_refuses_is_told_before_the_fetch(kit, software, slurm):
     gres = "--set=scheduler.prove.options=[--gres=gpu:1]"
     assert "GPU options are not supported" in refusal(kit, slurm, gres)
+    assert "--mem is not" in refusal(kit, slurm, "--set=scheduler.compile.options=[--mem=1G]")
     assert "Unknown project" in refusal(kit, slurm, account="OTHER")

@@ -64,7 +64,7 @@ def mpi_header(case: Case) -> Verdict | None:
     (folder / "probe.cpp").write_text("#include <mpi.h>\n")
     runner = Runner(without_mpi_headers(compile_runner(case).env, case.mpi))
     # -MM leaves out the headers of -isystem folders, so it lists only an mpi.h that came first.
-    command = [*cxx_compiler(case), "-isystem", folder, "-MM", "-MG", folder / "probe.cpp"]
+    command = [*cxx_compiler(case), f"-isystem{folder}", "-MM", "-MG", f"{folder}/probe.cpp"]
     done = runner.ask(command, timeout=COMPILE_SECONDS, check=False)
     words = re.split(r"(?<!\\)\s+", done.stdout)
     first = next((Path(w.replace("\\ ", " ")) for w in words if w.endswith("/mpi.h")), None)
