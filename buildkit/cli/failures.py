@@ -37,7 +37,7 @@ def show_failure(error: BuildkitError) -> None:
         out.print(f"fix: {_public(error.fix)}")
     if isinstance(error, StepError):
         out.print(f"log: {error.log}")
-        words = [_public(word) for word in sys.argv[1:] if word != "--force"]
+        words = [word for word in sys.argv[1:] if word != "--force"]
         out.print(f"To go on afterwards: {own_command(*words)}")
 
 
@@ -48,7 +48,7 @@ def failure_document(message: str, fix: str, exit_code: int) -> dict[str, object
 
 def _public(text: str) -> str:
     """Messages quote addresses and flags, and cron mails them."""
-    learn_secrets({}, [*sys.argv[1:], *re.findall(r"\w+://\S+", text)])
+    learn_secrets({}, re.findall(r"\w+://\S+", text))
     return without_secrets(text)
 
 

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from rich.console import Console
 
+from buildkit.redaction import without_secrets
+
 
 def console(*, stderr: bool = False) -> Console:
     """Text from manifests and logs is never markup, and long lines stay whole for copying."""
@@ -41,8 +43,9 @@ def print_rows(rows: Iterable[Sequence[str]], *, header: bool = False) -> None:
 
 
 def own_command(*words: str) -> str:
-    """A command line for this tool, spelt the way the user started it."""
-    return shlex.join([os.environ.get("BUILDKIT_COMMAND") or Path(sys.argv[0]).name, *words])
+    """A command line for this tool to show, spelt the way the user started it."""
+    program = os.environ.get("BUILDKIT_COMMAND") or Path(sys.argv[0]).name
+    return shlex.join([program, *map(without_secrets, words)])
 
 
 def duration(seconds: float) -> str:

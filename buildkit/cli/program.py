@@ -19,6 +19,7 @@ from buildkit.cli.failures import failure_document
 from buildkit.cli.output import own_command, print_any_text, print_json
 from buildkit.cli.tasks import TASKS
 from buildkit.errors import InputError
+from buildkit.redaction import learn_secrets
 
 _CORE_FLAGS = ("complete", "help", "list", "print-completion-script", "version")
 
@@ -119,4 +120,7 @@ class _Program(Program):
 def main(namespace: Collection | None = None) -> None:
     namespace = namespace or Collection(*TASKS)
     print_any_text()
+    # The last part of a key such as launch.env.MY_KEY is the name that tells a secret.
+    names = (re.sub(r"^(--set=)?[\w.]*\.(?=\w+=)", "", word) for word in sys.argv[1:])
+    learn_secrets({}, names)
     _Program(__version__, namespace, "buildkit", own_command()).run()

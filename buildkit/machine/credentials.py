@@ -1,20 +1,22 @@
 """Gives git and pip the login in an address without putting it on their command lines.
 
 Every user of a machine can read a command line with `ps`. Only its owner can read a
-process's environment, so the logins travel there.
+process's environment and open files, so the logins travel there.
 """
 
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from urllib.parse import unquote
 
 from buildkit.files import digest_of
 from buildkit.process import Runner
-from buildkit.redaction import without_secrets
+from buildkit.redaction import learn_secrets, without_secrets
 
 #: A short word without a password is a user's name, and their own credential helper may complete
 #: it. The last alternative is a password with an unescaped slash.
@@ -22,6 +24,7 @@ _LOGIN = re.compile(
     r"(?P<scheme>https?://)(?P<login>[^/\s]*:[^/\s]*|[^/\s]{20,}|[^/\s:@]+:(?!\d+/)[^\s@]*)"
     r"@(?P<host>[^/\s@]+)"
 )
+_PIP_INDEXES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS")
 
 
 def without_logins(arguments: Sequence[str]) -> list[str]:
@@ -49,22 +52,48 @@ def git_login(address: str, runner: Runner) -> tuple[str, Runner]:
 
 @contextlib.contextmanager
 def pip_logins(arguments: Sequence[str], runner: Runner) -> Iterator[tuple[list[str], Runner]]:
-    """Gives pip's arguments without those that hold a secret, and a runner that supplies them.
-
-    pip reads them from a requirements file that only names the variables which hold them.
-    """
+    """Gives pip's arguments without those that hold a secret, and a runner that supplies them."""
     public: list[str] = []
-    variables: dict[str, str] = {}
+    private: list[str] = []
     for argument in arguments:
         word, runner = git_login(argument, runner) if "git+" in argument else (argument, runner)
-        if "://" in word and without_secrets(word, also_by_shape=True) != word:
-            variables[f"BUILDKIT_PIP_ARGUMENT_{len(variables)}"] = word
-        else:
-            public.append(word)
-    if not variables:
+        is_secret = "://" in word and without_secrets(word, also_by_shape=True) != word
+        (private if is_secret else public).append(word)
+    learn_secrets(runner.env, private)
+    indexes, netrc = _indexes_and_netrc(runner.env)
+    with contextlib.ExitStack() as files:
+        if private:
+            requirements = files.enter_context(_nameless_file("\n".join(private)))
+            public.insert(0, f"--requirement={requirements}")
+        if netrc:
+            runner = runner.setting(indexes | {"NETRC": files.enter_context(_nameless_file(netrc))})
         yield public, runner
-        return
-    with tempfile.NamedTemporaryFile("w", prefix="buildkit-", suffix=".txt") as file:
-        file.writelines(f"${{{name}}}\n" for name in variables)
-        file.flush()
-        yield [f"--requirement={file.name}", *public], runner.setting(variables)
+
+
+def _indexes_and_netrc(environ: Mapping[str, str]) -> tuple[dict[str, str], str]:
+    """Moves the logins of pip's variables into a netrc, which has one login for each host.
+
+    To build a source package, pip starts another pip with these addresses on its command line.
+    """
+    logins: dict[str, str] = {}
+
+    def move(found: re.Match[str]) -> str:
+        user, _, password = map(unquote, found["login"].partition(":"))
+        host = found["host"].rsplit(":", 1)[0].lower()
+        entry = f"machine {host} login {user} password {password}\n"
+        fits = all(re.fullmatch(r"[^\s\"'\\#]+", word) for word in (user, password))
+        is_moved = fits and entry.isascii() and logins.setdefault(host, entry) == entry
+        return found["scheme"] + found["host"] if is_moved else found[0]
+
+    indexes = {name: _LOGIN.sub(move, environ[name]) for name in _PIP_INDEXES if name in environ}
+    own = Path(environ.get("NETRC") or Path(environ.get("HOME", "/"), ".netrc"))
+    earlier = os.fsdecode(own.read_bytes()) if logins and os.access(own, os.R_OK) else ""
+    return indexes, "\n\n".join([earlier, *logins.values()]) if logins else ""
+
+
+@contextlib.contextmanager
+def _nameless_file(text: str) -> Iterator[str]:
+    """Gives a path that only this user can open. Not even a kill leaves the file behind."""
+    with tempfile.TemporaryFile(buffering=0) as file:
+        file.write(os.fsencode(text))
+        yield f"/proc/{os.getpid()}/fd/{file.fileno()}"
