@@ -73,7 +73,8 @@ def compile_first_objects(folder: Path, mpi: Mpi, runner: Runner) -> None:
                 runner.note(f"{target} needs most of the tree, so it is not compiled first.")
                 del chosen[target]
         if chosen:
-            _compile(chosen, [*ninja, "-j", runner.env["MAX_JOBS"]], runner)
+            # With -k 0, one wait in the queue shows every failure among them.
+            _compile(chosen, [*ninja, "-k", "0", "-j", runner.env["MAX_JOBS"]], runner)
             read = runner.unlogged().ask([*ninja, "-t", "deps", *chosen], timeout=None).stdout
             _refuse_another_mpi_header(read, folder, mpi)
     finally:
@@ -125,8 +126,12 @@ def _compile(chosen: dict[str, Risk], ninja: list[str], runner: Runner) -> None:
     except CommandError as error:
         if not failed:
             raise
-        message = f"The compile stopped at its first files: {failed[0].title} does not compile."
-        raise CommandError(message, fix=failed[0].fix, output=error.output) from error
+        causes = ", and ".join(f"{risk.title} does not compile" for risk in failed)
+        raise CommandError(
+            f"The compile stopped at its first files: {causes}.",
+            fix=" ".join(risk.fix for risk in failed),
+            output=error.output,
+        ) from error
 
 
 def _refuse_another_mpi_header(dependencies: str, folder: Path, mpi: Mpi) -> None:

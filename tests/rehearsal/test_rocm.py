@@ -4,7 +4,6 @@ import pytest
 
 from buildkit.machine.binaries import embedded_archs
 from tests import components
-from tests.cluster import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -51,22 +50,16 @@ def fake_missing_packages(prefix):
     return {"CMAKE_PREFIX_PATH": str(prefix), "CPATH": include, "ROCM_INCLUDE_DIRS": include}
 
 
-def test_hipcc_compiles_a_hipified_kernel_for_gfx90a(kit, pytorch):
+def test_hipcc_compiles_a_kernel_for_gfx90a_and_too_old_an_rccl_stops_the_compile(kit, pytorch):
+    """Debian's RCCL is NCCL 2.13. The source declares 2.7 as its minimum, but needs more."""
     write_site(kit, pytorch, **fake_missing_packages(kit.folder / "fakes"))
-
-    def log():
-        return "".join(file.read_text() for file in kit.home.glob("test/runs/*/compile.log"))
-
-    with kit.start("build", "--site", "test") as build:
-        try:
-            wait_until(lambda: "bdist_wheel" in log() or build.poll(), "the first objects", 3600)
-        finally:
-            build.terminate()
-        said = "".join(build.communicate())
-    assert "bdist_wheel" in log(), said
+    result = kit.build(code=5)
+    print(result.text)
+    assert "its first files: the NCCL backend does not compile." in result.stderr
     objects = {file.name: file for file in kit.tree("full-rocm").glob("build/**/*.o")}
     assert embedded_archs(objects["torch_hip_generated_Sleep.hip.o"]) == {"gfx90a"}
-    assert log().partition("bdist_wheel")[0].count("] Building ") < 20
+    assert {"ProcessGroupMPI.cpp.o", "Event.cpp.o"} <= objects.keys()
+    assert len(objects) < 20
 
 
 def test_debians_rocm_as_it_is_lacks_miopen_and_is_refused(kit, pytorch):

@@ -46,6 +46,7 @@ rules:
       - "{libnccl|librccl}.so*: {undefined symbol|version * not found}"
       - 'error: identifier "{nccl*|NCCL_*}" is undefined'
       - "{NCCL|RCCL} version * {is too old|is not supported|or later is required|does not match}"
+      - "{NCCL|RCCL} version must be * or later"
       - "no member named * in 'nccl*"
       - "{only supported|is only available|not supported} {for|in|with} NCCL {lib |}version"
       - any:
