@@ -47,7 +47,7 @@ class Container:
         return replace(self, binds=tuple(_outermost([*self.binds, *_without_system(folders)])))
 
     def with_build(self, build: Build, venv: Path | None = None) -> Container:
-        folders = [*folders_of(build), *([venv] if venv else [])]
+        folders = [*folders_of(build), *([str(venv)] if venv else [])]
         return replace(self, build=build, venv=venv).binding(folders)
 
     def command(self) -> list[str]:

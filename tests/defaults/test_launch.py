@@ -218,6 +218,14 @@ def test_output_never_replaces_a_file_that_a_person_wrote_or_edited(built, tmp_p
     assert path.read_text() == "Bootstrap: docker\n"
 
 
+def test_a_nights_junit_file_never_replaces_a_persons_file(kit):
+    kit.site({"source": {"path": str(kit.folder / "none")}, "mpi": {"home": str(kit.folder)}})
+    (kit.folder / "notes.xml").write_text("<notes/>")
+    said = kit.run("nightly", "--site", "test", "--junit", "notes.xml", code=None).text
+    assert "buildkit did not write it" in said
+    assert (kit.folder / "notes.xml").read_text() == "<notes/>"
+
+
 @pytest.mark.parametrize("command", ["cp -r", "mv"])
 def test_pip_in_a_copied_or_moved_environment_installs_there(built, tmp_path_factory, command):
     site, folder = built("openmpi"), tmp_path_factory.mktemp("v")

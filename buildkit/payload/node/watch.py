@@ -20,6 +20,8 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 #: How long a program that has called exit with a failure may take to be gone.
 _EXIT_SECONDS = 2.0
 _TICK_SECONDS = 0.25
+#: A signal in the mailbox is a copy of one that came directly at most this long before.
+_COPY_SECONDS = 30
 #: Apptainer's own processes. They would pass a signal on a second time, or unmount the image.
 _CONTAINER_HELPERS = re.compile(r"starter(-suid)?|appinit|sinit|squashfuse\w*|fuse[\w-]*|gocryptfs")
 
@@ -31,8 +33,8 @@ class Watcher:
         self._folder, self._rank, self._grace = folder, rank, grace
         self._mailbox = Mailbox(folder, rank, ranks)
         self._launcher = os.getppid()
-        #: Signals from a launcher or a scheduler. Those reach the program without our help.
-        self._received: set[int] = set()
+        #: When each signal came from a launcher or a scheduler. The program has had those too.
+        self._received: dict[int, float] = {}
         self._is_stopping = False
         self._kill_at = math.inf
         self._child = 0
@@ -43,7 +45,9 @@ class Watcher:
         self._wake, to_wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(to_wake)
         for number in (*STOP_SIGNALS, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2):
-            signal.signal(number, lambda number, _: self._received.add(number))
+            signal.signal(
+                number, lambda number, _: self._received.update({number: time.monotonic()})
+            )
         signal.signal(signal.SIGCHLD, lambda *_: None)
 
     def run(self, argv: list[bytes], environ: dict[str, str]) -> int:
@@ -56,7 +60,7 @@ class Watcher:
             if is_stuck or os.getppid() != self._launcher:
                 os.kill(self._child, signal.SIGKILL)
             self._tick()
-        is_signalled = bool(self._received - {signal.SIGUSR1, signal.SIGUSR2})
+        is_signalled = bool(self._received.keys() - {signal.SIGUSR1, signal.SIGUSR2})
         if is_signalled and not self._is_stopping:
             time.sleep(2 * _TICK_SECONDS)  # A scheduler signals `launch` at the same moment.
         # The program may have ended because a rank that read its mailbox sooner was stopped.
@@ -107,14 +111,14 @@ class Watcher:
             if number == signal.SIGKILL:
                 self._is_stopping, self._kill_at = True, 0
                 continue
-            if number not in self._received:  # A second one would interrupt the save.
+            # A scheduler may have signalled every process. A second copy would interrupt the save.
+            if time.monotonic() > self._received.pop(number, -math.inf) + _COPY_SECONDS:
                 processes = _program_processes()
                 if number in STOP_SIGNALS:
                     from .pmix import hold_connections  # Its imports would slow every start.
 
                     hold_connections(processes)
                 _send(number, processes)
-            self._received.discard(number)
             if number in STOP_SIGNALS and not self._is_stopping:
                 # `launch` keeps the time. This limit is for the case that it has been killed.
                 self._is_stopping, self._kill_at = True, time.monotonic() + self._grace + 1
