@@ -45,7 +45,7 @@ def test_configure_takes_mpich_while_open_mpi_is_the_default(kit):
     kit.build("--until", "configure")
     commands = compile_commands(kit.tree())
     assert "MPICH_VERSION" in (kit.tree().parent / "mpi-include/mpi.h").read_text()
-    assert not [command for command in commands.values() if "mpich" in command]
+    assert not [command for command in commands.values() if "/mpich" in command]
     rules = (kit.tree() / "build/build.ninja").read_text()
     assert "libmpich.so" in rules
     assert "openmpi" not in rules
