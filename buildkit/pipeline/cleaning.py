@@ -21,12 +21,13 @@ from buildkit.process import Runner
 from buildkit.site.manifest import Manifest
 from buildkit.site.model import Site
 from buildkit.store import leftovers
-from buildkit.store.builds import Build, Builds, Record, grace_of, longest_job
+from buildkit.store.builds import Build, Builds, Record, Retirement, grace_of, longest_job
 from buildkit.store.locks import SiteLock, busy_error
 from buildkit.store.ownership import OWNER_FILE, check_owner
 from buildkit.store.publishing import Shelf
-from buildkit.store.retention import Retention, held_by
-from buildkit.store.sharing import make_shared_folder
+from buildkit.store.retention import TO_WITHDRAW, Retention, held_by
+from buildkit.store.runs import now
+from buildkit.store.sharing import make_shared_folder, share
 
 Kind = Literal["build", "scratch", "launch", "logs", "tree", "cache"]
 #: No scheduler bounds a launch there, or a compile that another site runs in the same workspace.
@@ -107,6 +108,11 @@ def clean_site(manifest: Manifest, caller: Mapping[str, str], options: CleanOpti
         for item in doomed:
             lock.confirm()
             _remove(item, places, runner, cleaning)
+        for build in (Build(item.paths[0]) for item in cleaning.kept if item.reason == TO_WITHDRAW):
+            Shelf(places).withdraw(build)
+            make_shared_folder(build.withdrawal_path.parent)
+            Retirement(at=now()).save(build.withdrawal_path)
+            share(build.withdrawal_path)
     return cleaning
 
 
@@ -234,6 +240,7 @@ def _remove(item: Item, places: Places, runner: Runner, cleaning: Cleaning) -> N
             Shelf(places).withdraw(build)
             remove(build.pins)
             remove(build.retirement_path)
+            remove(build.withdrawal_path)
             leftovers.discard(build.prefix)
             remove(build.damage_path)
     except OSError as error:

@@ -102,6 +102,11 @@ class Build:
         return self.prefix.parent.with_name("retired") / f"{self.id}.json"
 
     @property
+    def withdrawal_path(self) -> Path:
+        """Says when `clean` took the modulefile away, ahead of deleting the build."""
+        return self.retirement_path.with_name(f"{self.id}.withdrawn.json")
+
+    @property
     def is_current(self) -> bool:
         return self.prefix.parent.with_name("current").resolve() == self.prefix.resolve()
 
@@ -179,7 +184,7 @@ def is_name_for(build_id: str, lock: LockFile) -> bool:
 
 
 class Retirement(Stored):
-    """Written just before `current` moves away from a build."""
+    """Written when `current` moves away from a build, or when `clean` withdraws its module."""
 
     FORMAT = "buildkit-retirement"
 

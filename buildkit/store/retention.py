@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -14,10 +15,11 @@ from buildkit.files import list_files
 from buildkit.plan.lockfile import LockFile
 from buildkit.plan.places import Places
 from buildkit.process import Runner
-from buildkit.store.builds import Build, Builds, Record, State, first_name
+from buildkit.store.builds import Build, Builds, Record, Retirement, State, first_name
 from buildkit.store.inventory import Inventory
 from buildkit.store.leases import leases_of
 from buildkit.store.pins import pins_of
+from buildkit.store.publishing import Shelf
 from buildkit.store.runs import finished_runs, now
 
 #: What a build holds beside its inventory.
@@ -29,6 +31,8 @@ _UNLISTED = re.compile(
 _ACCESS_TIME_STEP = timedelta(days=1)
 #: The nodes' clocks differ, and a read that soon after a proof was the proof's own.
 _CLOCK_SLACK = timedelta(minutes=10)
+#: The reason of a build that stays for now, but whose modulefile must go.
+TO_WITHDRAW = "its file system records no loads, so its module goes now and the build later"
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,8 @@ class Retention:
                 yield Ruling(build, True, f"the latest that is {state}, which `smoke` may prove")
             elif stranger := _stranger(build):
                 yield Ruling(build, True, f"holds {stranger}, which buildkit did not put there")
+            elif state == "proved" and (reason := self._may_be_loaded_unseen(build)):
+                yield Ruling(build, True, reason)
             else:
                 yield Ruling(build, False, "older" if state == "proved" else state)
 
@@ -105,6 +111,17 @@ class Retention:
                 read = datetime.fromtimestamp(library.stat().st_atime, timezone.utc)
                 return read if proof and read > proof.finished + _CLOCK_SLACK else None
         return None
+
+    def _may_be_loaded_unseen(self, build: Build) -> str | None:
+        """Without access times, a build is unused only once no job can have loaded its module."""
+        if not self.grace or not os.statvfs(build.prefix).f_flag & os.ST_NOATIME:
+            return None
+        withdrawal = Retirement.load_if_intact(build.withdrawal_path)
+        if not withdrawal or Shelf(self.places).module_of(build):
+            return TO_WITHDRAW
+        if now() - withdrawal.at >= self.grace:
+            return None
+        return f"had a module until {withdrawal.at.astimezone():%F %R}, so a job may still use it"
 
     def _is_ours(self, build: Build) -> bool:
         if build.prefix.is_symlink():

@@ -191,6 +191,28 @@ def test_damage_that_no_wheel_can_repair_is_refused_with_advice_that_works(site)
 
 
 @one_site
+def test_without_access_times_clean_withdraws_the_module_before_it_deletes_the_build(site):
+    components.root()
+    site.kit.site(site.manifest, clean={"grace": "1:00:00"})
+    script = """set -e; mount --bind "$BUILDKIT_HOME" "$BUILDKIT_HOME"
+        mount -o remount,bind,noatime "$BUILDKIT_HOME"; exec "$0" "$@" """
+
+    def clean():
+        site.run("clean", "--keep", "0", wrapper=["unshare", "--mount", "sh", "-c", script])
+
+    site.project.commit({"README.md": "Changed.\n"})
+    trial = site.run("build", "--ref", "main", "--json").json["id"]
+    clean()
+    clean()
+    assert site.folder(trial).exists() and not site.described(trial)["module"]
+
+    (mark,) = site.kit.home.glob(f"test/retired/{trial}*")
+    mark.write_text(json.dumps(json.loads(mark.read_text()) | {"at": "2020-01-01T00:00:00Z"}))
+    clean()
+    assert not site.folder(trial).exists()
+
+
+@one_site
 def test_clean_keeps_the_build_under_a_running_launch(site, tmp_path):
     script = f"touch {tmp_path}/started; until [ -e {tmp_path}/end ]; do sleep 0.1; done"
     flags = ["--site", "test", "--build", site.old, "--per-node", "1"]
