@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from buildkit.pipeline.dependencies import Dependencies
@@ -22,14 +24,19 @@ class CompileWatcher:
         self._started = time.time_ns()
         self._commands: list[list[str]] = []
 
-    @property
-    def variables(self) -> dict[str, str]:
-        """They make GCC and Clang list their headers also where no command asks for a depfile."""
-        return {
-            "SUNPRO_DEPENDENCIES": str(self._folder / "gcc-headers.d"),
-            "CC_PRINT_HEADERS": "1",
-            "CC_PRINT_HEADERS_FILE": str(self._folder / "clang-headers.d"),
-        }
+    @contextlib.contextmanager
+    def listing_headers(self, runner: Runner) -> Iterator[Runner]:
+        """Makes GCC and Clang list their headers also where no command asks for a depfile."""
+        # GCC cuts the file's path at the first space, and would write to whatever that names.
+        with tempfile.TemporaryDirectory(dir="/tmp") as plain:
+            Path(plain, "folder").symlink_to(self._folder.resolve())
+            yield runner.setting(
+                {
+                    "SUNPRO_DEPENDENCIES": f"{plain}/folder/gcc-headers.d",
+                    "CC_PRINT_HEADERS": "1",
+                    "CC_PRINT_HEADERS_FILE": str(self._folder / "clang-headers.d"),
+                }
+            )
 
     def on_line(self, line: str) -> None:
         if " -o " in line:

@@ -84,6 +84,7 @@ class StaleObjects:
     @contextlib.contextmanager
     def removed_for_compile(self, runner: Runner) -> Iterator[None]:
         """Around a compile. Afterwards it records what was read, also if the compile failed."""
+        self._folder.mkdir(exist_ok=True)  # The user of a develop tree may have removed it.
         runner, started = runner.within(self._folder), time.time_ns()
         known = self._remove_stale(runner, started)
         try:

@@ -54,6 +54,13 @@ def test_the_second_build_compiles_nothing_and_needs_no_network(real_build):
     assert kit.last_lock()["source"]["kind"] == "debian"
 
 
+def test_the_backend_records_the_outside_files_that_it_was_compiled_from(real_build):
+    home = real_build("openmpi").home
+    read = json.loads((home / "test/current/outside-files.json").read_text())["read"]
+    assert {"mpi.h", "Python.h", "stdlib.h"} <= {Path(path).name for path in read if read[path]}
+    assert not any(Path(path).is_relative_to(home) for path in read)
+
+
 def test_a_python_that_never_imports_torch_loads_only_the_hook(real_build):
     listing = "import sys; print(*[name for name in sys.modules if 'torch' in name])"
     loaded = real_build("openmpi").shell(f'python -c "{listing}"').split()

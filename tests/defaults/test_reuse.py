@@ -9,7 +9,7 @@ import pytest
 
 from tests import components
 from tests.caching.world import World
-from tests.projects import git
+from tests.projects import Repository, git
 
 
 @pytest.fixture
@@ -59,6 +59,39 @@ def test_an_outside_header_that_changes_during_the_compile_is_not_vouched_for(wo
     world.project.edit("CMakeLists.txt", "if(USE_MPI)", step)
     first = world.compile().wheel
     assert world.compile().wheel != first
+
+
+EXTRA_BACKEND = """\
+import subprocess, zipfile
+
+def build_wheel(folder, config_settings=None, metadata_directory=None):
+    number = subprocess.check_output(["gcc", "-E", "-P", "number.c"])
+    with zipfile.ZipFile(f"{folder}/number-1.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("number.py", number)
+        info = "number-1.0.dist-info"
+        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\\nName: number\\nVersion: 1.0")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
+        wheel.writestr(f"{info}/RECORD", "")
+    return "number-1.0-py3-none-any.whl"
+"""
+EXTRA_PYPROJECT = """\
+build-system = {requires = ["wheel"], build-backend = "backend", backend-path = ["."]}
+project = {name = "number", version = "1.0", dependencies = []}
+"""
+
+
+def test_a_changed_outside_header_reaches_an_extra_in_a_workspace_with_a_space(world, tmp_path):
+    files = {"backend.py": EXTRA_BACKEND, "pyproject.toml": EXTRA_PYPROJECT}
+    source = Repository(tmp_path / "number", files | {"number.c": "#include <extra.h>\nNUMBER\n"})
+    extras, home = {"number": {"source": {"git": source.url}}}, tmp_path / "my workspace"
+    for number in (1, 2):
+        world.install_header("module/extra.h", "NUMBER", number)
+        result = world.compile(home, until="install", extras=extras)
+    assert (result.step("compile"), result.step("install")) == ("reused", "done")
+    installed = home.glob("test/builds/*/lib/python*/site-packages/number.py")
+    assert sorted(file.read_text().strip() for file in installed) == ["1", "2"]
+    assert world.compile(home, until="install", extras=extras).step("install") == "reused"
+    assert not (tmp_path / "my").exists()
 
 
 def test_a_changed_secret_is_compiled_and_cannot_be_guessed_from_the_records(world, tmp_path):
@@ -111,6 +144,9 @@ def test_edits_in_a_develop_tree_survive_a_failed_first_compile(kit, project, ma
     assert (source.read_text(), git(tree, "rev-parse", "HEAD")) == (mended, commit)
     symbols = subprocess.check_output(["nm", tree / "torch/lib/libtorch_cpu.so"], text=True)
     assert " mended" in symbols
+
+    shutil.rmtree(tree / "build")  # As `python setup.py clean` does.
+    assert kit.build("--until", "install").step("compile") == "done"
 
 
 def test_edits_in_the_workspaces_tree_are_saved_before_they_are_undone(kit, manifest):

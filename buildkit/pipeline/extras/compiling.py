@@ -93,9 +93,8 @@ def _compile(
         options = ["--verbose", "--no-index", "--no-deps", "--no-build-isolation", "--use-pep517"]
         command = [*pip(home / "venv/bin/python"), "wheel", *options, "--no-cache-dir"]
         watcher = CompileWatcher(bench, home / "source", follow_ninja(reporter))
-        done = runner.setting(watcher.variables).run(
-            [*command, "-w", output, "."], on_line=watcher.on_line, check=False
-        )
+        with watcher.listing_headers(runner) as listing:
+            done = listing.run([*command, "-w", output, "."], on_line=watcher.on_line, check=False)
         if not done.ok:
             raise CommandError(
                 f"Its compile {done.ending}, in {runner.cwd}.",
