@@ -26,6 +26,7 @@ from buildkit.source.local import refuse_unbuilt_edits
 from buildkit.source.mid_build import find_wanted, own_patches
 from buildkit.source.patches import as_patched, choose_backend_patches, choose_patches
 from buildkit.source.pinning import pin_source, read_source_file
+from buildkit.source.private_patches import refuse_private_patches
 from buildkit.source.project import Project
 from buildkit.source.repeating import RepeatingWheelhouse, package_sets, repeat_source
 from buildkit.source.requirements import FetchedProject
@@ -43,6 +44,7 @@ def make_lock(
     *,
     offline: bool,
     afresh: bool,
+    trial: bool = False,
     repeat: LockFile | None = None,
     lenders: Sequence[Path] = (),
     as_built: Mapping[str, str] | None = None,
@@ -51,14 +53,20 @@ def make_lock(
 ) -> LockFile:
     """`afresh` takes the newest Python packages in place of those pinned before.
 
-    The later keywords are those of `BuildOptions`.
+    A `trial` takes them for itself alone. The later keywords are those of `BuildOptions`.
     """
     site, toolchain = survey.site, survey.toolchain()
     runner = Runner(survey.environment.runner().env, log)
     access = Access(places.cache, runner, site.source.timeout, offline, tuple(lenders))
+    if not repeat:
+        entries = [entry for extra in site.extras.values() for entry in extra.patches]
+        folders = [places.workspace, places.builds]
+        folders += [Path(site.cache.wheels)] if site.cache.wheels else []
+        refuse_private_patches([*site.patches, *entries], folders)
     folder = None if repeat else open_carried(carried, places, offline=offline)
     builds = Builds(places)
-    recorded = {build.id: build.record.lock for build in builds.recorded()}
+    trials_last = sorted(builds.recorded(), key=builds.is_trial)
+    recorded = {build.id: build.record.lock for build in trials_last}
     last_good = recorded.get(current.id) if (current := builds.current()) else None
     only = strategy.source_files
     if folder:
@@ -79,6 +87,11 @@ def make_lock(
         patches = choose_backend_patches(site.patches, release, only, access)
         if pin.kind == "path" and not folder:
             refuse_unbuilt_edits(Path(pin.location), only, access)
+            reporter.note(
+                f"The backend strategy takes only these files from {pin.location}: "
+                f"{', '.join(only)}. All other code comes from the stock torch wheel. To build "
+                "changes to it, use --strategy full."
+            )
     else:
         patches = choose_patches(site.patches, release)
     variables = build_variables(site, toolchain, dict(survey.environment.from_modules))
@@ -103,7 +116,12 @@ def make_lock(
 
     def resolve(requirements: Sequence[str], options: Sequence[str]) -> PackageSet:
         return wheelhouse.resolve(
-            requirements, options=options, earlier=earlier, offline=offline, afresh=afresh
+            requirements,
+            options=options,
+            earlier=earlier,
+            offline=offline,
+            afresh=afresh,
+            trial=trial,
         )
 
     project = FetchedProject(project.read, pin, patches, variables, wheelhouse, access)

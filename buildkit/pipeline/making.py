@@ -76,7 +76,7 @@ class Making:
                 else:
                     actions[name](step)
                 if is_compile:
-                    self._reuse.share(replace=self._force)
+                    self._reuse.share(replace=self._force, trial=self._trial)
 
     def _patch(self, step: Step) -> None:
         lock, tree = self._lock, self._tree

@@ -124,6 +124,7 @@ def _fetch(
             reporter,
             offline=options.offline,
             afresh=options.force and not options.repeat,
+            trial=options.keep_current is not None,
             repeat=options.repeat,
             lenders=options.lenders,
             as_built=options.as_built,

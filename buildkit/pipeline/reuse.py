@@ -71,7 +71,7 @@ class Reuse:
         self._outdated_by = compiled.outdated_by(self._wheelhouse.cache)
         return bool(self._outdated_by)
 
-    def share(self, *, replace: bool) -> None:
+    def share(self, *, replace: bool, trial: bool) -> None:
         """Gives the workspace's wheel to the group, unless it has one."""
         key, replace = self._lock.compile_key, replace or self._shared_is_unusable
         if not self._shared:
@@ -82,7 +82,7 @@ class Reuse:
             is_wanted = replace or not self._shared.has(key)
             if is_wanted and (compiled := find_compiled(self._wheelhouse, key)):
                 wheel = self._wheelhouse.path(compiled.wheel)
-                self._shared.give(self._lock, compiled, wheel, replace=replace)
+                self._shared.give(self._lock, compiled, wheel, replace=replace, trial=trial)
         except OSError as error:
             self._reporter.note(
                 f"The wheel could not be shared in {self._shared.folder}: {error.strerror}."

@@ -289,13 +289,14 @@ class _CarriedWheelhouse(Wheelhouse):
         requirements: Sequence[str],
         *,
         options: Sequence[str] = (),
-        earlier: Iterable[PackageSet] = (),
+        earlier: Sequence[PackageSet] = (),
         offline: bool = False,
         afresh: bool = False,
+        trial: bool = False,
     ) -> PackageSet:
         """Keeps the versions that the workspace still holds. Others come from the folder alone."""
         try:
-            return super().resolve(requirements, options=options, afresh=afresh)
+            return super().resolve(requirements, options=options, afresh=afresh, trial=trial)
         except CommandError as error:
             raise CommandError(
                 f"The folder lacks a wheel for one of {', '.join(requirements)}.",

@@ -46,19 +46,22 @@ class Series:
         return chosen
 
 
-def read_series(entry: str) -> Series:
+def series_files(entry: str) -> list[Path]:
     """`entry` is a shipped series' name, or the absolute path of a patch or a folder of them."""
     path = shipped.PATCHES / entry
     files = [path] if path.is_file() else sorted([*path.glob("*.patch"), *path.glob("*.diff")])
-    files = [file for file in files if file == path or not file.name.startswith(".")]  # As macOS's.
-    if not files:
+    return [file for file in files if file == path or not file.name.startswith(".")]  # As macOS's.
+
+
+def read_series(entry: str) -> Series:
+    if not (files := series_files(entry)):
         names = sorted(folder.name for folder in shipped.PATCHES.iterdir() if folder.is_dir())
         close = difflib.get_close_matches(entry, names, n=1)
         raise InputError(
             f"patches: `{entry}` is not a shipped series, a patch, or a folder of .patch files.",
             fix=f"Did you mean `{close[0]}`?" if close else f"Shipped are {', '.join(names)}.",
         )
-    return Series(path.name, [_read_patch(file) for file in files])
+    return Series(Path(entry).name, [_read_patch(file) for file in files])
 
 
 def choose_patches(entries: Sequence[str], release: str) -> list[Patch]:

@@ -85,13 +85,15 @@ class Wheelhouse:
         requirements: Sequence[str],
         *,
         options: Sequence[str] = (),
-        earlier: Iterable[PackageSet] = (),
+        earlier: Sequence[PackageSet] = (),
         offline: bool = False,
         afresh: bool = False,
+        trial: bool = False,
     ) -> PackageSet:
         """The same requirements keep their versions, so a new release causes no rebuild.
 
-        `earlier` holds the pins of recorded builds, which outlive a purged workspace.
+        `earlier` holds the pins of recorded builds, which outlive a purged workspace. The newer
+        versions that a `trial` takes `afresh` do not replace any that were pinned before.
         """
         request = self.request(requirements, options)
         held = self.pinned(request) if offline or not afresh else None
@@ -116,7 +118,10 @@ class Wheelhouse:
             self.runner.note("Trying again without the versions that were pinned before.")
             packages, origins = self._download(requirements, options, [])
         pins = PackageSet(request=request, packages=packages)
-        Resolution(pins=pins, origins=origins).save(self._resolution(request))
+        file = self._resolution(request)
+        was_pinned = file.exists() or any(old.request == request for old in earlier)
+        if not (trial and afresh and was_pinned):
+            Resolution(pins=pins, origins=origins).save(file)
         return pins
 
     def may_be_replaced(self, request: str) -> bool:

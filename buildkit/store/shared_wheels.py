@@ -90,7 +90,9 @@ class SharedWheels:
         is_there = compiled and is_named and (self.folder / key / compiled.wheel.file).is_file()
         return compiled if is_there else None
 
-    def give(self, lock: LockFile, compiled: Compiled, wheel: Path, *, replace: bool) -> None:
+    def give(
+        self, lock: LockFile, compiled: Compiled, wheel: Path, *, replace: bool, trial: bool = False
+    ) -> None:
         """Of several runs that give at once, the first one's entry stays."""
         self._make_folders()
         entry = self.folder / lock.compile_key
@@ -110,6 +112,8 @@ class SharedWheels:
                     raise
         for pins in (lock.build_packages, lock.run_packages):
             file = self.folder / "pins" / f"{pins.request[:16]}.json"
+            if trial and file.exists():  # A trial does not choose the group's packages.
+                continue
             with scratch_beside(file) as scratch:
                 Resolution(pins=pins).save(scratch / file.name)
                 self._open_to_group(scratch / file.name)

@@ -1,7 +1,10 @@
 """What the manifest and the source say is what gets built, or the build is refused."""
 
 import os
+import shutil
+import tempfile
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -61,6 +64,35 @@ def test_the_backend_strategy_refuses_a_patch_or_an_edit_that_it_would_drop(kit,
     assert "has edits in torch/fix.py, which" in " ".join(refused.text.split())
 
 
+def test_the_backend_strategy_names_the_files_that_it_takes_from_a_folder(kit, manifest, project):
+    project.commit({f"{BACKEND}.cpp": "// backend\n", f"{BACKEND}.hpp": "// backend\n"})
+    shutil.rmtree(project.path / ".git")
+    kit.site(manifest, build={"strategy": "backend", "torch": "installed"})
+    # The fetch fails afterwards, because this Python has no torch.
+    said = " ".join(kit.build("--until", "fetch", "--source", project.path, code=None).text.split())
+    assert f"only these files from {project.path}: version.txt, {BACKEND}.cpp," in said
+
+
+def test_a_private_patch_is_not_copied_where_others_can_read_it(kit, manifest, project):
+    patch_between(kit, project, "twins.c", "// before\n", "// not yet published\n")
+    patch = kit.sites / "fix.patch"
+    patch.chmod(0o600)
+    with tempfile.TemporaryDirectory(dir="/tmp") as home:
+        kit.site(manifest, patches=["fix.patch"])
+        kit.env["BUILDKIT_HOME"] = home
+        Path(home, "cache").symlink_to(kit.home / "cache")
+        Path(home).chmod(0o750)
+        assert "chmod g+r" in " ".join(kit.build("--until", "fetch", code=2).text.split())
+        files = (file for file in Path(home).rglob("*") if file.is_file())
+        assert not any(b"not yet published" in file.read_bytes() for file in files)
+
+        patch.chmod(0o640)
+        kit.build("--until", "fetch")
+        patch.chmod(0o600)
+        Path(home).chmod(0o700)
+        kit.build("--until", "fetch")
+
+
 def write_wheel(folder, name, version, code):
     folder.mkdir(exist_ok=True)
     path = folder / f"{name}-{version}-py3-none-any.whl"
@@ -100,6 +132,27 @@ def test_a_stock_torch_that_is_replaced_under_its_version_is_pinned_again(
         assert fetch() == (first, False)
         write_wheel(wheels, "torch", version, "x = 22")
         assert fetch()[0] != first
+
+
+def test_a_forced_trial_takes_the_newest_packages_for_itself_alone(kit, manifest, project):
+    project.commit({f"{BACKEND}.cpp": "// backend\n", f"{BACKEND}.hpp": "// backend\n"})
+    wheels = kit.folder / "wheels"
+    build = {"strategy": "backend", "torch": "2.8.0+trial"}
+    kit.site(manifest, build=build, extras={"mpi4py": {"prebuilt": True}})
+    kit.env |= {"PIP_FIND_LINKS": str(wheels), "PIP_NO_INDEX": "1", "PIP_CONFIG_FILE": os.devnull}
+    write_wheel(wheels, "torch", "2.8.0+trial", "")
+    for name in ("numpy", "pip", "mpi4py"):
+        write_wheel(wheels, name, "1.0", "")
+
+    def mpi4py(*flags):
+        kit.build("--until", "fetch", *flags)
+        return kit.last_lock()["extras"][0]["run_packages"]["packages"][0]["version"]
+
+    assert mpi4py() == "1.0"
+    write_wheel(wheels, "mpi4py", "1.1", "")
+    assert mpi4py("--force", "--ref", "main") == "1.1"
+    assert mpi4py() == "1.0"
+    assert mpi4py("--force") == mpi4py() == "1.1"
 
 
 def test_a_variable_without_braces_is_expanded(kit, manifest):
