@@ -126,7 +126,7 @@ def make_lock(
 
     project = FetchedProject(project.read, pin, patches, variables, wheelhouse, access)
     packages = strategy.pin_packages(
-        Sourcing(site, toolchain, project, wheelhouse, reporter, offline, resolve)
+        Sourcing(site, toolchain, project, wheelhouse, reporter, offline, resolve, afresh)
     )
     if checks_minimums and (cmake := packages.build.version_of("cmake")):
         refuse_old_tools(survey, project, {"CMake": cmake})

@@ -69,7 +69,9 @@ def pin_stock_torch(sourcing: Sourcing) -> PackageSet:
     for offer in offers:
         request = wheelhouse.request(offer.requirements, offer.options)
         if pins := wheelhouse.pinned(request):
-            is_stale = not sourcing.offline and wheelhouse.may_be_replaced(request)
+            is_stale = not sourcing.offline and (
+                sourcing.afresh or wheelhouse.may_be_replaced(request)
+            )
             return sourcing.resolve(offer.requirements, offer.options) if is_stale else pins
     for offer in [] if sourcing.offline else offers:
         if (report := _dry_run(offer, sourcing)) and _suits_toolkit(report, sourcing):

@@ -29,6 +29,8 @@ class Sourcing:
     offline: bool
     #: Pins requirements, given further options for pip.
     resolve: Callable[[Sequence[str], Sequence[str]], PackageSet]
+    #: Whether the newest packages are wanted in place of those pinned before.
+    afresh: bool = False
 
 
 @dataclass(frozen=True)

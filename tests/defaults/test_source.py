@@ -137,22 +137,22 @@ def test_a_stock_torch_that_is_replaced_under_its_version_is_pinned_again(
 def test_a_forced_trial_takes_the_newest_packages_for_itself_alone(kit, manifest, project):
     project.commit({f"{BACKEND}.cpp": "// backend\n", f"{BACKEND}.hpp": "// backend\n"})
     wheels = kit.folder / "wheels"
-    build = {"strategy": "backend", "torch": "2.8.0+trial"}
-    kit.site(manifest, build=build, extras={"mpi4py": {"prebuilt": True}})
+    kit.site(manifest, build={"strategy": "backend", "torch": "2.8.0+trial"})
     kit.env |= {"PIP_FIND_LINKS": str(wheels), "PIP_NO_INDEX": "1", "PIP_CONFIG_FILE": os.devnull}
     write_wheel(wheels, "torch", "2.8.0+trial", "")
-    for name in ("numpy", "pip", "mpi4py"):
+    for name in ("numpy", "pip"):
         write_wheel(wheels, name, "1.0", "")
 
-    def mpi4py(*flags):
+    def numpy(*flags):
         kit.build("--until", "fetch", *flags)
-        return kit.last_lock()["extras"][0]["run_packages"]["packages"][0]["version"]
+        pins = kit.last_lock()["run_packages"]["packages"]
+        return next(pin["version"] for pin in pins if pin["name"] == "numpy")
 
-    assert mpi4py() == "1.0"
-    write_wheel(wheels, "mpi4py", "1.1", "")
-    assert mpi4py("--force", "--ref", "main") == "1.1"
-    assert mpi4py() == "1.0"
-    assert mpi4py("--force") == mpi4py() == "1.1"
+    assert numpy() == "1.0"
+    write_wheel(wheels, "numpy", "1.1", "")
+    assert numpy("--force", "--ref", "main") == "1.1"
+    assert numpy() == "1.0"
+    assert numpy("--force") == numpy() == "1.1"
 
 
 def test_a_variable_without_braces_is_expanded(kit, manifest):
