@@ -24,9 +24,9 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+from buildkit.lock.lockfile import LockFile
 from buildkit.nightly.nights import Allreduce, Commit, Failure, Night, Slowdown, save_night
-from buildkit.plan.lockfile import LockFile
-from buildkit.plan.places import Places
+from buildkit.site.layout import Places
 from buildkit.store.builds import Build, Builds, Record
 from buildkit.store.runs import CacheUse, Diagnosis, Kind, Proof, RunResult, StepResult, now
 

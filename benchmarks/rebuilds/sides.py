@@ -11,11 +11,11 @@ from pathlib import Path
 from benchmarks.rebuilds.subject import Subject
 from buildkit.files import remove
 from buildkit.machine.environment import pass_through
-from buildkit.plan.cmake_pins import mpi_pins
-from buildkit.plan.variables import overlay
 from buildkit.process import Runner
 from buildkit.store.packages import Wheelhouse
 from buildkit.store.runs import RunResult
+from buildkit.toolchain.build_variables import overlay
+from buildkit.toolchain.cmake_pins import mpi_pins
 
 _OBJECT = re.compile(r"^\s*\[\d+/\d+\] Building \w+ object .*?([^/\n]*)\.o$", re.MULTILINE)
 _HIT = re.compile(

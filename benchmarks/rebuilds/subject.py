@@ -11,11 +11,11 @@ from pathlib import Path
 
 from buildkit.errors import InputError
 from buildkit.files import scratch_beside
-from buildkit.plan.lockfile import LockFile
+from buildkit.lock.lockfile import LockFile
 from buildkit.process import Runner
 from buildkit.source.access import Access
+from buildkit.source.kinds import export_source
 from buildkit.source.patches import apply_patches
-from buildkit.source.pinning import export_source
 
 _GIT = ("git", "-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.invalid")
 

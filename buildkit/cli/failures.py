@@ -20,7 +20,7 @@ _SHOWN_WIDTH = 400
 
 
 def show_failure(error: BuildkitError) -> None:
-    from buildkit.pipeline.steps import StepError
+    from buildkit.pipeline.step_log import StepError
 
     out = console(stderr=True)
     step = f"{error.step} failed: " if isinstance(error, StepError) else ""

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from buildkit.cli.output import size_text
 
 if TYPE_CHECKING:
-    from buildkit.pipeline.collectives.bench import Measurement
+    from buildkit.bench.benchmark import Measurement
 
 _WIDTH, _HEIGHT, _MARGIN, _LEGEND_ROW, _LEGEND_COLUMNS = 340, 170, 68, 18, 4
 #: Okabe and Ito's, which readers with colour blindness can tell apart.

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from buildkit.errors import InputError
-from buildkit.machine.mpi import Mpi
+from buildkit.mpi.detection import Mpi
 from buildkit.site.model import Flavor
 
 Variables = Mapping[str, str]

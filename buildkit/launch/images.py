@@ -10,7 +10,7 @@ from buildkit import shipped
 from buildkit.errors import PreflightError
 from buildkit.launch.containers import Container
 from buildkit.launch.folder import LaunchFolder
-from buildkit.machine.mpi import Mpi
+from buildkit.mpi.detection import Mpi
 from buildkit.payload.ranks import marked_lines
 from buildkit.process import Runner
 from buildkit.store.builds import Build

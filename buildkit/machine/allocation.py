@@ -9,8 +9,8 @@ from typing import Literal
 
 from buildkit.errors import CommandError
 from buildkit.formats import Frozen
-from buildkit.machine.schedulers import batch_system
 from buildkit.process import Runner
+from buildkit.schedulers import batch_system
 
 #: They describe the job. The exceptions say how to reach the scheduler, or are a site's defaults.
 _OF_THE_JOB = re.compile(

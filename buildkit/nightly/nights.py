@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Literal
 
 from buildkit.formats import Frozen, Stored
-from buildkit.plan.places import Places
+from buildkit.site.layout import Places
+from buildkit.store.permissions import share
 from buildkit.store.runs import Diagnosis, StepResult
-from buildkit.store.sharing import share
 
 NightOutcome = Literal["built", "unchanged", "failed", "not run"]
 

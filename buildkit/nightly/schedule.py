@@ -15,18 +15,18 @@ from buildkit.checks.doctor import refuse_unknown_checks
 from buildkit.errors import CommandError, InputError, PreflightError
 from buildkit.files import digest_of, scratch_beside
 from buildkit.machine.environment import Environment
-from buildkit.machine.survey import survey_machine, unset_error
 from buildkit.nightly.crontab import Table, cron_time, open_tables
 from buildkit.nightly.delivery import WEBHOOK_VARIABLE, Recipients, find_sendmail
-from buildkit.nightly.running import NightOptions, site_name
+from buildkit.nightly.night_run import NightOptions, site_name
 from buildkit.nightly.starter import HEADER, own_program, saved_variables, starter_script
-from buildkit.pipeline.locating import locate_site
 from buildkit.redaction import without_secrets
 from buildkit.site.manifest import Manifest, load_manifest
 from buildkit.site.model import Site
 from buildkit.site.search import user_sites
 from buildkit.store.locks import exclusive
 from buildkit.store.ownership import Owner
+from buildkit.store.site_lookup import locate_site
+from buildkit.toolchain.host_probe import survey_machine, unset_error
 
 #: Its job waits for the whole chain. Later options overrule these.
 _SCRON_DEFAULTS = ("--time=23:00:00", "--output=/dev/null")

@@ -7,32 +7,32 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from buildkit.checks.doctor.minimums import refuse_old_tools, tool_versions
-from buildkit.machine.survey import Survey
+from buildkit.extras.fetch import ExtraPinning
+from buildkit.extras.recipes import Torch
+from buildkit.lock.lockfile import KEY_VERSION, LockFile, PackageSet
+from buildkit.lock.secrets import with_secret_digests
 from buildkit.pipeline.events import Reporter
-from buildkit.pipeline.extras.pinning import ExtraPinning
-from buildkit.pipeline.extras.recipes import Torch
-from buildkit.pipeline.sealing import with_secret_digests
-from buildkit.pipeline.strategy import Sourcing, Strategy
-from buildkit.plan.lockfile import KEY_VERSION, LockFile, PackageSet
-from buildkit.plan.places import Places
-from buildkit.plan.variables import build_variables
+from buildkit.pipeline.strategies.base import Sourcing, Strategy
 from buildkit.process import Runner
+from buildkit.site.layout import Places
 from buildkit.source.access import Access
 from buildkit.source.additions import pin_additions
 from buildkit.source.addresses import without_credentials
-from buildkit.source.carried import open_carried
 from buildkit.source.git import fallback_warning
+from buildkit.source.kinds import pin_source, read_source_file
 from buildkit.source.local import refuse_unbuilt_edits
 from buildkit.source.mid_build import find_wanted, own_patches
+from buildkit.source.offline_folder import open_carried
 from buildkit.source.patches import as_patched, choose_backend_patches, choose_patches
-from buildkit.source.pinning import pin_source, read_source_file
 from buildkit.source.private_patches import refuse_private_patches
 from buildkit.source.project import Project
-from buildkit.source.repeating import RepeatingWheelhouse, package_sets, repeat_source
+from buildkit.source.replay import RepeatingWheelhouse, package_sets, repeat_source
 from buildkit.source.requirements import FetchedProject
 from buildkit.store.builds import Builds
 from buildkit.store.packages import Wheelhouse
 from buildkit.store.shared_wheels import shared_pins
+from buildkit.toolchain.build_variables import build_variables
+from buildkit.toolchain.host_probe import Survey
 
 
 def make_lock(

@@ -5,22 +5,22 @@ from __future__ import annotations
 import functools
 
 from buildkit import __version__
+from buildkit.compile.build_folder import BuildFolder
+from buildkit.compile.context import Workbench
 from buildkit.errors import CompileError
+from buildkit.extras.install import install_extras
 from buildkit.files import remove, scratch_beside
-from buildkit.pipeline.build_folder import BuildFolder
-from buildkit.pipeline.extras.compiling import install_extras
 from buildkit.pipeline.reuse import Reuse
-from buildkit.pipeline.steps import Step, Steps
-from buildkit.pipeline.strategy import Strategy
-from buildkit.pipeline.workbench import Workbench
+from buildkit.pipeline.step_log import Step, Steps
+from buildkit.pipeline.strategies.base import Strategy
 from buildkit.source.git import mark_commit
+from buildkit.source.kinds import export_source
 from buildkit.source.patches import apply_patches
-from buildkit.source.pinning import export_source
 from buildkit.source.tree import Tree
 from buildkit.store.builds import Record
-from buildkit.store.installing import unmet_requirements
 from buildkit.store.outside_files import OutsideFiles, build_file
 from buildkit.store.runs import now
+from buildkit.store.wheel_install import unmet_requirements
 from buildkit.store.wheels import Compiled, keep_compiled
 
 MAKING_STEPS = ("patch", "hipify", "configure", "compile", "install")

@@ -6,38 +6,38 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from buildkit.compile.context import Workbench
 from buildkit.errors import InputError, PreflightError, SiteBusyError
+from buildkit.lock.lockfile import LockFile
+from buildkit.lock.secrets import caller_with_secrets, redactor_of, sealed
 from buildkit.machine.allocation import outside_allocation
 from buildkit.machine.modules import load_modules
-from buildkit.machine.survey import Survey, survey_machine, unset_error
-from buildkit.pipeline.backend import Backend
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.fetch import make_lock
-from buildkit.pipeline.full import Full
-from buildkit.pipeline.jobs.following import follow
-from buildkit.pipeline.jobs.submitting import Submission, is_same_request, wants_jobs
-from buildkit.pipeline.locating import locate_site
+from buildkit.pipeline.jobs.follow import follow
+from buildkit.pipeline.jobs.submit import Submission, is_same_request, wants_jobs
 from buildkit.pipeline.making import MAKING_STEPS, Making
 from buildkit.pipeline.options import TRIAL, BuildOptions
 from buildkit.pipeline.outcome import Outcome as Outcome
 from buildkit.pipeline.preflight import check_fetched, preflight
 from buildkit.pipeline.proving import PROVING_STEPS, Proving
-from buildkit.pipeline.sealing import caller_with_secrets, redactor_of, sealed
-from buildkit.pipeline.steps import Steps, recorded_run
-from buildkit.pipeline.strategy import Strategy
+from buildkit.pipeline.step_log import Steps, recorded_run
+from buildkit.pipeline.strategies.backend import Backend
+from buildkit.pipeline.strategies.base import Strategy
+from buildkit.pipeline.strategies.full import Full
 from buildkit.pipeline.using import activation_for as activation_for
 from buildkit.pipeline.using import use_build as use_build
-from buildkit.pipeline.workbench import Workbench
-from buildkit.plan.lockfile import LockFile
-from buildkit.plan.places import Places, places_of
 from buildkit.plan.plan import steps_of
+from buildkit.site.layout import Places, places_of
 from buildkit.site.manifest import Manifest
 from buildkit.site.variables import UNEXPANDED
 from buildkit.store.builds import Build, Builds, is_name_for
 from buildkit.store.chains import Chain
 from buildkit.store.locks import SiteLock
 from buildkit.store.ownership import check_owner, claim_site
-from buildkit.store.sharing import make_shared_folder
+from buildkit.store.permissions import make_shared_folder
+from buildkit.store.site_lookup import locate_site
+from buildkit.toolchain.host_probe import Survey, survey_machine, unset_error
 
 _STRATEGIES: dict[str, Strategy] = {"full": Full(), "backend": Backend()}
 

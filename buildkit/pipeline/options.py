@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from buildkit.plan.lockfile import LockFile
+from buildkit.lock.lockfile import LockFile
 from buildkit.plan.plan import STEPS
 
 TRIAL = "--ref, --source, --set or --strategy was used"

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from buildkit.pipeline.collectives.cell import Cell
-from buildkit.plan.places import Places
+from buildkit.bench.cell import Cell
+from buildkit.site.layout import Places
 from buildkit.store.builds import Build, Builds
 from buildkit.store.chains import Chain
 from buildkit.store.runs import Proof

@@ -16,18 +16,18 @@ from buildkit.checks.doctor import (
     refuse_unknown_checks,
 )
 from buildkit.errors import PreflightError
-from buildkit.machine.survey import Survey, survey_machine
-from buildkit.pipeline.adapting import adapt, install_mpi_wheel, needs_mpi_wheel
+from buildkit.lock.lockfile import LockFile
+from buildkit.pipeline.autodetect import adapt, install_mpi_wheel, needs_mpi_wheel
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.options import BuildOptions
-from buildkit.plan.lockfile import LockFile
-from buildkit.plan.places import Places, places_of
 from buildkit.process import Runner
+from buildkit.site.layout import Places, places_of
 from buildkit.site.manifest import Manifest
 from buildkit.source.access import Access
+from buildkit.source.kinds import read_source_file
 from buildkit.source.patches import read_series
-from buildkit.source.pinning import read_source_file
 from buildkit.source.project import Project
+from buildkit.toolchain.host_probe import Survey, survey_machine
 
 
 def examine_site(

@@ -8,23 +8,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from buildkit.errors import ProofUnavailableError
+from buildkit.extras.proof import check_extras
 from buildkit.files import scratch_beside
+from buildkit.lock.secrets import redactor_of
 from buildkit.machine.allocation import current_allocation
 from buildkit.machine.environment import Environment
 from buildkit.pipeline.events import Reporter
-from buildkit.pipeline.extras.checking import check_extras
-from buildkit.pipeline.sealing import redactor_of
 from buildkit.pipeline.smoke import smoke
-from buildkit.pipeline.steps import Step, StepError, Steps, recorded_run
+from buildkit.pipeline.step_log import Step, StepError, Steps, recorded_run
 from buildkit.pipeline.verify import verify
-from buildkit.plan.places import Places
 from buildkit.process import Runner
+from buildkit.releases.activation import own_variables, run_time_variables
+from buildkit.releases.publication import Shelf, withdrawing_unproved
+from buildkit.releases.repair import repair
+from buildkit.site.layout import Places
 from buildkit.site.model import Site
-from buildkit.store.activation import own_variables, run_time_variables
 from buildkit.store.builds import Build, Builds
 from buildkit.store.locks import SiteLock
-from buildkit.store.publishing import Shelf, withdrawing_unproved
-from buildkit.store.repair import repair
 from buildkit.store.runs import Proof
 
 PROVING_STEPS = ("verify", "smoke", "promote")

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from buildkit.compile.context import Workbench
+from buildkit.lock.changes import changed_inputs
+from buildkit.lock.lockfile import LockFile
 from buildkit.pipeline.events import Reporter
-from buildkit.pipeline.workbench import Workbench
-from buildkit.plan.changes import changed_inputs
-from buildkit.plan.lockfile import LockFile
 from buildkit.source.addresses import without_credentials
 from buildkit.store.builds import Builds
 from buildkit.store.shared_wheels import (

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from buildkit import shipped
 from buildkit.errors import CommandError, ProofError, ProofUnavailableError
-from buildkit.launch.finding import find_launcher
+from buildkit.launch.detection import find_launcher
 from buildkit.launch.variables import needed_by_ranks
 from buildkit.machine.allocation import current_allocation
 from buildkit.machine.environment import Environment

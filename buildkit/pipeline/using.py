@@ -9,18 +9,18 @@ from buildkit.errors import InputError
 from buildkit.machine.environment import Environment
 from buildkit.machine.modules import load_modules
 from buildkit.pipeline.events import Reporter
-from buildkit.pipeline.locating import locate_site
-from buildkit.pipeline.steps import recorded_run
+from buildkit.pipeline.step_log import recorded_run
 from buildkit.redaction import restored
+from buildkit.releases.activation import activation_script
+from buildkit.releases.publication import Shelf, withdrawing_unproved
+from buildkit.releases.repair import repair
+from buildkit.releases.user_venvs import build_beneath, make_overlay, reopen_overlay
 from buildkit.site.manifest import Manifest
 from buildkit.site.model import Launch, Site
 from buildkit.site.variables import UNEXPANDED
-from buildkit.store.activation import activation_script
 from buildkit.store.builds import Build, Builds
 from buildkit.store.locks import SiteLock
-from buildkit.store.overlays import build_beneath, make_overlay, reopen_overlay
-from buildkit.store.publishing import Shelf, withdrawing_unproved
-from buildkit.store.repair import repair
+from buildkit.store.site_lookup import locate_site
 
 
 def use_build(

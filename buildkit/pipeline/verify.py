@@ -10,12 +10,12 @@ from typing import Any
 from buildkit import shipped
 from buildkit.errors import ProofError, ProofUnavailableError
 from buildkit.files import is_inside
+from buildkit.gpu.driver import missing_driver
+from buildkit.lock.lockfile import LockFile
 from buildkit.machine.binaries import embedded_archs
-from buildkit.machine.driver import missing_driver
-from buildkit.machine.mpi import Mpi
+from buildkit.mpi.detection import Mpi
 from buildkit.payload.collector import MPI_LIBRARY
 from buildkit.payload.ranks import marked_lines
-from buildkit.plan.lockfile import LockFile
 from buildkit.process import Runner
 from buildkit.site.archs import has_code_for
 from buildkit.store.builds import Build

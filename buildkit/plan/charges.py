@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from buildkit.machine.schedulers import JobShape
-from buildkit.machine.schedulers.base import clock
+from buildkit.schedulers import JobShape
+from buildkit.schedulers.base import clock
 
 #: The site's own options come last in a script, so these override the manifest's keys.
 _OVERRIDES = {

@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from buildkit.gpu.official_builds import wheel_variants
 from buildkit.machine.capacity import measure_capacity
-from buildkit.machine.schedulers import JobShape
 from buildkit.plan.conflicts import named_toolkit, refuse_conflicts
-from buildkit.plan.jobs import planned_jobs
-from buildkit.plan.places import Places, places_of
-from buildkit.plan.releases import wheel_variants
-from buildkit.plan.variables import intended_variables
+from buildkit.schedulers import JobShape
+from buildkit.schedulers.job_shapes import planned_jobs
+from buildkit.site.layout import Places, places_of
 from buildkit.site.manifest import Manifest, Unset
 from buildkit.site.model import Site
+from buildkit.toolchain.build_variables import intended_variables
 
 STEPS = (
     "preflight",

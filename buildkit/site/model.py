@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from buildkit.site.archs import vendor_of
 from buildkit.site.cache import Cache
-from buildkit.site.cleaning import Clean
+from buildkit.site.clean import Clean
 from buildkit.site.extras import Extras
 from buildkit.site.nightly import Nightly
 from buildkit.site.scheduler import Scheduler

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from buildkit.errors import SourceError
 from buildkit.files import file_digest, scratch_beside
-from buildkit.plan.lockfile import Clone, Download, SourcePin
+from buildkit.lock.lockfile import Clone, Download, SourcePin
 from buildkit.source.access import Access
 from buildkit.source.addresses import without_credentials
 from buildkit.source.mid_build import Wanted, WantedClone

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from buildkit.errors import CommandError, SourceError
 from buildkit.files import remove
-from buildkit.plan.lockfile import SourcePin, Submodule
+from buildkit.lock.lockfile import SourcePin, Submodule
 from buildkit.site.source import Source
 from buildkit.source.access import Access
 from buildkit.source.addresses import is_local, resolve_submodule_url, without_credentials

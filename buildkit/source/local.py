@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from buildkit.errors import SourceError
 from buildkit.files import list_files
-from buildkit.plan.lockfile import SourcePin
+from buildkit.lock.lockfile import SourcePin
 from buildkit.source.access import Access
 from buildkit.source.snapshots import Snapshots, content_digest
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from packaging.version import Version
 
-from buildkit.plan.lockfile import Download, Patch
-from buildkit.plan.variables import is_true
+from buildkit.lock.lockfile import Download, Patch
+from buildkit.toolchain.build_variables import is_true
 
 Read = Callable[[str], str | None]
 

@@ -18,7 +18,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from buildkit import shipped
 from buildkit.errors import InputError, SourceError
 from buildkit.files import decode, is_inside, scratch_beside, write_atomically
-from buildkit.plan.lockfile import Patch
+from buildkit.lock.lockfile import Patch
 from buildkit.process import Completed, Runner
 from buildkit.source.access import Access
 from buildkit.source.hunks import PlacementError, place, read_changes, split_commits

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from buildkit.errors import SourceError
-from buildkit.plan.lockfile import PackageSet
+from buildkit.lock.lockfile import PackageSet
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -13,15 +13,15 @@ from buildkit import shipped
 from buildkit.errors import CommandError
 from buildkit.files import digest_of, scratch_beside
 from buildkit.formats import Stored
-from buildkit.plan.lockfile import PackageSet, Patch, SourcePin
-from buildkit.plan.variables import SEARCH_PATHS, overlay
+from buildkit.lock.lockfile import PackageSet, Patch, SourcePin
 from buildkit.process import Runner
 from buildkit.redaction import Redactor
 from buildkit.source.access import Access
+from buildkit.source.kinds import export_source
 from buildkit.source.patches import apply_patches
-from buildkit.source.pinning import export_source
 from buildkit.source.project import Project
 from buildkit.store.packages import Wheelhouse
+from buildkit.toolchain.build_variables import SEARCH_PATHS, overlay
 
 _SECONDS = 900
 #: Files that a backend opens, and that have no say in the requirements.

@@ -8,11 +8,11 @@ from packaging.utils import parse_sdist_filename
 
 from buildkit.errors import CommandError
 from buildkit.files import scratch_beside
+from buildkit.lock.lockfile import SourcePin
 from buildkit.machine.credentials import pip_logins
-from buildkit.plan.lockfile import SourcePin
 from buildkit.source.access import Access
 from buildkit.source.archive import unpack
-from buildkit.source.repeating import LostSourceError, refuse_unless
+from buildkit.source.replay import LostSourceError, refuse_unless
 from buildkit.source.snapshots import Snapshots
 from buildkit.store.packages import pip
 

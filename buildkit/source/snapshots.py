@@ -11,7 +11,7 @@ from pathlib import Path
 
 from buildkit.files import digest_of, file_digest, list_files, remove, scratch_beside
 from buildkit.formats import Stored
-from buildkit.plan.lockfile import SourcePin
+from buildkit.lock.lockfile import SourcePin
 from buildkit.store.inventory import Inventory, is_complete
 from buildkit.store.locks import exclusive
 

@@ -15,16 +15,16 @@ from typing import Literal
 from buildkit.errors import InputError
 from buildkit.files import link_atomically
 from buildkit.formats import Stored
-from buildkit.plan.lockfile import LockFile, Package
-from buildkit.plan.places import Places
+from buildkit.lock.lockfile import LockFile, Package
+from buildkit.site.layout import Places
 from buildkit.site.model import Site
 from buildkit.site.scheduler import Scheduler
 from buildkit.site.values import wall_seconds
 from buildkit.store.checksums import CHECKSUMS, Checksums
 from buildkit.store.inventory import Inventory
 from buildkit.store.outside_files import changed_for_build
+from buildkit.store.permissions import make_shared_folder, share, share_tree
 from buildkit.store.runs import RunResult, finished_runs, now
-from buildkit.store.sharing import make_shared_folder, share, share_tree
 
 State = Literal["incomplete", "damaged", "built", "proved", "failed"]
 

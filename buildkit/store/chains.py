@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from buildkit.formats import Frozen, Stored
-from buildkit.plan.jobs import Task
-from buildkit.plan.places import Places
+from buildkit.schedulers.job_shapes import Task
+from buildkit.site.layout import Places
 from buildkit.store.runs import Proof
 
 

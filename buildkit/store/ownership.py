@@ -11,11 +11,11 @@ from pathlib import Path
 from buildkit.errors import InputError
 from buildkit.files import digest_of
 from buildkit.formats import Stored
-from buildkit.plan.places import Places
 from buildkit.redaction import Redactor
+from buildkit.site.layout import Places
 from buildkit.site.manifest import Manifest, ResolvedManifest, load_manifest
 from buildkit.site.search import known_sites, site_folders
-from buildkit.store.sharing import share
+from buildkit.store.permissions import share
 
 OWNER_FILE = "owner.json"
 #: Manifests that differ only in these ask for the same builds.

@@ -14,14 +14,14 @@ from packaging.utils import parse_wheel_filename
 from buildkit.errors import CommandError, SourceError
 from buildkit.files import digest_of, file_digest, remove, scratch_beside
 from buildkit.formats import Stored
+from buildkit.lock.lockfile import Package, PackageSet
 from buildkit.machine.credentials import pip_logins, without_logins
 from buildkit.machine.tools import Python
-from buildkit.plan.lockfile import Package, PackageSet
 from buildkit.process import Runner
-from buildkit.store.installing import unpack_wheel
 from buildkit.store.inventory import Inventory, is_complete
 from buildkit.store.locks import exclusive
 from buildkit.store.origins import read_origins, stamp
+from buildkit.store.wheel_install import unpack_wheel
 
 
 class Resolution(Stored):

@@ -14,9 +14,9 @@ from typing import Literal
 
 from buildkit import __version__
 from buildkit.formats import Frozen, Stored
-from buildkit.plan.places import Places
 from buildkit.redaction import Redactor
-from buildkit.store.sharing import make_shared_folder, share
+from buildkit.site.layout import Places
+from buildkit.store.permissions import make_shared_folder, share
 
 Kind = Literal["build", "proof", "use", "collectives"]
 StepStatus = Literal["done", "reused", "skipped", "failed", "not tested", "interrupted"]

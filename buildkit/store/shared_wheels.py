@@ -22,10 +22,10 @@ from typing import TypeVar
 from buildkit.errors import InputError
 from buildkit.files import file_digest, list_files, scratch_beside
 from buildkit.formats import Stored
-from buildkit.plan.lockfile import LockFile, PackageSet
-from buildkit.plan.variables import is_true
+from buildkit.lock.lockfile import LockFile, PackageSet
 from buildkit.store.packages import OfferedPins, Resolution, Wheelhouse
 from buildkit.store.wheels import Compiled, keep_compiled
+from buildkit.toolchain.build_variables import is_true
 
 StoredT = TypeVar("StoredT", bound=Stored)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from buildkit.formats import Stored
-from buildkit.plan.lockfile import Package
+from buildkit.lock.lockfile import Package
 from buildkit.store.outside_files import Digests, OutsideFiles
 from buildkit.store.packages import Wheelhouse
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from buildkit.plan.lockfile import LockFile
-from buildkit.plan.places import Places
+from buildkit.lock.lockfile import LockFile
+from buildkit.site.layout import Places
 from buildkit.store.builds import Build, Builds
 from buildkit.store.runs import RunResult, RunStart
 

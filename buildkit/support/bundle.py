@@ -13,12 +13,12 @@ from pathlib import Path
 from buildkit.errors import InputError
 from buildkit.files import decode, list_files, remove
 from buildkit.formats import DamagedFileError, StoredT
+from buildkit.lock.lockfile import LockFile
 from buildkit.payload import collector
-from buildkit.plan.lockfile import LockFile
 from buildkit.store.builds import Record
 from buildkit.store.runs import RunResult, StepResult
+from buildkit.support.archive import BadBundleError, is_plain_path, printable, unpack
 from buildkit.support.contents import Contents, Source
-from buildkit.support.unpacking import BadBundleError, is_plain_path, printable, unpack
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from buildkit.errors import BuildkitError
-from buildkit.plan.changes import Change, changed_inputs
-from buildkit.plan.lockfile import LockFile
-from buildkit.support.unpacking import printable
+from buildkit.lock.changes import Change, changed_inputs
+from buildkit.lock.lockfile import LockFile
+from buildkit.support.archive import printable
 from buildkit.support.views import View
 
 Weight = Literal["likely", "other", "noise"]

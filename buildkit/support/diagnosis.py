@@ -9,9 +9,10 @@ from pathlib import Path
 
 from buildkit.checks.diagnose import Finding, diagnose
 from buildkit.errors import InputError
+from buildkit.lock.changes import changed_inputs
 from buildkit.payload.collector import INDEX, MPI_LIBRARY, some
-from buildkit.plan.changes import changed_inputs
 from buildkit.site.archs import cuda_number, has_code_for
+from buildkit.support.archive import printable
 from buildkit.support.bundle import Bundle
 from buildkit.support.contents import Torch
 from buildkit.support.inference import is_stock, real_settings
@@ -23,7 +24,6 @@ from buildkit.support.mpi_facts import (
     mpi_family,
     mpi_modules,
 )
-from buildkit.support.unpacking import printable
 
 _ERROR_PLACE = re.compile(
     r"(?<![^\s:])([^\s:]+):\d+(?::\d+)?: (?:fatal )?error\b.*|^CMake Error at ([^\s:]+):\d+.*"

@@ -9,18 +9,18 @@ import re
 from pathlib import PurePath
 from typing import Any
 
-from buildkit.checks.drafting.draft import UPSTREAM, Draft, Entry, literal
-from buildkit.checks.drafting.extending import Choices
-from buildkit.checks.drafting.importing import draft_from_script
 from buildkit.checks.variable_names import is_build_switch, is_run_time_variable
 from buildkit.errors import InputError
-from buildkit.plan.variables import is_true
+from buildkit.init.draft import UPSTREAM, Draft, Entry, literal
+from buildkit.init.from_script import draft_from_script
+from buildkit.init.from_site import Choices
 from buildkit.redaction import restored
 from buildkit.site.model import MANAGED_VARIABLES, Site
 from buildkit.site.variables import expand
 from buildkit.support.bundle import Bundle
 from buildkit.support.contents import Torch
 from buildkit.support.job_script import launch_of
+from buildkit.toolchain.build_variables import is_true
 
 #: Cache entries, and the variables that set them.
 _FROM_CACHE = {

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from buildkit.checks.drafting.recipe import Recipe, protocol_options, read_recipe
-from buildkit.checks.drafting.shell import UNKNOWN, UnclosedError, expand, read_commands
 from buildkit.errors import InputError
 from buildkit.files import read_user_text
+from buildkit.init.recipe import Recipe, protocol_options, read_recipe
+from buildkit.init.shell import UNKNOWN, UnclosedError, expand, read_commands
+from buildkit.support.archive import MAX_BYTES
 from buildkit.support.bundle import Bundle
-from buildkit.support.unpacking import MAX_BYTES
 
 _LAUNCHER = re.compile(r"(mpirun|mpiexec|srun|ibrun)([._]\w+)?")
 _PROGRAM = re.compile(r"python[\d.]*|torchrun|.*\.py")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from buildkit.plan.lockfile import LockFile
+from buildkit.lock.lockfile import LockFile
 from buildkit.support.bundle import Bundle
 from buildkit.support.job_script import Launch
 

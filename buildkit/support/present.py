@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from buildkit.machine.survey import Survey
-from buildkit.pipeline.sealing import sealed
-from buildkit.plan.lockfile import LockFile
-from buildkit.plan.variables import build_variables
+from buildkit.lock.lockfile import LockFile
+from buildkit.lock.secrets import sealed
 from buildkit.source.addresses import without_credentials
 from buildkit.source.patches import read_series
+from buildkit.toolchain.build_variables import build_variables
+from buildkit.toolchain.host_probe import Survey
 
 
 def resolved_manifest(survey: Survey) -> dict[str, Any]:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from buildkit.errors import InputError
 from buildkit.formats import DamagedFileError
-from buildkit.plan.lockfile import LockFile
+from buildkit.lock.lockfile import LockFile
 from buildkit.store.builds import Record
-from buildkit.support.unpacking import MAX_BYTES
+from buildkit.support.archive import MAX_BYTES
 
 
 def is_json(file: Path) -> bool:

@@ -13,25 +13,25 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from buildkit.files import digest_of, file_digest
-from buildkit.machine.survey import Survey, Toolchain
+from buildkit.lock.lockfile import LockFile
+from buildkit.lock.secrets import redactor_of
 from buildkit.payload.collector import MPI_LIBRARY, own_folders, some
-from buildkit.pipeline.adapting import settled_survey
-from buildkit.pipeline.locating import locate_site
-from buildkit.pipeline.sealing import redactor_of
-from buildkit.plan.lockfile import LockFile
-from buildkit.plan.places import Places, places_of
-from buildkit.plan.variables import build_variables, is_true
+from buildkit.pipeline.autodetect import settled_survey
 from buildkit.redaction import Redactor
+from buildkit.site.layout import Places, places_of
 from buildkit.site.manifest import load_manifest
 from buildkit.site.search import SUFFIXES, default_site
 from buildkit.store.builds import Builds, Record
+from buildkit.store.site_lookup import locate_site
+from buildkit.support.archive import is_plain_path
 from buildkit.support.bundle import Bundle, open_bundle
 from buildkit.support.inference import manifest_of, real_settings
 from buildkit.support.job_script import launch_of
 from buildkit.support.mpi_facts import family_of, launcher_in_use, mpi_modules
 from buildkit.support.present import lock_as_now, resolved_manifest
 from buildkit.support.records import is_json, load_record_or_lock, lock_of
-from buildkit.support.unpacking import is_plain_path
+from buildkit.toolchain.build_variables import build_variables, is_true
+from buildkit.toolchain.host_probe import Survey, Toolchain
 
 NOT_FOUND = "not found"
 #: The other keys show in what was built.

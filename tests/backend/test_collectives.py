@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
-from buildkit.pipeline.collectives.bench import Measurement, bus_factor, compare, interleave
+from buildkit.bench.benchmark import Measurement, bus_factor, compare, interleave
 from tests import components
 
 pytestmark = pytest.mark.xdist_group("real-torch")

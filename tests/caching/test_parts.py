@@ -13,18 +13,15 @@ from pathlib import Path
 import pytest
 
 from buildkit.errors import BuildkitError
+from buildkit.lock.changes import changed_inputs
+from buildkit.lock.lockfile import LockFile, Package, PackageSet, Patch, SourcePin, Submodule
+from buildkit.lock.without_mpi import objects_key
 from buildkit.machine.environment import Environment
-from buildkit.machine.mpi import find_mpi
-from buildkit.machine.mpi_headers import mpi_headers
-from buildkit.machine.survey import survey_machine
-from buildkit.plan.changes import changed_inputs
-from buildkit.plan.cmake_pins import cache_entries
-from buildkit.plan.lockfile import LockFile, Package, PackageSet, Patch, SourcePin, Submodule
-from buildkit.plan.without_mpi import objects_key
+from buildkit.mpi.detection import find_mpi
+from buildkit.mpi.headers import mpi_headers
 from buildkit.process import Runner
 from buildkit.site.manifest import load_manifest
 from buildkit.site.model import Mpi
-from buildkit.store.installing import write_bytecode
 from buildkit.store.node_local import private_folder
 from buildkit.store.packages import OfferedPins, Wheelhouse, describe_wheel
 from buildkit.store.shared_wheels import (
@@ -33,7 +30,10 @@ from buildkit.store.shared_wheels import (
     is_for_this_cpu,
     shared_pins,
 )
+from buildkit.store.wheel_install import write_bytecode
 from buildkit.store.wheels import Compiled
+from buildkit.toolchain.cmake_pins import cache_entries
+from buildkit.toolchain.host_probe import survey_machine
 from tests import components
 
 

@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 from buildkit.checks.doctor import CHECKS
-from buildkit.plan.lockfile import LockFile
+from buildkit.lock.lockfile import LockFile
 from tests import components
 from tests.projects import git
 

@@ -9,14 +9,14 @@ import pytest
 
 from buildkit.checks.doctor import known_source
 from buildkit.errors import PreflightError
-from buildkit.machine.survey import survey_machine
+from buildkit.lock.lockfile import LockFile
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.options import BuildOptions
 from buildkit.pipeline.preflight import check_fetched
-from buildkit.plan.lockfile import LockFile
-from buildkit.plan.places import places_of
 from buildkit.site.archs import runs_on
+from buildkit.site.layout import places_of
 from buildkit.site.manifest import load_manifest
+from buildkit.toolchain.host_probe import survey_machine
 from tests import components
 from tests.doctor.conftest import script, shared_library
 from tests.driver import ROOT

@@ -3,8 +3,8 @@
 import pytest
 
 from buildkit.errors import InputError, SourceError
-from buildkit.pipeline.extras.pinning import ExtraPinning
-from buildkit.pipeline.extras.recipes import Torch, choose_origin, compile_variables, read_recipe
+from buildkit.extras.fetch import ExtraPinning
+from buildkit.extras.recipes import Torch, choose_origin, compile_variables, read_recipe
 from buildkit.site.extras import Extra
 from buildkit.site.manifest import load_manifest
 from buildkit.source.project import Project

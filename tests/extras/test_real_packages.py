@@ -5,15 +5,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from buildkit.compile.context import Workbench
+from buildkit.extras.fetch import ExtraPinning
+from buildkit.extras.install import install_extras
+from buildkit.extras.proof import check_extras
+from buildkit.extras.recipes import Torch
+from buildkit.lock.lockfile import LockFile
 from buildkit.pipeline.events import Reporter
-from buildkit.pipeline.extras.checking import check_extras
-from buildkit.pipeline.extras.compiling import install_extras
-from buildkit.pipeline.extras.pinning import ExtraPinning
-from buildkit.pipeline.extras.recipes import Torch
-from buildkit.pipeline.workbench import Workbench
-from buildkit.plan.lockfile import LockFile
-from buildkit.plan.places import Places
 from buildkit.site.extras import Extra
+from buildkit.site.layout import Places
 from buildkit.source.access import Access
 from buildkit.store.builds import Build
 from tests import components

@@ -17,7 +17,7 @@ import sys
 import threading
 from pathlib import Path
 
-from buildkit.pipeline.steps import Steps
+from buildkit.pipeline.step_log import Steps
 
 _CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.symlink", "os.rmdir", "os.chmod", "os.utime"}
 

@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from buildkit.machine.modules import load_modules
-from buildkit.pipeline.script import as_script
-from buildkit.plan.cmake_pins import cache_entries
+from buildkit.plan.script import as_script
 from buildkit.site.manifest import load_manifest
+from buildkit.toolchain.cmake_pins import cache_entries
 from tests import components
 
 _PIECES = [

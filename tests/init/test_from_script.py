@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.checks.drafting.extending import Choices
-from buildkit.checks.drafting.importing import draft_from_script
 from buildkit.errors import InputError
+from buildkit.init.from_script import draft_from_script
+from buildkit.init.from_site import Choices
 
 DATA = Path(__file__).with_name("data")
 BUILD = "python setup.py install"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.machine.schedulers import batch_system
 from buildkit.process import Runner
+from buildkit.schedulers import batch_system
 
 
 @pytest.fixture

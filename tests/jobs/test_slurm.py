@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from buildkit.errors import InputError
-from buildkit.machine.schedulers import JobShape, batch_system
 from buildkit.pipeline.jobs.scripts import job_script
 from buildkit.process import Runner
+from buildkit.schedulers import JobShape, batch_system
 from buildkit.site.scheduler import JobSettings
 from tests.cluster import wait_until
 

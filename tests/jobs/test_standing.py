@@ -2,8 +2,8 @@
 
 import pytest
 
-from buildkit.machine.schedulers import JobState
-from buildkit.pipeline.jobs.standing import standing
+from buildkit.pipeline.jobs.status import standing
+from buildkit.schedulers import JobState
 from buildkit.store.chains import Chain, Job, JobResult, Order
 
 JOBS = [

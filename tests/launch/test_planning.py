@@ -10,9 +10,9 @@ from buildkit.errors import InputError
 from buildkit.launch.algorithms import ALGORITHMS
 from buildkit.launch.launchers import Launcher
 from buildkit.launch.options import LaunchOptions
+from buildkit.launch.preparation import prepare_launch
 from buildkit.machine.allocation import Allocation
 from buildkit.payload.node.rank import StartError, find_place, make_private
-from buildkit.pipeline.launching import prepare_launch
 from buildkit.site.manifest import load_manifest
 
 PROGRAM = ["python", "train.py", "--backend=mpi"]

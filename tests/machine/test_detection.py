@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 from buildkit.errors import PreflightError
+from buildkit.gpu.official_builds import wheel_variants
+from buildkit.gpu.toolkit import find_toolkit
 from buildkit.machine.binaries import embedded_archs
 from buildkit.machine.capacity import GIB, Capacity, measure_capacity
 from buildkit.machine.environment import Environment
-from buildkit.machine.gpu import find_toolkit
-from buildkit.machine.mpi import find_mpi
-from buildkit.plan.releases import wheel_variants
+from buildkit.mpi.detection import find_mpi
 from buildkit.site.model import Mpi
 from tests import components
 

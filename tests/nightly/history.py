@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta, timezone
 
 from buildkit.nightly.nights import Allreduce, Night, read_nights
-from buildkit.plan.places import Places
+from buildkit.site.layout import Places
 
 LARGE = 64 * 1024 * 1024
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace as Found
 
 import pytest
 
-from buildkit.pipeline.gate import Configuration, judge, lacking
+from buildkit.compile.cmake_check import Configuration, judge, lacking
 from buildkit.site.archs import has_code_for
 from buildkit.site.model import Site
 

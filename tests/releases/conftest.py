@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from benchmarks.releases import MANIFEST, fake_build, fake_proof, fake_run, step
-from buildkit.plan.places import Places
+from buildkit.site.layout import Places
 from buildkit.site.manifest import load_manifest
 from buildkit.store.runs import now
 from tests import components

@@ -11,17 +11,17 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.releases import fake_lock, fake_run
+from buildkit.cleanup import leftovers
+from buildkit.cleanup.clean import CleanOptions, clean_site
 from buildkit.errors import SiteBusyError
 from buildkit.files import list_files
-from buildkit.pipeline.cleaning import CleanOptions, clean_site
 from buildkit.pipeline.using import use_build
 from buildkit.process import Runner
-from buildkit.store import leftovers
+from buildkit.releases.pins import remove_pin
+from buildkit.releases.user_venvs import make_overlay
 from buildkit.store.builds import Builds, first_name
 from buildkit.store.inventory import Inventory
 from buildkit.store.locks import SiteLock
-from buildkit.store.overlays import make_overlay
-from buildkit.store.pins import remove_pin
 from tests.releases.conftest import ago
 
 #: Dies at its Nth deletion or rename.

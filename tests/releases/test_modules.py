@@ -13,9 +13,9 @@ import pytest
 
 from buildkit.errors import InputError
 from buildkit.pipeline.using import use_build
+from buildkit.releases.publication import Shelf
 from buildkit.site.model import Launch
 from buildkit.store.builds import Builds
-from buildkit.store.publishing import Shelf
 from tests import components
 from tests.releases.conftest import SYSTEMS, FakeSite, in_module_shell
 

@@ -14,7 +14,7 @@ from buildkit.nightly.nights import Allreduce, Commit, Failure, Night, read_nigh
 from buildkit.nightly.report import plots
 from buildkit.nightly.report.history import Entry, read_history
 from buildkit.nightly.report.page import write_report
-from buildkit.plan.places import Places
+from buildkit.site.layout import Places
 from buildkit.store.runs import CacheUse, Diagnosis
 from tests import components
 from tests.releases.conftest import ago

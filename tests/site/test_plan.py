@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from buildkit.errors import PreflightError
-from buildkit.machine.schedulers import JobShape
 from buildkit.plan.charges import charge_of
 from buildkit.plan.plan import make_plan
+from buildkit.schedulers import JobShape
 from buildkit.site.manifest import load_manifest
 from buildkit.site.scheduler import JobSettings
 

@@ -6,12 +6,12 @@ import shutil
 import pytest
 
 from buildkit.errors import SourceError
+from buildkit.lock.lockfile import Patch
 from buildkit.nightly.commits import commits_between
-from buildkit.plan.lockfile import Patch
 from buildkit.site.model import Source
 from buildkit.source.git import mark_commit
+from buildkit.source.kinds import pin_source, read_source_file
 from buildkit.source.patches import apply_patches
-from buildkit.source.pinning import pin_source, read_source_file
 from tests.projects import Repository, git
 
 #: What git 2.18 refuses, as cases of the shell.

@@ -18,7 +18,7 @@ from pathlib import Path
 from buildkit.process import Runner
 from buildkit.site.source import Source
 from buildkit.source.access import Access
-from buildkit.source.pinning import pin_source
+from buildkit.source.kinds import pin_source
 
 home = Path(sys.argv[1])
 source = Source(git=(home / "pytorch").as_uri())

@@ -7,12 +7,12 @@ import pytest
 
 from buildkit.errors import SourceError
 from buildkit.files import file_digest
-from buildkit.plan.lockfile import Patch
+from buildkit.lock.lockfile import Patch
 from buildkit.site.model import Source
 from buildkit.source.additions import pin_additions
+from buildkit.source.kinds import export_source, pin_source, read_source_file
 from buildkit.source.mid_build import find_wanted
 from buildkit.source.patches import apply_patches, as_patched
-from buildkit.source.pinning import export_source, pin_source, read_source_file
 from tests import components
 from tests.projects import Repository, git
 from tests.servers import serving

@@ -11,8 +11,8 @@ import pytest
 from buildkit.errors import CommandError, InputError, SourceError
 from buildkit.files import file_digest, list_files
 from buildkit.site.model import Source
+from buildkit.source.kinds import export_source, pin_source, read_source_file
 from buildkit.source.mirror import Mirror
-from buildkit.source.pinning import export_source, pin_source, read_source_file
 from buildkit.source.snapshots import Snapshots
 from tests.projects import Repository, git
 from tests.servers import serving

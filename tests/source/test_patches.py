@@ -3,7 +3,7 @@ import os
 import pytest
 
 from buildkit.errors import InputError, SourceError
-from buildkit.pipeline.backend import Backend
+from buildkit.pipeline.strategies.backend import Backend
 from buildkit.source.patches import apply_patches, choose_backend_patches, read_series
 from buildkit.source.project import Project
 from buildkit.source.tree import Tree

@@ -2,7 +2,7 @@
 
 import pytest
 
-from buildkit.pipeline.backend import Backend
+from buildkit.pipeline.strategies.backend import Backend
 from buildkit.site.manifest import load_manifest
 from tests.projects import git
 

@@ -5,8 +5,8 @@ import pytest
 
 from buildkit.errors import InputError
 from buildkit.site.model import Source
-from buildkit.source.pinning import export_source, pin_source, read_source_file
-from buildkit.source.repeating import LostSourceError, repeat_source
+from buildkit.source.kinds import export_source, pin_source, read_source_file
+from buildkit.source.replay import LostSourceError, repeat_source
 from tests.projects import Repository
 from tests.source.history import force_push
 

@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 from buildkit.errors import InputError
-from buildkit.support import unpacking
+from buildkit.support import archive as unpacking
 from buildkit.support.bundle import open_bundle
 from buildkit.support.comparison import compare
 from buildkit.support.diagnosis import diagnose_bundle

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from buildkit.errors import InputError
-from buildkit.support.reproducing.paths import map_paths
-from buildkit.support.reproducing.plan import Request, plan_reproduction
-from buildkit.support.reproducing.replay import merged_modules
-from buildkit.support.reproducing.ticket import open_ticket
-from buildkit.support.reproducing.verdict import Failure, judge
+from buildkit.support.reproduce.paths import map_paths
+from buildkit.support.reproduce.plan import Request, plan_reproduction
+from buildkit.support.reproduce.replay import merged_modules
+from buildkit.support.reproduce.ticket import open_ticket
+from buildkit.support.reproduce.verdict import Failure, judge
 from buildkit.support.views import open_view
 from tests.driver import COMMAND, Kit
 from tests.source.history import force_push

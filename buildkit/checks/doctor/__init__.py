@@ -13,7 +13,6 @@ from buildkit.checks.doctor import (
     headers,
     job,
     minimums,
-    mpi_linking,
     paths,
     ranks,
     settings,
@@ -21,7 +20,8 @@ from buildkit.checks.doctor import (
     toolchain,
     tree,
 )
-from buildkit.checks.doctor.case import Case
+from buildkit.checks.doctor import mpi_link as mpi_linking
+from buildkit.checks.doctor.context import Case
 from buildkit.checks.doctor.known_source import KnownSource, known_source
 from buildkit.checks.doctor.verdict import SettledError, Verdict
 from buildkit.errors import CommandError, InputError, SourceError

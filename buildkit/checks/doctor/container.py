@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from buildkit.checks.doctor.case import Case, rank_runner
-from buildkit.checks.doctor.probing import scratch
+from buildkit.checks.doctor.context import Case, rank_runner
+from buildkit.checks.doctor.probes import scratch
 from buildkit.checks.doctor.verdict import Verdict, not_tested
 from buildkit.errors import PreflightError
 from buildkit.launch.containers import find_container

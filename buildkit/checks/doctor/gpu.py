@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from buildkit.checks.doctor.case import Case, gpus_here, rank_runner
-from buildkit.checks.doctor.probing import (
+from buildkit.checks.doctor.context import Case, gpus_here, rank_runner
+from buildkit.checks.doctor.probes import (
     PROBES,
     c_compiler,
     failure,
@@ -17,10 +17,10 @@ from buildkit.checks.doctor.probing import (
     scratch,
 )
 from buildkit.checks.doctor.verdict import Verdict, not_tested
-from buildkit.checks.drafting.scheduling import Cluster, find_cluster
-from buildkit.machine.gpu import Toolkit
-from buildkit.machine.gpu_health import REPAIR, gpu_fault
-from buildkit.machine.mpi import Mpi, library_mentions
+from buildkit.gpu.health import REPAIR, gpu_fault
+from buildkit.gpu.toolkit import Toolkit
+from buildkit.init.scheduler import Cluster, find_cluster
+from buildkit.mpi.detection import Mpi, library_mentions
 from buildkit.site.archs import cuda_number, runs_on
 from buildkit.site.variables import UNEXPANDED
 

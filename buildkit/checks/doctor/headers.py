@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from buildkit.checks.doctor.case import Case, compile_runner
-from buildkit.checks.doctor.probing import (
+from buildkit.checks.doctor.context import Case, compile_runner
+from buildkit.checks.doctor.probes import (
     COMPILE_SECONDS,
     cxx_compiler,
     include_flags,
@@ -14,7 +14,7 @@ from buildkit.checks.doctor.probing import (
     scratch,
 )
 from buildkit.checks.doctor.verdict import Verdict, not_tested
-from buildkit.plan.without_mpi import without_mpi_headers
+from buildkit.lock.without_mpi import without_mpi_headers
 from buildkit.process import Runner
 
 _MATH_HEADERS = {

@@ -6,13 +6,13 @@ import contextlib
 import math
 import time
 
-from buildkit.checks.doctor.case import Case
+from buildkit.checks.doctor.context import Case
 from buildkit.checks.doctor.verdict import Verdict, not_tested
 from buildkit.errors import CommandError
 from buildkit.machine.allocation import Allocation
 from buildkit.machine.capacity import GIB, bytes_per_job, measure_capacity
-from buildkit.machine.schedulers import batch_system
 from buildkit.plan.plan import count_jobs
+from buildkit.schedulers import batch_system
 
 _BACKEND_FILES = 2
 _BACKEND_MINUTES = 5

@@ -10,8 +10,8 @@ from pathlib import Path
 from packaging.version import Version
 
 from buildkit.errors import SourceError
-from buildkit.plan.lockfile import LockFile
-from buildkit.plan.places import Places
+from buildkit.lock.lockfile import LockFile
+from buildkit.site.layout import Places
 from buildkit.site.model import Site, Source
 from buildkit.source.addresses import without_credentials
 from buildkit.source.project import Project

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from buildkit.checks.doctor.case import Case, compile_runner
+from buildkit.checks.doctor.context import Case, compile_runner
 from buildkit.checks.doctor.verdict import Verdict, not_tested, together
 from buildkit.errors import PreflightError
 from buildkit.machine.modules import module_versions
-from buildkit.machine.survey import Survey
-from buildkit.plan.variables import is_true
 from buildkit.source.minimums import Minimum, read_minimum
 from buildkit.source.project import Project
+from buildkit.toolchain.build_variables import is_true
+from buildkit.toolchain.host_probe import Survey
 
 #: For each tool: what sites call its module, with the usual name first, and the other remedy.
 _REMEDIES = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from buildkit.checks.doctor.case import Case
+from buildkit.checks.doctor.context import Case
 from buildkit.checks.doctor.storage import is_whole_pytorch
 from buildkit.checks.doctor.verdict import Status, Verdict, together
 from buildkit.site.variables import UNEXPANDED

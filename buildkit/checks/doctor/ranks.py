@@ -6,13 +6,13 @@ import re
 import resource
 from pathlib import Path
 
-from buildkit.checks.doctor.case import Case, gpus_here, once, rank_runner
+from buildkit.checks.doctor.context import Case, gpus_here, once, rank_runner
 from buildkit.checks.doctor.gpu import runtime_flags
-from buildkit.checks.doctor.mpi_linking import compile_allreduce, host_program, link_with_mpi
-from buildkit.checks.doctor.probing import failure, run_as_rank, scratch, spans_nodes
+from buildkit.checks.doctor.mpi_link import compile_allreduce, host_program, link_with_mpi
+from buildkit.checks.doctor.probes import failure, run_as_rank, scratch, spans_nodes
 from buildkit.checks.doctor.verdict import SettledError, Status, Verdict, not_tested
 from buildkit.errors import PreflightError
-from buildkit.launch.finding import find_launcher
+from buildkit.launch.detection import find_launcher
 from buildkit.launch.launchers import Launcher
 from buildkit.launch.variables import needed_by_ranks
 from buildkit.process import Completed

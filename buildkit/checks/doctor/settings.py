@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from buildkit.checks.doctor.case import Case
+from buildkit.checks.doctor.context import Case
 from buildkit.checks.doctor.verdict import Verdict, not_tested, together
 from buildkit.checks.variable_names import is_build_switch, is_run_time_variable, meant_name
-from buildkit.machine.mpi import library_mentions
-from buildkit.plan.variables import intended_variables
+from buildkit.mpi.detection import library_mentions
 from buildkit.site.model import MANAGED_VARIABLES
 from buildkit.site.variables import UNEXPANDED
+from buildkit.toolchain.build_variables import intended_variables
 
 _MPICH_FAMILY_PREFIXES = ("MPIR_CVAR_", "MVP_", "MV2_")
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from buildkit.checks.doctor.case import Case
-from buildkit.checks.doctor.probing import nearest_existing, temporary_folder
+from buildkit.checks.doctor.context import Case
+from buildkit.checks.doctor.probes import nearest_existing, temporary_folder
 from buildkit.checks.doctor.verdict import Status, Verdict, not_tested, together
 from buildkit.files import is_inside
 from buildkit.machine.capacity import GIB

@@ -12,9 +12,9 @@ from typing import Any
 
 from packaging.version import Version
 
-from buildkit.checks.doctor.case import Case, once
+from buildkit.checks.doctor.context import Case, once
 from buildkit.checks.doctor.known_source import torch_release
-from buildkit.checks.doctor.probing import (
+from buildkit.checks.doctor.probes import (
     PROBES,
     c_compiler,
     cxx_compiler,

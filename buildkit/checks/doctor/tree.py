@@ -9,14 +9,14 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from buildkit.checks.doctor.case import Case, compile_runner, rank_runner
+from buildkit.checks.doctor.context import Case, compile_runner, rank_runner
 from buildkit.checks.doctor.gpu import declares_support
 from buildkit.checks.doctor.known_source import torch_release
 from buildkit.checks.doctor.minimums import unmet_minimums
 from buildkit.checks.doctor.verdict import SettledError, Status, Verdict, not_tested, together
+from buildkit.gpu.official_builds import official_toolkits
+from buildkit.lock.lockfile import Patch
 from buildkit.machine.environment import Environment
-from buildkit.plan.lockfile import Patch
-from buildkit.plan.releases import official_toolkits
 from buildkit.source.mid_build import find_wanted
 from buildkit.source.patches import read_series
 from buildkit.source.project import names_of

@@ -102,7 +102,7 @@ def fetch(
 
     Example: buildkit fetch --site frontier
     """
-    from buildkit.pipeline.carrying import Destination
+    from buildkit.offline.export import Destination
     from buildkit.pipeline.operations import build_site
     from buildkit.pipeline.options import BuildOptions
 
@@ -135,7 +135,7 @@ def smoke(
 
     Example: buildkit smoke --site vista
     """
-    from buildkit.pipeline.collectives.sessions import FullTable
+    from buildkit.bench.sessions import FullTable
     from buildkit.pipeline.operations import prove_build
 
     manifest = open_site(site, set_)

@@ -10,7 +10,7 @@ from buildkit.cli.output import console, own_command, print_json, size_text
 from buildkit.errors import InputError
 
 if TYPE_CHECKING:
-    from buildkit.pipeline.carrying import Destination
+    from buildkit.offline.export import Destination
     from buildkit.site.manifest import Manifest
 
 FLAGS = {
@@ -27,7 +27,7 @@ FLAGS = {
 
 def fetch_into(to: str, manifest: Manifest, destination: Destination, *, as_json: bool) -> None:
     from buildkit.cli.progress import ConsoleReporter
-    from buildkit.pipeline.carrying import fetch_to
+    from buildkit.offline.export import fetch_to
     from buildkit.site.search import site_folders
 
     if not to:

@@ -18,7 +18,7 @@ from buildkit.cli.output import console, own_command, print_json
 from buildkit.errors import InputError
 
 if TYPE_CHECKING:
-    from buildkit.checks.drafting.draft import Draft
+    from buildkit.init.draft import Draft
 
 _SHOWN_WIDTH = 100
 
@@ -49,10 +49,10 @@ def init(
 
     Example: buildkit init --extends vista --mpi ~/mvapich-plus --account ABC123
     """
-    from buildkit.checks.drafting.draft import save_new
-    from buildkit.checks.drafting.extending import Choices, draft_extension
-    from buildkit.checks.drafting.importing import draft_from_script
-    from buildkit.checks.drafting.this_machine import draft_this_machine
+    from buildkit.init.draft import save_new
+    from buildkit.init.from_script import draft_from_script
+    from buildkit.init.from_site import Choices, draft_extension
+    from buildkit.init.this_machine import draft_this_machine
     from buildkit.site.search import known_sites, site_folders, user_sites
 
     if extends and from_script:

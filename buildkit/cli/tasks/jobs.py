@@ -17,8 +17,8 @@ from buildkit.errors import CommandError, InputError
 
 if TYPE_CHECKING:
     from buildkit.launch.options import LaunchOptions
-    from buildkit.pipeline.jobs.launching import Submission
-    from buildkit.plan.places import Places
+    from buildkit.pipeline.jobs.launch_job import Submission
+    from buildkit.site.layout import Places
     from buildkit.site.manifest import Manifest
 
 
@@ -29,9 +29,9 @@ def cancel(_: Context, site: str = "", set_: Sequence[str] = (), json_: bool = F
     Example: buildkit cancel --site vista
     """
     from buildkit.cli.progress import ConsoleReporter
-    from buildkit.pipeline.jobs.following import cancel as cancel_chain
-    from buildkit.pipeline.locating import locate_site
+    from buildkit.pipeline.jobs.follow import cancel as cancel_chain
     from buildkit.store.chains import Chain
+    from buildkit.store.site_lookup import locate_site
 
     chain = Chain.latest(locate_site(open_site(site, set_), os.environ)[1])
     jobs = cancel_chain(chain, os.environ, ConsoleReporter(console(stderr=True))) if chain else []
@@ -48,7 +48,7 @@ def job(_: Context, chain: str = "", name: str = "") -> None:
     Example: buildkit job --chain $WORK/buildkit/vista/jobs/ID --name prove
     """
     from buildkit.cli.progress import ConsoleReporter
-    from buildkit.pipeline.jobs.working import run_job
+    from buildkit.pipeline.jobs.worker import run_job
 
     if not chain:
         raise InputError("No chain was given.", fix="Run a script from the site's jobs/ folder.")
@@ -57,9 +57,9 @@ def job(_: Context, chain: str = "", name: str = "") -> None:
 
 def follow_jobs(site: str, overrides: Sequence[str], as_json: bool) -> None:
     """Shows the site's latest chain from its start, and ends as `build` would."""
-    from buildkit.pipeline.jobs.following import follow
-    from buildkit.pipeline.locating import locate_site
+    from buildkit.pipeline.jobs.follow import follow
     from buildkit.store.chains import Chain
+    from buildkit.store.site_lookup import locate_site
 
     settings, places = locate_site(open_site(site, overrides), os.environ)
     if not (chain := Chain.latest(places)):
@@ -78,7 +78,7 @@ def describe_jobs(places: Places) -> list[dict[str, str]]:
 
     if not (chain := Chain.latest(places)):
         return []
-    from buildkit.pipeline.jobs.standing import batch_of, job_states, standing
+    from buildkit.pipeline.jobs.status import batch_of, job_states, standing
 
     try:
         is_over = standing(chain, {}).is_over
@@ -110,7 +110,7 @@ def submit_launch(
 ) -> int:
     """Returns the program's status."""
     from buildkit.cli.progress import ConsoleReporter
-    from buildkit.pipeline.jobs.launching import prepare_job
+    from buildkit.pipeline.jobs.launch_job import prepare_job
     from buildkit.redaction import Redactor
 
     def show(chunk: bytes) -> None:

@@ -24,7 +24,7 @@ from buildkit.process import Runner, end_tagged, own_tag
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from buildkit.pipeline.launching import ReadyLaunch
+    from buildkit.launch.preparation import ReadyLaunch
 
 _SHOWN_LINES = 16
 
@@ -94,13 +94,13 @@ def launch(
     gc.disable()
     atexit.register(gc.freeze)
     from buildkit.launch.options import LaunchOptions
+    from buildkit.launch.preparation import prepare_launch
     from buildkit.launch.variables import parse_exports
-    from buildkit.pipeline.launching import prepare_launch
 
     if json_ and not dry_run:
         raise InputError("The program has stdout, so --json needs --dry-run.", fix="Add it.")
     if flags_file:
-        from buildkit.pipeline.jobs.launching import LaunchFlags
+        from buildkit.pipeline.jobs.launch_job import LaunchFlags
 
         stored = LaunchFlags.load(Path(flags_file))
         set_, x = [*stored.overrides, *set_], [*stored.exports, *x]
@@ -124,7 +124,7 @@ def launch(
         dry_run=dry_run,
     )
     if submit and not json_:
-        from buildkit.pipeline.jobs.launching import LaunchFlags, Submission
+        from buildkit.pipeline.jobs.launch_job import LaunchFlags, Submission
 
         manifest = open_site(site, set_, account=account)
         flags = LaunchFlags(overrides=list(set_), exports=list(x))
@@ -165,7 +165,7 @@ def _split(mpiargs: Sequence[str]) -> tuple[str, ...]:
 def _run(ready: ReadyLaunch) -> int:
     from buildkit.launch.signals import SignalRelay
     from buildkit.machine.allocation import current_allocation
-    from buildkit.machine.schedulers import batch_system
+    from buildkit.schedulers import batch_system
 
     runner = Runner(ready.env)
     relay = SignalRelay(ready.folder, ready.ranks, ready.grace, console(stderr=True).print)
@@ -240,8 +240,8 @@ def container(
     Example: buildkit container --site vista --output torch.def
     """
     from buildkit.launch.definition import definition_for, write_definition
-    from buildkit.pipeline.locating import locate_site
     from buildkit.store.builds import Builds
+    from buildkit.store.site_lookup import locate_site
 
     places = locate_site(open_site(site, set_), os.environ)[1]
     text = definition_for(Builds(places).chosen(build), base or None)

@@ -19,9 +19,9 @@ from buildkit.cli.tasks.launching import parse_count
 from buildkit.errors import InputError, ProofError
 
 if TYPE_CHECKING:
-    from buildkit.pipeline.collectives.bench import Measurement, Verdict
-    from buildkit.pipeline.collectives.cell import Cell
-    from buildkit.pipeline.collectives.sessions import Tuning
+    from buildkit.bench.benchmark import Measurement, Verdict
+    from buildkit.bench.cell import Cell
+    from buildkit.bench.sessions import Tuning
 
 
 def print_matrix(cells: Sequence[Cell]) -> None:
@@ -67,12 +67,12 @@ def bench(
 
     Example: buildkit bench --site vista --operation allreduce --plot allreduce.svg
     """
+    from buildkit.bench.benchmark import TIMED_OPERATIONS
+    from buildkit.bench.cell import FAULTS
+    from buildkit.bench.sessions import open_session
     from buildkit.cli.plot import bandwidth_plot
     from buildkit.cli.progress import ConsoleReporter
     from buildkit.launch.options import LaunchOptions
-    from buildkit.pipeline.collectives.bench import TIMED_OPERATIONS
-    from buildkit.pipeline.collectives.cell import FAULTS
-    from buildkit.pipeline.collectives.sessions import open_session
 
     if unknown := set(operation) - set(TIMED_OPERATIONS):
         known = ", ".join(TIMED_OPERATIONS)

@@ -19,8 +19,8 @@ from buildkit.errors import BuildkitError, InputError, Interrupted
 
 if TYPE_CHECKING:
     from buildkit.nightly.delivery import Recipients
+    from buildkit.nightly.night_run import NightOptions
     from buildkit.nightly.notices import Notice
-    from buildkit.nightly.running import NightOptions
     from buildkit.nightly.schedule import Schedule
 
 _USUAL_TIME = "02:00"
@@ -62,7 +62,7 @@ def nightly(
     Example: buildkit nightly --site vista --install-cron --at 02:30
     """
     from buildkit.nightly.delivery import WEBHOOK_VARIABLE, Recipients
-    from buildkit.nightly.running import NightOptions
+    from buildkit.nightly.night_run import NightOptions
     from buildkit.nightly.schedule import install_schedule
     from buildkit.site.search import default_site
 
@@ -101,7 +101,7 @@ class _Nights:
     def run(self, sites: Sequence[str], options: NightOptions, junit: str) -> None:
         from buildkit.cli.progress import ConsoleReporter
         from buildkit.nightly import mail
-        from buildkit.nightly.running import NOT_RUN_CODES, Audience, run_night
+        from buildkit.nightly.night_run import NOT_RUN_CODES, Audience, run_night
         from buildkit.pipeline.events import Reporter
 
         out = console(stderr=self._as_json)

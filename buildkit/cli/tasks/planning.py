@@ -29,9 +29,9 @@ def plan(
     Example: buildkit plan --site frontier --set gpu.archs=gfx942
     """
     from buildkit.cli.plan_table import print_plan
-    from buildkit.pipeline.plan_summary import summarize_plan
-    from buildkit.pipeline.script import as_script
     from buildkit.plan.plan import make_plan
+    from buildkit.plan.script import as_script
+    from buildkit.plan.summary import summarize_plan
     from buildkit.source.patches import read_series
 
     manifest = open_site(site, set_, ref=ref, source=source, strategy=strategy, account=account)

@@ -19,8 +19,8 @@ from buildkit.cli.tasks.jobs import describe_jobs, follow_jobs, print_jobs
 from buildkit.errors import BuildkitError, InputError
 
 if TYPE_CHECKING:
+    from buildkit.releases.publication import Shelf
     from buildkit.store.builds import Build, Builds
-    from buildkit.store.publishing import Shelf
 
 
 @command(follow="Show the submitted jobs to their end, and exit as `build` would.")
@@ -31,10 +31,10 @@ def status(
 
     Example: buildkit status --site vista
     """
-    from buildkit.pipeline.locating import locate_site
+    from buildkit.releases.publication import Shelf
     from buildkit.store.builds import Builds
-    from buildkit.store.publishing import Shelf
     from buildkit.store.runs import finished_runs
+    from buildkit.store.site_lookup import locate_site
 
     if follow:
         follow_jobs(site, set_, json_)
@@ -74,7 +74,7 @@ def status(
 
 
 def _print_module_commands(shelf: Shelf, closed: Sequence[Path]) -> None:
-    from buildkit.store.modulefiles import MODULE_NAME
+    from buildkit.releases.modulefiles import MODULE_NAME
 
     folders = {shelf.tcl_modules: "Environment Modules", shelf.lua_modules: "Lmod"}
     for folder, system in folders.items():
@@ -87,8 +87,8 @@ def _print_module_commands(shelf: Shelf, closed: Sequence[Path]) -> None:
 
 
 def _describe(build: Build, builds: Builds, shelf: Shelf) -> dict[str, Any]:
+    from buildkit.releases.pins import pins_of
     from buildkit.store.builds import Record
-    from buildkit.store.pins import pins_of
 
     record = Record.load_if_intact(build.record_path)
     mpi = record and record.lock.toolchain.mpi
@@ -150,8 +150,8 @@ def env(
 
 
 def _open_build(site: str, overrides: Sequence[str], build_id: str) -> Build:
-    from buildkit.pipeline.locating import locate_site
     from buildkit.store.builds import Builds
+    from buildkit.store.site_lookup import locate_site
 
     return Builds(locate_site(open_site(site, overrides), os.environ)[1]).chosen(build_id)
 
@@ -164,7 +164,7 @@ def pin(
 
     Example: buildkit pin --site vista --build 2.8.0-5f3a9c1e --why "the runs for our paper"
     """
-    from buildkit.store.pins import add_pin
+    from buildkit.releases.pins import add_pin
 
     chosen = _open_build(site, set_, build)
     add_pin(chosen, getpass.getuser(), why)
@@ -179,7 +179,7 @@ def unpin(
 
     Example: buildkit unpin --site vista --build 2.8.0-5f3a9c1e
     """
-    from buildkit.store.pins import pins_of, remove_pin
+    from buildkit.releases.pins import pins_of, remove_pin
 
     _require(build)
     chosen = _open_build(site, set_, build)
@@ -210,7 +210,7 @@ def clean(
 
     Example: buildkit clean --site vista --keep 5 --dry-run
     """
-    from buildkit.pipeline.cleaning import CleanOptions, clean_site
+    from buildkit.cleanup.clean import CleanOptions, clean_site
 
     if keep and not (keep.isdecimal() and len(keep) < 10):
         raise InputError(f"--keep {keep} will not do.", fix="Give a whole number, such as 3.")

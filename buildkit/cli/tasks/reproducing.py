@@ -17,10 +17,10 @@ from buildkit.cli.output import console, own_command, print_json
 from buildkit.errors import BuildkitError, InputError
 
 if TYPE_CHECKING:
-    from buildkit.support.reproducing.confinement import Unmatched
-    from buildkit.support.reproducing.plan import Plan
-    from buildkit.support.reproducing.running import Result
-    from buildkit.support.reproducing.verdict import Failure
+    from buildkit.support.reproduce.confinement import Unmatched
+    from buildkit.support.reproduce.execution import Result
+    from buildkit.support.reproduce.plan import Plan
+    from buildkit.support.reproduce.verdict import Failure
 
 _SHOWN = 15
 _HEADLINES = {
@@ -57,9 +57,9 @@ def reproduce(
     Example: buildkit reproduce ticket-4711.tar.gz
     """
     from buildkit.cli.progress import ConsoleReporter
-    from buildkit.support.reproducing import running
-    from buildkit.support.reproducing.plan import Request, plan_reproduction
-    from buildkit.support.reproducing.ticket import open_ticket
+    from buildkit.support.reproduce import execution as running
+    from buildkit.support.reproduce.plan import Request, plan_reproduction
+    from buildkit.support.reproduce.ticket import open_ticket
 
     def absolute(path: str) -> Path:
         return Path(path).expanduser().absolute()
@@ -81,7 +81,7 @@ def reproduce(
 
 
 def _show(out: Console, text: str, style: str | None = None) -> None:
-    from buildkit.support.unpacking import printable
+    from buildkit.support.archive import printable
 
     out.print(printable(text), style=style)
 
@@ -100,7 +100,7 @@ def _show_unmatched(out: Console, unmatched: Sequence[Unmatched]) -> None:
 
 
 def _preview(plan: Plan, out: Console, *, in_full: bool) -> dict[str, Any]:
-    from buildkit.support.reproducing.preview import patches_of, what_is_unmatched, what_is_used
+    from buildkit.support.reproduce.preview import patches_of, what_is_unmatched, what_is_used
 
     used, unmatched = what_is_used(plan), what_is_unmatched(plan)
     _show_unmatched(out, unmatched)

@@ -31,7 +31,7 @@ def shell(
     Example: buildkit shell --site vista --compile -- ninja -C build torch_cpu
     """
     from buildkit.cli.progress import ConsoleReporter
-    from buildkit.pipeline.shells import compile_time_runner, run_time_runner
+    from buildkit.pipeline.shell import compile_time_runner, run_time_runner
 
     manifest, reporter = open_site(site, set_), ConsoleReporter(console(stderr=True))
     if compile_:

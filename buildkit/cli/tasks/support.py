@@ -56,7 +56,7 @@ def bundle(
     Example: buildkit bundle --python ~/env/bin/python --script job.sh --log slurm-4211.out
     """
     from buildkit.payload.collector import SECONDS, Request
-    from buildkit.support.collecting import collect_install, collect_site
+    from buildkit.support.collection import collect_install, collect_site
 
     if collector:
         _hand_over_collector(Path(collector).expanduser(), json_)
@@ -129,8 +129,8 @@ def diff(
 
     Example: buildkit diff ticket-4211.tar.gz vista
     """
+    from buildkit.support.archive import printable
     from buildkit.support.comparison import compare
-    from buildkit.support.unpacking import printable
     from buildkit.support.views import open_view
 
     views = [open_view(name, os.environ, site) for name in (a, b)]

@@ -13,7 +13,7 @@ from buildkit.errors import NotRunError
 from buildkit.nightly.nights import Allreduce, Failure, Night, NightOutcome, read_nights
 from buildkit.nightly.tally import Tally
 from buildkit.pipeline.events import Reporter
-from buildkit.plan.places import Places
+from buildkit.site.layout import Places
 from buildkit.store.builds import Builds
 from buildkit.store.runs import RunResult
 

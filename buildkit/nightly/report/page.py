@@ -16,10 +16,10 @@ from buildkit.files import write_atomically
 from buildkit.nightly.mail import printable
 from buildkit.nightly.report import plots
 from buildkit.nightly.report.history import Entry, History, read_history
-from buildkit.pipeline.locating import locate_site
 from buildkit.redaction import Redactor
 from buildkit.site.manifest import Manifest
 from buildkit.store.runs import now
+from buildkit.store.site_lookup import locate_site
 
 _OWN_MARK = b'<meta name="generator" content="buildkit '
 _FEWEST_DAYS = 14

@@ -20,9 +20,9 @@ from buildkit.files import (
     write_atomically,
 )
 from buildkit.machine.environment import Environment
-from buildkit.machine.schedulers import Batch, JobShape, batch_system
-from buildkit.plan.places import Places
 from buildkit.redaction import Redactor
+from buildkit.schedulers import Batch, JobShape, batch_system
+from buildkit.site.layout import Places
 from buildkit.site.manifest import Manifest
 from buildkit.site.scheduler import Scheduler
 from buildkit.store.inventory import Inventory, is_complete

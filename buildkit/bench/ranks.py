@@ -1,0 +1,52 @@
+"""Runs one of the programs in payload/collectives on ranks, and gathers what they report."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from buildkit import shipped
+from buildkit.launch.options import LaunchOptions
+from buildkit.launch.preparation import prepare_launch
+from buildkit.payload.ranks import marked_lines
+from buildkit.process import Completed, Runner
+from buildkit.site.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Ranks:
+    manifest: Manifest
+    caller: Mapping[str, str]
+    options: LaunchOptions
+    log: Path
+
+    def with_algorithm(self, algorithm: str) -> Ranks:
+        return replace(self, options=replace(self.options, algorithm=algorithm))
+
+    def run(
+        self, module: str, arguments: Sequence[str], *, timeout: float
+    ) -> tuple[list[dict[str, Any]], int, Completed]:
+        """The reports, the number of ranks that were asked for, and how the launcher ended."""
+        program = ["python", "-B", str(shipped.PAYLOAD / "run.py"), f"collectives.{module}"]
+        program += arguments
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        options = replace(self.options, cwd=self.log.parent)  # No source tree shadows torch here.
+        reports: list[dict[str, Any]] = []
+        with prepare_launch(self.manifest, self.caller, options, program) as ready:
+            done = Runner(ready.env, self.log).run(
+                ready.argv,
+                timeout=timeout,
+                on_line=lambda line: reports.extend(marked_lines(line)),
+                check=False,
+            )
+            return reports, ready.ranks, done
+
+
+def at_least_two(
+    options: LaunchOptions, manifest: Manifest, caller: Mapping[str, str]
+) -> LaunchOptions:
+    """Two ranks share a host where a plain launch would start only one."""
+    with prepare_launch(manifest, caller, replace(options, skip_checks=True), ["true"]) as ready:
+        return options if ready.ranks > 1 else replace(options, per_node=2)

@@ -1,0 +1,124 @@
+"""`smoke --full` and `bench` as recorded runs on a site's build."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from buildkit.bench.benchmark import AS_SET, Measurement, Verdict, interleave, measure
+from buildkit.bench.cell import Cell
+from buildkit.bench.matrix import check_operations
+from buildkit.bench.ranks import Ranks, at_least_two
+from buildkit.errors import ProofError
+from buildkit.launch.algorithms import algorithms_of, select_algorithm, selecting_variables
+from buildkit.launch.options import LaunchOptions
+from buildkit.launch.runtime import Runtime, open_runtime
+from buildkit.pipeline.events import Reporter
+from buildkit.pipeline.step_log import Steps, recorded_run
+from buildkit.site.manifest import Manifest
+from buildkit.store.builds import Build
+
+
+@dataclass(frozen=True)
+class Tuning:
+    measurements: list[Measurement]
+    verdicts: list[Verdict]
+    #: The winner's lines for launch.env, where None removes an inherited one. Empty if none won.
+    adopt: dict[str, str | None]
+
+
+@dataclass(frozen=True)
+class Session:
+    runtime: Runtime
+    ranks: Ranks
+    steps: Steps
+
+    @property
+    def _on_gpu(self) -> bool:
+        return self.runtime.vendor != "none"
+
+    def check_operations(self) -> list[Cell]:
+        with self.steps.step("smoke") as step:
+            cells = check_operations(
+                replace(self.ranks, log=step.log),
+                self.steps.reporter,
+                on_gpu=self._on_gpu,
+                seconds=self.runtime.site.launch.timeout,
+            )
+            step.detail = f"{len(cells)} operations, dtypes and devices"
+        return cells
+
+    def bench(self, operations: Sequence[str], largest: int) -> list[Measurement]:
+        """MPI beside what it would replace. torch calls RCCL `nccl` too."""
+        backends = ("mpi", "nccl" if self._on_gpu else "gloo")
+        return [
+            m for name in backends for m in self._measure(name, name, "auto", operations, largest)
+        ]
+
+    def tune(self, largest: int, only: Sequence[str] = (), rounds: int = 3) -> Tuning:
+        """`only` names the algorithms to try. Default: all that this MPI has."""
+        mpi = self.runtime.mpi
+        assert mpi
+        algorithms = {name: select_algorithm(name, mpi.flavor, mpi) for name in only}
+        algorithms = algorithms or algorithms_of(mpi)
+
+        def timed(series: str) -> list[Measurement]:
+            algorithm = "auto" if series == AS_SET else series
+            found = self._measure(series, "mpi", algorithm, ["allreduce"], largest)
+            if series == AS_SET and (faulty := next((m for m in found if m.status != "ok"), None)):
+                raise ProofError(
+                    f"With the site's own settings, allreduce is {faulty.status}: {faulty.detail}",
+                    fix="Run `smoke --full`, and mend that first.",
+                )
+            return found
+
+        measurements, verdicts = interleave(timed, algorithms, rounds)
+        adopt: dict[str, str | None] = {}
+        if winners := [verdict for verdict in verdicts if verdict.wins]:
+            inherited = selecting_variables(self.runtime.flavor) & set(self.runtime.site.launch.env)
+            best = max(winners, key=lambda verdict: verdict.speedup or 0)
+            adopt = {**dict.fromkeys(sorted(inherited)), **algorithms[best.algorithm]}
+        return Tuning(measurements, verdicts, adopt)
+
+    def _measure(
+        self, series: str, backend: str, algorithm: str, operations: Sequence[str], largest: int
+    ) -> list[Measurement]:
+        with self.steps.step("bench") as step:
+            step.detail = series
+            ranks = replace(self.ranks.with_algorithm(algorithm), log=step.log)
+            return measure(ranks, backend, operations, largest, on_gpu=self._on_gpu, series=series)
+
+
+@contextlib.contextmanager
+def open_session(
+    manifest: Manifest, caller: Mapping[str, str], options: LaunchOptions, reporter: Reporter
+) -> Iterator[Session]:
+    runtime = open_runtime(manifest, caller, options)
+    assert runtime.build
+    if not options.ignores_active:
+        reporter.note(f"Using build {runtime.build.id}.")
+    options = replace(options, build=runtime.build.id, ignores_active=True)
+    options = at_least_two(options, manifest, caller)
+    with recorded_run(runtime.places, "collectives") as run:
+        run.build = runtime.build.id
+        yield Session(runtime, Ranks(manifest, caller, options, run.logs), Steps(run, reporter))
+
+
+@dataclass
+class FullTable:
+    """`smoke --full`, which has its say between a build's proof and its promotion."""
+
+    manifest: Manifest
+    caller: Mapping[str, str]
+    reporter: Reporter
+    cells: list[Cell] = field(default_factory=list)
+
+    def objection(self, build: Build) -> str | None:
+        options = LaunchOptions(build=build.id, ignores_active=True)
+        with open_session(self.manifest, self.caller, options, self.reporter) as session:
+            self.cells = session.check_operations()
+        faults = sum(cell.is_fault for cell in self.cells)
+        return (
+            f"{faults} of the table's cells are wrong, failed, crashed or hung" if faults else None
+        )

@@ -1,0 +1,136 @@
+"""What the checks examine: a surveyed machine, a site's places, and what is known of the source."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, cast
+
+from buildkit.checks.doctor.known_source import KnownSource
+from buildkit.checks.doctor.verdict import SettledError, Verdict, not_tested, together
+from buildkit.gpu.toolkit import Vendor, visible_gpus
+from buildkit.machine.allocation import Allocation, current_allocation
+from buildkit.machine.environment import SYSTEM_PATH, pass_through
+from buildkit.machine.tools import find_python
+from buildkit.mpi.detection import Mpi
+from buildkit.process import Runner
+from buildkit.releases.activation import own_variables, run_time_variables
+from buildkit.site.layout import Places
+from buildkit.site.model import Site
+from buildkit.toolchain.build_variables import build_variables, intended_variables, overlay
+from buildkit.toolchain.host_probe import Survey, Toolchain
+
+T = TypeVar("T")
+
+
+@dataclass
+class Case:
+    survey: Survey
+    places: Places
+    source: KnownSource
+    offline: bool = False
+    #: The machine has no MPI, and `build` will install the manifest's `mpi.wheel`.
+    awaits_mpi: bool = False
+    #: False for a run that stops before `smoke`, such as a compile's own job.
+    will_prove: bool = True
+    #: A container image to compare with the site.
+    image: str | None = None
+    #: What `once` has worked out, and a lock for each.
+    answers: dict[object, Any] = field(default_factory=dict)
+    locks: dict[object, threading.Lock] = field(default_factory=dict)
+    cleanup: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+    is_stopping: bool = False
+
+    @property
+    def site(self) -> Site:
+        return self.survey.site
+
+    @property
+    def is_full(self) -> bool:
+        return self.site.build.strategy == "full"
+
+    @property
+    def vendor(self) -> Vendor | None:
+        vendor = self.site.gpu.vendor
+        return vendor if vendor == "cuda" or vendor == "rocm" else None
+
+    @property
+    def allocation(self) -> Allocation | None:
+        return current_allocation(self.survey.environment.caller)
+
+    @property
+    def is_login_node(self) -> bool:
+        return bool(self.site.scheduler) and not self.allocation
+
+    @property
+    def mpi(self) -> Mpi:
+        if self.awaits_mpi:
+            raise not_tested(f"There is no MPI yet: `build` installs {self.site.mpi.wheel}.")
+        return self.need(self.survey.mpi, "the MPI")
+
+    def need(self, part: T | None, name: str) -> T:
+        """A part that another check reports on when it is missing."""
+        if part is None:
+            raise not_tested(f"It needs {name}.")
+        return part
+
+    def report_missing(self, *parts: str) -> None:
+        """Fails the calling check with what the survey found wrong in those parts."""
+        errors = [self.survey.problems[part] for part in parts if part in self.survey.problems]
+        if errors:
+            raise SettledError(together((Verdict("fail", e.message, e.fix) for e in errors), ""))
+
+
+def once(work: Callable[[Case], T]) -> Callable[[Case], T]:
+    """Checks run side by side. The first to ask does the work, and the others wait for it."""
+
+    @functools.wraps(work)
+    def shared(case: Case) -> T:
+        with case.locks.setdefault(work, threading.Lock()):
+            if work not in case.answers:
+                try:
+                    case.answers[work] = work(case)
+                except SettledError as settled:  # Kept too, so that a hang is waited for once.
+                    case.answers[work] = settled
+        if isinstance(answer := case.answers[work], SettledError):
+            raise answer
+        return cast("T", answer)
+
+    return shared
+
+
+@once
+def gpus_here(case: Case) -> list[str]:
+    return visible_gpus(case.vendor, case.survey.environment) if case.vendor else []
+
+
+@once
+def _toolchain(case: Case) -> Toolchain | None:
+    """With gaps filled that shape no search path, so that one fault does not hide the next."""
+    survey = case.survey
+    if not survey.mpi or not (survey.c or survey.cxx):
+        return None
+    python = survey.python or find_python(None, survey.environment)
+    c, cxx = survey.c or survey.cxx, survey.cxx or survey.c
+    return replace(survey, problems={}, python=python, c=c, cxx=cxx).toolchain()
+
+
+def compile_runner(case: Case) -> Runner:
+    """With the variables that the compile will have."""
+    environment = case.survey.environment
+    from_modules = dict(environment.from_modules)
+    if toolchain := _toolchain(case):
+        variables = build_variables(case.site, toolchain, from_modules)
+    else:
+        variables = overlay({"PATH": SYSTEM_PATH} | from_modules, intended_variables(case.site))
+    return Runner({**variables, **pass_through(environment.caller), "LC_ALL": "C"})
+
+
+def rank_runner(case: Case) -> Runner:
+    """With the variables that the ranks will have."""
+    toolchain, launch = _toolchain(case), case.site.launch
+    own = own_variables(toolchain, launch, None) if toolchain else launch.env
+    return Runner(run_time_variables(own, case.survey.environment))

@@ -1,0 +1,151 @@
+"""Checks that the MPI links, and that it is the one that the Python then loads."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from buildkit.checks.doctor.context import Case, once
+from buildkit.checks.doctor.probes import (
+    PROBES,
+    c_compiler,
+    cxx_compiler,
+    failure,
+    flags,
+    include_flags,
+    run_compiler,
+    scratch,
+)
+from buildkit.checks.doctor.toolchain import (
+    c_program,
+    load_in_python,
+    printed_json,
+    python_link_flags,
+)
+from buildkit.checks.doctor.verdict import SettledError, Status, Verdict, not_tested
+from buildkit.machine.binaries import needed_libraries
+from buildkit.payload.node.identity import LOCAL_RANK_VARIABLES
+from buildkit.process import Completed
+
+_MPI_FIX = "Load the modules that this MPI was built with, or point `mpi` at one for this compiler."
+_GPU_RUNTIMES = {"cuda": "libcudart.so", "rocm": "libamdhip64.so"}
+
+
+def compile_allreduce(case: Case, output: str, options: Sequence[str] = ()) -> Completed:
+    """With the plain compiler and the wrapper's folders, as the build does."""
+    mpi = case.mpi
+    if not c_program(case).ok:
+        raise not_tested("It needs a working C compiler.")
+    includes = include_flags([Path(mpi.header).parent, *mpi.c.include_dirs])
+    names = "-DLOCAL_RANK_VARIABLES=" + ",".join(f'"{name}"' for name in LOCAL_RANK_VARIABLES)
+    command = [*c_compiler(case), "-fPIC", "-c", names, *includes, *options]
+    return run_compiler(case, [*command, PROBES / "allreduce.c", "-o", output])
+
+
+def link_with_mpi(case: Case, code: str, output: str, options: Sequence[str] = ()) -> Completed:
+    libraries = [*case.mpi.link_flags(case.mpi.c), *flags(case, "LDFLAGS")]
+    return run_compiler(case, [*c_compiler(case), code, "-o", output, *options, *libraries])
+
+
+@once
+def _allreduce_code(case: Case) -> Completed:
+    return compile_allreduce(case, "allreduce.o")
+
+
+@once
+def _allreduce_program(case: Case) -> Completed:
+    compiled = _allreduce_code(case)
+    return link_with_mpi(case, "allreduce.o", "allreduce") if compiled.ok else compiled
+
+
+def host_program(case: Case) -> Path:
+    if not (done := _allreduce_program(case)).ok:
+        verdict = failure(case, done, "", "")
+        is_excused = verdict.status == "not tested"
+        raise SettledError(verdict) if is_excused else not_tested("It needs an MPI that links.")
+    return scratch(case) / "allreduce"
+
+
+def mpi(case: Case) -> Verdict:
+    wanted = case.site.mpi
+    if not case.awaits_mpi:
+        case.report_missing("mpi")
+    if not case.survey.mpi and not case.awaits_mpi:
+        # The survey stopped early, at the modules or at a variable.
+        if wanted.home and wanted.home.startswith("/") and not Path(wanted.home).is_dir():
+            fix = wanted.obtain.strip() or "Set mpi.home to the prefix that holds bin/mpicc."
+            return Verdict("fail", f"No MPI: {wanted.home} is not a folder.", fix)
+        raise not_tested("It needs the modules and variables.", wanted.obtain.strip())
+    found = Verdict("pass", f"{case.mpi.flavor} {case.mpi.version}, {case.mpi.library}")
+    return _other_gpu_runtime(case) or found
+
+
+def _other_gpu_runtime(case: Case) -> Verdict | None:
+    """Reads the files, since a login node without a GPU driver cannot link or load them."""
+    if not (toolkit := case.survey.toolkit):
+        return None
+    runtime = _GPU_RUNTIMES[toolkit.vendor]
+    # The files decide where there are any, because ROCm's version is not always its runtime's.
+    files = Path(toolkit.sysroot).glob(f"lib*/{runtime}.*")
+    majors = {file.name.split(".")[2] for file in files} or {toolkit.version.partition(".")[0]}
+    # Two CUDA runtimes can share a process, so `mpi-load` judges a libmpi that brings its own.
+    libraries = [case.mpi.gtl, case.mpi.library if toolkit.vendor == "rocm" else None]
+    for library in filter(None, libraries):
+        for needed in needed_libraries(Path(library)):
+            if needed.startswith(f"{runtime}.") and (major := needed.split(".")[2]) not in majors:
+                own = "a cray-mpich module" if case.mpi.gtl else "a build of the MPI"
+                return Verdict(
+                    "fail",
+                    f"{library} needs {needed}, but the toolkit is {toolkit.vendor} "
+                    f"{toolkit.version}.",
+                    f"Use {own} that is made for this toolkit, or put a {toolkit.vendor} {major} "
+                    "toolkit in `modules`.",
+                )
+    return None
+
+
+def mpi_link(case: Case) -> Verdict:
+    done, found = _allreduce_program(case), case.mpi
+    if done.ok and case.is_full and case.survey.cxx:  # CMake links the C++ wrapper's libraries.
+        libraries = [*found.link_flags(found.cxx), *flags(case, "LDFLAGS")]
+        done = run_compiler(case, [*cxx_compiler(case), "allreduce.o", "-o", "cxx", *libraries])
+    if not done.ok:
+        return failure(case, done, f"{done.argv[0]} cannot build an MPI program", _MPI_FIX)
+    return Verdict("pass", "An MPI program compiles and links with the manifest's compilers.")
+
+
+def python_link(case: Case) -> Verdict:
+    host_program(case)
+    options = python_link_flags(case)
+    fix = "Use a Python that is not conda's, or remove the `ld` in its compiler_compat folder."
+    done = link_with_mpi(case, "allreduce.o", "extension.so", ["-shared", *options])
+    # Only setuptools links this way, and only trees before 2.14 use it.
+    is_used = case.is_full and not case.source.is_at_least("2.14")
+    status: Status = "fail" if is_used else "warn"
+    if done.ok and any(option.startswith("-B") for option in options):
+        # Its own linker may miss what libmpi depends on, which only a program's link shows.
+        program = [option for option in options if option != "-shared"]
+        done, status = link_with_mpi(case, "allreduce.o", "extension", program), "warn"
+    if not done.ok:
+        return failure(case, done, "MPI code does not link with Python's link flags", fix, status)
+    return Verdict("pass", "MPI code links with Python's link flags.")
+
+
+def mpi_load(case: Case) -> Verdict:
+    host_program(case)
+    if not (linked := link_with_mpi(case, "allreduce.o", "allreduce.so", ["-shared"])).ok:
+        return failure(case, linked, "A library cannot be linked with the MPI", _MPI_FIX)
+    done, library = load_in_python(case, scratch(case) / "allreduce.so"), Path(case.mpi.library)
+    if not done.ok:
+        fix = "Add the module that has the library to `modules`, or its folder to LD_LIBRARY_PATH "
+        return failure(case, done, "The Python cannot load the MPI", fix + "in launch.env.")
+    loaded = [Path(file) for file in printed_json(done) if re.search("/libmpi", file)]
+    if not any(file.exists() and file.samefile(library) for file in loaded):
+        return Verdict(
+            "fail",
+            f"The Python loads {', '.join(map(str, loaded)) or 'no MPI'}, not {library}.",
+            "Take the other MPI off LD_LIBRARY_PATH in launch.env and `modules`, or use a Python "
+            "that brings no MPI of its own.",
+        )
+    return Verdict("pass", f"The Python loads {library.resolve()}")

@@ -1,0 +1,129 @@
+"""Compiling and running the small programs in payload/probes, and wording their failures."""
+
+from __future__ import annotations
+
+import io
+import os
+import shlex
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from buildkit import shipped
+from buildkit.checks.diagnose import UNKNOWN, diagnose
+from buildkit.checks.doctor.context import Case, compile_runner, gpus_here, once, rank_runner
+from buildkit.checks.doctor.verdict import SettledError, Status, Verdict, not_tested
+from buildkit.gpu.driver import missing_driver
+from buildkit.process import Argv, Completed, Runner
+
+PROBES = shipped.PAYLOAD / "probes"
+#: Far more than a probe takes, because a shared file system can be slow to start a compiler.
+COMPILE_SECONDS = 45
+RUN_SECONDS = 20
+_SCRATCH_BYTES = 32 * 1024**2
+_SCRATCH_FILES = 100
+_QUOTED_CHARACTERS = 400
+
+
+def nearest_existing(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
+
+
+def temporary_folder(case: Case) -> Path:
+    return Path(case.survey.environment.caller.get("TMPDIR") or "/tmp").absolute()
+
+
+def spans_nodes(case: Case) -> bool:
+    return case.allocation is not None and case.allocation.nodes > 1
+
+
+@once
+def scratch(case: Case) -> Path:
+    """A folder with room, in which programs may run, and which a job's other nodes see."""
+    places = (case.places.releases, case.places.workspace)
+    shared = [nearest_existing(folder) for folder in places if folder.is_absolute()]
+    local = [temporary_folder(case), Path("/tmp")]
+    for folder in shared if spans_nodes(case) else [*local, *shared]:
+        try:
+            space = os.statvfs(folder)
+            has_files = space.f_favail >= _SCRATCH_FILES or not space.f_files
+            has_room = has_files and space.f_bavail * space.f_frsize >= _SCRATCH_BYTES
+            if has_room and not space.f_flag & os.ST_NOEXEC:
+                made = tempfile.TemporaryDirectory(
+                    prefix=".buildkit-", dir=folder, ignore_cleanup_errors=True
+                )
+                return Path(case.cleanup.enter_context(made))
+        except OSError:
+            continue
+    raise not_tested("No folder has room for a test program.")
+
+
+def _run(case: Case, runner: Runner, argv: Argv, seconds: float) -> Completed:
+    if case.is_stopping:
+        raise not_tested("It was interrupted.")
+    folder = scratch(case)
+    # What compilers and launchers leave in TMPDIR then goes with the scratch folder.
+    runner = runner if spans_nodes(case) else runner.setting({"TMPDIR": str(folder)})
+    done = runner.within(folder).ask(argv, timeout=seconds, check=False)
+    if done.timed_out:
+        detail = f"{Path(argv[0]).name} did not finish within {seconds:.0f} s."
+        fix = "If the machine is only busy, go on. Otherwise it will hang in the build too."
+        raise SettledError(Verdict("warn", detail, fix, _transcript(done)))
+    return done
+
+
+def run_compiler(case: Case, argv: Argv) -> Completed:
+    return _run(case, compile_runner(case), argv, COMPILE_SECONDS)
+
+
+def run_as_rank(case: Case, argv: Argv) -> Completed:
+    return _run(case, rank_runner(case), argv, min(RUN_SECONDS, case.site.launch.timeout))
+
+
+def flags(case: Case, variable: str) -> list[str]:
+    """The words of CFLAGS or the like, as the compile will see them."""
+    try:
+        words = shlex.split(compile_runner(case).env.get(variable, ""))
+    except ValueError as error:
+        detail = f"{variable} cannot be split into words: {error}."
+        raise SettledError(Verdict("fail", detail, "Correct it in build.env.")) from None
+    # Cray's transport library may need a GPU's driver, and only the MPI's probes need it.
+    transport = case.survey.mpi.gtl_link_flags if case.survey.mpi else []
+    return [word for word in words if word not in transport]
+
+
+def c_compiler(case: Case) -> list[str]:
+    return [case.need(case.survey.c, "the C compiler").path, *flags(case, "CFLAGS"), "-w"]
+
+
+def cxx_compiler(case: Case) -> list[str]:
+    return [case.need(case.survey.cxx, "the C++ compiler").path, *flags(case, "CXXFLAGS"), "-w"]
+
+
+def include_flags(folders: Sequence[str | Path]) -> list[str]:
+    # Naming /usr/include breaks the C++ library's #include_next.
+    return [
+        f"-I{folder}" for folder in dict.fromkeys(map(str, folders)) if folder != "/usr/include"
+    ]
+
+
+def failure(case: Case, done: Completed, what: str, fix: str, status: Status = "fail") -> Verdict:
+    """Quotes the line that tells most, and adds what `diagnose` knows about it."""
+    if case.vendor and (driver := missing_driver(done.output)) and not gpus_here(case):
+        detail = f"It needs the GPU's driver, which this host lacks ({driver})."
+        return Verdict("not tested", detail, "Run `doctor` on a GPU node.", _transcript(done))
+    rules = [Path(name) for name in case.site.rules if Path(name).is_file()]
+    findings = diagnose(io.BytesIO(os.fsencode(done.output)), rules)
+    said = done.output
+    if findings and findings[0].cause != UNKNOWN:
+        said = findings[0].text
+        fix += f" {findings[0].explanation} {findings[0].fix}"
+    elif findings and len(said) > _QUOTED_CHARACTERS:
+        said = said[max(0, said.find(findings[0].text)) :]
+    said = said.replace(f"{PROBES}/", "").replace(f"{scratch(case)}/", "")
+    quote = " ".join(said.split())[:_QUOTED_CHARACTERS] or f"it {done.ending}"
+    return Verdict(status, f"{what}: {quote}", fix, _transcript(done))
+
+
+def _transcript(done: Completed) -> str:
+    return f"$ {shlex.join(done.argv)}\n{done.output}"

@@ -1,0 +1,1 @@
+"""`clean`: which builds and leftovers can be removed."""

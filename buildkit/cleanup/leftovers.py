@@ -1,0 +1,119 @@
+"""What `clean` can free apart from builds. Each is known by the name that the tool gave it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import secrets
+from collections.abc import Collection, Iterable, Iterator
+from datetime import timedelta
+from pathlib import Path
+
+from buildkit.files import remove
+from buildkit.plan.plan import STEPS
+from buildkit.site.layout import Places
+from buildkit.store.runs import RunResult, now
+
+_DISCARDED = r"\..+\.[0-9a-f]{8}\.deleting"
+#: From files.scratch_beside, and from doctor's test programs.
+_SCRATCH = r"\..+\.[0-9a-f]{8}\.part|\.buildkit-[a-z0-9_]{8}"
+_LAUNCH = r"[0-9a-f]{8}"
+_TREE = r"(full|backend)-(none|cuda|rocm)"
+_CACHE = r"mirrors|snapshots|packages|compiled|venvs|downloads|s?ccache"
+_RUN = r"\d{8}-\d{6}\.\d{3}-[a-z]+-[0-9a-f]{4}"
+_STEPS = (*STEPS, "submit", "bench", "launch")
+
+
+def discard(path: Path) -> None:
+    """A folder first loses its name, so that a kill leaves none half there."""
+    if path.is_dir() and not path.is_symlink() and not re.fullmatch(_DISCARDED, path.name):
+        path = path.rename(path.with_name(f".{path.name}.{secrets.token_hex(4)}.deleting"))
+    remove(path)
+
+
+def disk_usage(path: Path) -> int:
+    blocks = 0
+    for folder, _, names in [] if path.is_symlink() else os.walk(path):
+        blocks += _blocks(folder) + sum(_blocks(f"{folder}/{name}") for name in names)
+    return 512 * (blocks or _blocks(path))
+
+
+def _blocks(path: str | Path) -> int:
+    try:
+        return os.lstat(path).st_blocks
+    except OSError:  # It may be in use, and change.
+        return 0
+
+
+def _named(pattern: str, folders: Iterable[Path]) -> Iterator[Path]:
+    """No link, and nothing of another user's."""
+    for folder in dict.fromkeys(folders):
+        with contextlib.suppress(OSError):
+            for path in sorted(p for p in folder.iterdir() if re.fullmatch(pattern, p.name)):
+                if not path.is_symlink() and path.lstat().st_uid == os.geteuid():
+                    yield path
+
+
+def _is_older(path: Path, age: timedelta) -> bool:
+    try:
+        return now().timestamp() - path.lstat().st_mtime > age.total_seconds()
+    except OSError:
+        return False
+
+
+def _working_folders(places: Places) -> list[Path]:
+    stores = list(caches(places))
+    return [
+        *(
+            places.releases,
+            places.builds.parent,
+            places.builds,
+            places.jobs,
+            *_named(_RUN, [places.runs]),
+        ),
+        *(places.workspace, places.trees, *trees(places)),
+        *(places.cache, places.cache / "tools", *stores, *_named(r".+\.git", stores)),
+    ]
+
+
+def half_deleted(places: Places, launch_parents: Iterable[Path]) -> Iterator[Path]:
+    return _named(_DISCARDED, [*_working_folders(places), *launch_parents])
+
+
+def scratch(places: Places, age: timedelta) -> Iterator[Path]:
+    """Other sites' runs and `bench` work without this site's lock, so only age shows death."""
+    return (path for path in _named(_SCRATCH, _working_folders(places)) if _is_older(path, age))
+
+
+def launches(parent: Path, age: timedelta) -> Iterator[Path]:
+    return (path for path in _named(_LAUNCH, [parent]) if _is_older(path, age))
+
+
+def tool_copies(places: Places, age: timedelta) -> Iterator[Path]:
+    """They are not among `caches`, since a queued launch needs one and holds no lock."""
+    copies = _named(r"[0-9a-f]{16}", [places.cache / "tools"])
+    return (copy for copy in copies if _is_older(copy.with_suffix(".json"), age))
+
+
+def trees(places: Places) -> Iterator[Path]:
+    return _named(_TREE, [places.trees])
+
+
+def caches(places: Places) -> Iterator[Path]:
+    return _named(_CACHE, [places.cache])
+
+
+def old_logs(places: Places, age: timedelta, spared: Collection[str]) -> Iterator[Path]:
+    """The step logs and job folders of old runs, but for the runs in `spared`.
+
+    A submitted launch's folder stays: it holds the output of the user's program.
+    """
+    limit = f"{now() - age:%Y%m%d-%H%M%S}"
+    wanted = [RunResult.load_if_intact(places.runs / run / "result.json") for run in spared]
+    spared_folders = {*spared, *(Path(run.logs).name for run in wanted if run)}
+    for run in _named(_RUN, [places.runs]):
+        if run.name < limit and run.name not in spared_folders:
+            folders = [run, places.logs / run.name] if places.logs else [run]
+            yield from _named(rf"({'|'.join(_STEPS)})\.log", folders)
+            yield from [places.jobs / run.name] if (places.jobs / run.name).is_dir() else []

@@ -1,0 +1,125 @@
+"""CMake's build folder, kept between runs as long as ninja can be trusted with it.
+
+ninja goes by file times and knows only its own outputs. It misses a tool that was replaced by
+older files, a symbolic link that points elsewhere, and a file of CMake's that a purge took.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from buildkit.compile.depfiles import read_ninja_deps
+from buildkit.compile.stale_objects import StaleObjects
+from buildkit.files import digest_of, is_inside, list_files, remove
+from buildkit.formats import Stored
+from buildkit.lock.lockfile import LockFile
+from buildkit.lock.without_mpi import objects_key
+from buildkit.process import Runner
+from buildkit.source.tree import Tree
+
+#: Made anew when missing: setuptools' copies, ninja's own records, and what a killed command left.
+_REMADE = re.compile(r"(lib|bdist|temp)\..*|\.ninja_\w+|CMakeCache\.txt|.*\.(o|d|tmp\w*|rsp)")
+
+
+class _Built(Stored):
+    FORMAT = "buildkit-build-folder"
+
+    objects_key: str
+    #: The MPI that the objects and libraries were made with.
+    mpi: str
+    #: Those that ninja would not make again.
+    files: list[str] = []
+    #: CMake or ninja is at work, or was killed, and may have removed some of `files`.
+    is_busy: bool = False
+
+
+@dataclass(frozen=True)
+class BuildFolder:
+    tree: Tree
+    lock: LockFile
+
+    @property
+    def path(self) -> Path:
+        return self.tree.source / "build"
+
+    @property
+    def _mark(self) -> Path:
+        return self.tree.home / "build.json"
+
+    @property
+    def _mpi(self) -> str:
+        toolchain = self.lock.toolchain
+        return digest_of([toolchain.mpi.digest, toolchain.contents.get("mpi")])
+
+    def is_whole(self) -> bool:
+        built = _Built.load_if_intact(self._mark)
+        return built is not None and not self._first_lost(built)
+
+    def _first_lost(self, built: _Built) -> str | None:
+        return next((name for name in built.files if not os.path.lexists(self.path / name)), None)
+
+    def distrust(self) -> None:
+        self._mark.unlink(missing_ok=True)
+
+    def clear_if_untrusted(self, runner: Runner, stale: StaleObjects) -> None:
+        built = _Built.load_if_intact(self._mark)
+        key = digest_of([objects_key(self.lock), self.tree.links])
+        if not built or not stale.can_be_found():
+            reason = "it is forced, or nothing says what it was built with"
+        elif built.objects_key != key:
+            reason = "a tool, a variable or a symbolic link changed"
+        elif (lost := self._first_lost(built)) and not built.is_busy:
+            reason = f"it has lost {lost}"
+        else:
+            return
+        if self.path.exists():
+            runner.note(f"Starting the build folder afresh: {reason}.")
+        self.distrust()
+        remove(self.path)
+        if self.lock.site.build.install != "develop":  # There, new files may be the user's.
+            self.tree.remove_products()
+        stale.reset()
+        _Built(objects_key=key, mpi=self._mpi).save(self._mark)
+
+    def drop_another_mpis_work(self, ninja: str, runner: Runner) -> None:
+        """Removes the objects that read an mpi.h, and what links the MPI."""
+        built = _Built.load(self._mark)
+        if built.mpi == self._mpi:
+            return
+        runner, reads = runner.unlogged().within(self.path), read_ninja_deps(self.path)
+        stale = reads.objects_reading({path for path in reads.paths if path.endswith("/mpi.h")})
+        mpi = self.lock.toolchain.mpi
+        for library in {*mpi.c.libraries.values(), *mpi.cxx.libraries.values()}:
+            answer = runner.ask([ninja, "-t", "query", library], check=False).stdout
+            stale += re.findall(r"^    (.+)", answer.partition("  outputs:\n")[2], re.MULTILINE)
+        for name in stale:
+            if is_inside((self.path / name).parent, self.tree.source):
+                (self.path / name).unlink(missing_ok=True)
+        built.model_copy(update={"mpi": self._mpi}).save(self._mark)
+
+    @contextlib.contextmanager
+    def at_work(self) -> Iterator[None]:
+        """Around CMake or ninja. Afterwards it lists what they left, also after a stop signal."""
+        self._update(is_busy=True)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):  # A full disk must not hide the error itself.
+                self._update(is_busy=False, files=self._irreplaceable_files())
+
+    def _update(self, **changes: object) -> None:
+        if built := _Built.load_if_intact(self._mark):  # A develop build may compile without.
+            built.model_copy(update=changes).save(self._mark)
+
+    def _irreplaceable_files(self) -> list[str]:
+        log = self.path / ".ninja_log"
+        entries = log.read_text(errors="replace").splitlines() if log.is_file() else []
+        outputs = {fields[3] for line in entries if len(fields := line.split("\t")) == 5}
+        outputs = {name.removeprefix(f"{self.path.resolve()}/") for name in outputs}
+        names = (name for name in list_files(self.path) if name not in outputs)
+        return [name for name in names if not _REMADE.fullmatch(name)]

@@ -1,0 +1,153 @@
+"""Judges what CMake really configured. PyTorch drops a missing MPI or CUDA with a warning."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from buildkit.errors import CompileError
+from buildkit.files import is_inside
+from buildkit.mpi.detection import Mpi
+from buildkit.payload.collector import CMAKE_CACHE_ENTRY
+from buildkit.site.archs import cuda_number
+from buildkit.site.model import Site
+from buildkit.toolchain.build_variables import is_true
+from buildkit.toolchain.host_probe import Toolchain
+
+_SUMMARY_LINE = re.compile(r"\s*--\s+(\S[^:]*?)\s*:\s*(.*)")
+_ROCM_ARCHS = "Building PyTorch for GPU arch"
+
+#: For each library: its title, its switch, and the cache entries for its header and its file.
+_LIBRARIES = {
+    "nccl": ("NCCL", "USE_NCCL", "NCCL_INCLUDE_DIRS", "NCCL_LIBRARIES"),
+    "cudnn": ("cuDNN", "USE_CUDNN", "CUDNN_INCLUDE_PATH", "CUDNN_LIBRARY_PATH"),
+    "nvshmem": ("NVSHMEM", "USE_NVSHMEM", "NVSHMEM_INCLUDE_DIR", "NVSHMEM_HOST_LIB"),
+}
+_BLAS_ENTRIES = {
+    "openblas": "OpenBLAS_LIB",
+    "mkl": r"MKL_LIBRARIES.*mkl_core_LIBRARY",
+    "blis": "BLIS_LIB",
+    "nvpl": r"(?i:nvpl(_blas)?_DIR)",
+    "flexiblas": "FlexiBLAS_LIB",
+}
+
+
+@dataclass(frozen=True)
+class Configuration:
+    cache: Mapping[str, str]
+    #: The summary that PyTorch prints. A plain variable can overrule the cache, and shows here.
+    summary: Mapping[str, str]
+
+    @classmethod
+    def read(cls, cache: Path, log: Path) -> Configuration:
+        if not cache.is_file():
+            raise CompileError(
+                f"The configure step ended without writing {cache}.",
+                fix="Check that `source` is a PyTorch tree.",
+            )
+        summary = {}
+        with log.open(errors="replace") as lines:
+            for line in lines:
+                if entry := _SUMMARY_LINE.match(line):
+                    summary[entry[1]] = entry[2].strip()
+                elif _ROCM_ARCHS in line:
+                    summary[_ROCM_ARCHS] = line.partition(":")[2].strip()
+        return cls(dict(CMAKE_CACHE_ENTRY.findall(cache.read_text(errors="replace"))), summary)
+
+    def is_on(self, option: str) -> bool:
+        return is_true(self.summary.get(option, self.cache.get(option)))
+
+    def path(self, entry: str) -> str | None:
+        """The value of the first cache entry that matches `entry` and found something."""
+        values = (value for name, value in self.cache.items() if re.fullmatch(entry, name))
+        return next((value for value in values if value.startswith("/")), None)
+
+
+def judge(
+    found: Configuration,
+    site: Site,
+    toolchain: Toolchain,
+    variables: Mapping[str, str],
+    mpi_headers: Path | None = None,
+) -> list[str]:
+    """Each way in which the configuration is not the one asked for."""
+    # No manifest can turn it off, but a reproduced build keeps its maker's mistakes.
+    wants_mpi = all(is_true(variables.get(name, "1")) for name in ("USE_MPI", "USE_DISTRIBUTED"))
+    faults = list(_mpi_faults(found, toolchain.mpi, mpi_headers)) if wants_mpi else []
+    for vendor, option in (("cuda", "USE_CUDA"), ("rocm", "USE_ROCM")):
+        if found.is_on(option) != (site.gpu.vendor == vendor):
+            state = "on" if found.is_on(option) else "off"
+            faults.append(f"{option} came out {state}, and gpu.vendor is {site.gpu.vendor}.")
+    toolkit = toolchain.toolkit
+    if toolkit and found.is_on(f"USE_{toolkit.vendor.upper()}"):
+        check = _cuda_faults if toolkit.vendor == "cuda" else _rocm_faults
+        faults += check(found, site.gpu.archs, toolkit.home)
+        if is_true(variables.get("USE_NCCL")) and not site.nccl and not found.is_on("USE_NCCL"):
+            faults.append("NCCL came out off. Set `nccl`, or USE_NCCL: 0 in build.env.")
+    return [*faults, *_library_faults(found, site, toolchain)]
+
+
+def lacking(found: Configuration, site: Site) -> list[str]:
+    has = {"BLAS": found.is_on("USE_BLAS") or found.is_on("USE_MKL")}
+    if site.gpu.vendor == "cuda":
+        has["cuDNN"] = found.is_on("USE_CUDNN")
+        has["NVSHMEM"] = bool(found.is_on("USE_NVSHMEM") and found.path("NVSHMEM_HOST_LIB"))
+    return [name for name, is_there in has.items() if not is_there]
+
+
+def _mpi_faults(found: Configuration, mpi: Mpi, headers: Path | None) -> Iterator[str]:
+    if not (found.is_on("USE_MPI") and found.is_on("USE_DISTRIBUTED")):
+        yield f"MPI came out off (USE_MPI): CMake could not use the MPI of {mpi.cxx.path}."
+        return
+    names = found.cache.get("MPI_CXX_LIB_NAMES", "").split(";")
+    linked = [file for name in names if (file := found.cache.get(f"MPI_{name}_LIBRARY"))]
+    if not any(is_inside(file, mpi.library) for file in linked):
+        yield f"MPI is {', '.join(linked) or 'unknown'}, not {mpi.library}."
+    headers = headers or Path(mpi.header).parent
+    yield from _misplaced("mpi.h", found.path("MPI_CXX_HEADER_DIR"), headers)
+
+
+def _cuda_faults(found: Configuration, archs: tuple[str, ...], home: str) -> Iterator[str]:
+    yield from _misplaced("CUDA", found.path("CUDA_TOOLKIT_ROOT_DIR"), home)
+    yield from _misplaced("nvcc", found.path("CMAKE_CUDA_COMPILER"), home)
+    flags = found.summary.get("CUDA flags", "")
+    wanted = {f"sm_{cuda_number(arch)}" for arch in archs}
+    wanted |= {f"compute_{cuda_number(arch)}" for arch in archs if arch.endswith("+PTX")}
+    yield from _other_archs(set(re.findall(r"code=((?:sm|compute)_\w+)", flags)), wanted)
+
+
+def _rocm_faults(found: Configuration, archs: tuple[str, ...], home: str) -> Iterator[str]:
+    yield from _misplaced("ROCm", found.path("hip_DIR"), home)
+    listed = found.summary.get(_ROCM_ARCHS, "")
+    yield from _other_archs(set(re.findall(r"gfx[^;\s]+", listed)), set(archs))
+
+
+def _other_archs(found: set[str], wanted: set[str]) -> Iterator[str]:
+    if found != wanted:
+        listed = ", ".join(sorted(found)) or "none"
+        yield f"The GPU architectures are {listed}, not {', '.join(sorted(wanted))}."
+
+
+def _library_faults(found: Configuration, site: Site, toolchain: Toolchain) -> Iterator[str]:
+    for name, library in toolchain.libraries.items():
+        if name == "blas" and site.blas:
+            place = found.path(_BLAS_ENTRIES[site.blas.kind])
+            yield from _misplaced(f"BLAS ({site.blas.kind})", place, library.lib_dir)
+            continue
+        title, option, header, file = _LIBRARIES[name]
+        if not found.is_on(option):
+            yield f"{title} came out off ({option})."
+        elif name == "nccl" and site.gpu.vendor == "rocm":
+            yield from _misplaced("RCCL", found.path("rccl_DIR"), library.lib_dir)
+        else:
+            yield from _misplaced(f"{title}'s header", found.path(header), library.include_dir)
+            yield from _misplaced(f"{title}'s library", found.path(file), library.lib_dir)
+
+
+def _misplaced(what: str, place: str | None, wanted: str | Path) -> Iterator[str]:
+    if not place:
+        yield f"{what} was not found in {wanted}."
+    elif not Path(place).is_relative_to(wanted) and not is_inside(place, wanted):
+        yield f"{what} comes from {place}, not from {wanted}."

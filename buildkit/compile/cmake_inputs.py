@@ -1,0 +1,74 @@
+"""The files that we write for CMake. Their paths never change, so neither do the commands."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+
+from buildkit.compile.context import Workbench
+from buildkit.files import list_files, remove, scratch_beside
+from buildkit.mpi.headers import mpi_headers
+from buildkit.toolchain.cmake_pins import cache_entries, mpi_pins
+
+#: FindMPI links a program, and a GPU-aware MPI needs a driver that a compile node may lack.
+_WITHOUT_A_DRIVER = "set(CMAKE_EXE_LINKER_FLAGS_INIT -Wl,--allow-shlib-undefined)\n"
+#: hip-config.cmake, which PyTorch reads after FindHIP, would hide the cache entry.
+_KEEP_HIPCC = """\
+macro(buildkit_keep_hipcc variable access)
+  if("${access}" STREQUAL "MODIFIED_ACCESS")
+    unset(HIP_HIPCC_EXECUTABLE)
+  endif()
+endmacro()
+variable_watch(HIP_HIPCC_EXECUTABLE buildkit_keep_hipcc)
+"""
+
+
+def toolchain_file(bench: Workbench) -> Path:
+    return bench.tree.home / "mpi.cmake"
+
+
+def write_cmake_inputs(bench: Workbench) -> Path:
+    """Leaves alone what is right already. Returns the folder that CMake takes mpi.h from."""
+    mpi = bench.lock.toolchain.mpi
+    copy = _copy_mpi_headers(bench)
+    pins = mpi_pins(mpi, copy) + _hip_pins(bench) + _nnpack_pins(bench)
+    pins += _WITHOUT_A_DRIVER if bench.lock.toolchain.toolkit else ""
+    _write(toolchain_file(bench), pins.encode())
+    return copy or Path(mpi.header).parent
+
+
+def _copy_mpi_headers(bench: Workbench) -> Path | None:
+    """CMake puts the MPI's include folder on nearly every command, and three files need it."""
+    if not (headers := mpi_headers(bench.lock.toolchain.mpi)):
+        return None
+    folder = bench.tree.home.resolve() / "mpi-include"
+    for name in set(list_files(folder)) - headers.keys():
+        remove(folder / name)
+    for name, file in headers.items():
+        _write(folder / name, file.read_bytes())
+    return folder
+
+
+def _hip_pins(bench: Workbench) -> str:
+    """FindHIP, unlike CMake's own HIP support, knows no launcher: it runs one program."""
+    toolkit = bench.lock.toolchain.toolkit
+    if not (toolkit and toolkit.vendor == "rocm" and bench.ccache):
+        return ""
+    script = bench.tree.home.resolve() / "hipcc"
+    command = shlex.join([bench.ccache, toolkit.compiler.path])
+    _write(script, f'#!/bin/sh\nexec {command} "$@"\n'.encode())
+    script.chmod(script.stat().st_mode | 0o100)
+    return cache_entries({"HIP_HIPCC_EXECUTABLE": str(script)}) + _KEEP_HIPCC
+
+
+def _nnpack_pins(bench: Workbench) -> str:
+    """Without a folder for it, NNPACK downloads six, which the build environment has."""
+    folder = bench.tree.source / "third_party/python-peachpy"
+    return cache_entries({"PYTHON_SIX_SOURCE_DIR": str(folder)} if folder.is_dir() else {})
+
+
+def _write(path: Path, content: bytes) -> None:
+    if not path.is_file() or path.read_bytes() != content:
+        with scratch_beside(path) as scratch:
+            (scratch / "new").write_bytes(content)
+            (scratch / "new").replace(path)

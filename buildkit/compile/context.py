@@ -1,0 +1,158 @@
+"""What the steps between `fetch` and `install` work with. All of it follows from the lock file."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from buildkit.compile.compiler_cache import CompilerCache, Counter, choose_compiler_cache
+from buildkit.files import digest_of, is_inside, remove, write_atomically
+from buildkit.lock.lockfile import LockFile
+from buildkit.lock.without_mpi import without_mpi_headers
+from buildkit.machine.environment import Environment, pass_through
+from buildkit.plan.plan import count_jobs
+from buildkit.process import Runner
+from buildkit.redaction import restored
+from buildkit.releases.user_venvs import add_search_folders
+from buildkit.site.layout import Places
+from buildkit.site.variables import expand
+from buildkit.source.access import Access
+from buildkit.source.tree import Tree
+from buildkit.store.builds import Build, Builds
+from buildkit.store.node_local import private_folder
+from buildkit.store.packages import Wheelhouse
+from buildkit.store.wheel_install import write_bytecode
+from buildkit.toolchain.build_variables import overlay
+
+
+@dataclass(frozen=True)
+class Workbench:
+    lock: LockFile
+    places: Places
+    #: Where the result will be installed.
+    build: Build
+    caller: Mapping[str, str]
+
+    @property
+    def is_develop(self) -> bool:
+        return self.lock.site.build.install == "develop"
+
+    @cached_property
+    def tree(self) -> Tree:
+        if self.is_develop:
+            return Tree(self.build.prefix / "src")
+        site, trees = self.lock.site, self.places.trees
+        if self.local_disk:
+            trees = private_folder(self.local_disk) / digest_of(str(trees))[:12]
+        return Tree(trees / f"{site.build.strategy}-{site.gpu.vendor}")
+
+    @property
+    def local_disk(self) -> Path | None:
+        """`cache.trees`. It may use a variable that only a job has."""
+        folder, unset = expand(self.lock.site.cache.trees or "", self.caller)
+        return Path(folder) if folder and not unset else None
+
+    @property
+    def jobs(self) -> int:
+        return count_jobs(self.lock.site, self.caller)
+
+    @property
+    def _environment(self) -> Environment:
+        return Environment(self.caller, {"PATH": self.lock.variables["PATH"]})
+
+    @cached_property
+    def _compiler_cache(self) -> CompilerCache | None:
+        settings = {**restored(self.lock.site.cache.env, self.caller), **self.caller}
+        if not (chosen := choose_compiler_cache(self.lock, settings, self._environment)):
+            return None
+        kind, program = chosen
+        home, workspace = self.tree.home, self.places.workspace
+        # The workspace also has the build environment, with NumPy's headers.
+        base = workspace if is_inside(home, workspace) else home
+        return kind(program, self.lock, settings, self.places.cache, base.resolve(), home)
+
+    @property
+    def ccache(self) -> str | None:
+        """The program that goes in front of each compiler: ccache or sccache."""
+        return self._compiler_cache.program if self._compiler_cache else None
+
+    @property
+    def launchers(self) -> dict[str, str]:
+        return self._compiler_cache.launchers() if self._compiler_cache else {}
+
+    @property
+    def own_folders(self) -> list[Path]:
+        """All that a compile reads from these follows from the lock file."""
+        cache = self.places.cache
+        return [cache, cache / "venvs", self.places.trees, self.tree.home, self.build.prefix]
+
+    @contextlib.contextmanager
+    def caching_compilers(self, log: Path) -> Iterator[Counter]:
+        """Around all that may compile. What it gives tells the hits and misses so far."""
+        if not self._compiler_cache:
+            yield lambda: None
+            return
+        with self._compiler_cache.in_use(self.compile_runner(log)) as count:
+            yield count
+
+    def access(self, log: Path) -> Access:
+        return Access(self.places.cache, Runner(self._environment.runner().env, log), offline=True)
+
+    def runner(self, log: Path) -> Runner:
+        """For Python and pip, which may need their modules' libraries."""
+        return Runner(restored(self.lock.variables, self.caller) | pass_through(self.caller), log)
+
+    def wheelhouse(self, log: Path) -> Wheelhouse:
+        return Wheelhouse(self.places.cache, self.lock.toolchain.python, self.runner(log))
+
+    def prefix_venv(self, log: Path) -> Path:
+        """The build's own environment, with all but the compiled wheel. Made on first use."""
+        lock, prefix = self.lock, self.build.prefix
+        if self.prefix_mark.exists() or self.build.is_recorded:
+            return prefix
+        for entry in prefix.glob("*"):  # An unfinished attempt's.
+            if entry != self.tree.home:
+                remove(entry)
+        pinned = [*(lock.build_packages.packages * self.is_develop), *lock.run_packages.packages]
+        self.wheelhouse(log).make_venv(prefix, {p.name: p for p in pinned}.values())
+        if lock.foreign_torch:
+            add_search_folders(prefix, "user-environment", lock.foreign_torch.paths)
+        write_atomically(self.prefix_mark, "")
+        return prefix
+
+    def write_bytecode(self, log: Path) -> None:
+        python = self.lock.toolchain.python
+        recorded = Builds(self.places).recorded()
+        alike = (b.prefix for b in recorded if b.record.lock.toolchain.python == python)
+        write_bytecode(self.build.prefix, self.runner(log), self.jobs, next(alike, None))
+
+    @property
+    def prefix_mark(self) -> Path:
+        return self.build.prefix / "packages.done"
+
+    def _compile_venv(self, log: Path) -> Path:
+        # An editable install runs where it was compiled, and a backend needs the build's torch.
+        if self.is_develop or self.lock.site.build.strategy == "backend":
+            return self.prefix_venv(log)
+        return self.wheelhouse(log).shared_venv(self.lock.build_packages)
+
+    def compile_runner(self, log: Path) -> Runner:
+        """In the tree, with the build variables, and `python` the build environment's."""
+        venv = self._compile_venv(log)
+        runner = self.runner(log)
+        caching = self._compiler_cache.variables(runner) if self._compiler_cache else {}
+        variables = without_mpi_headers(runner.env, self.lock.toolchain.mpi)
+        # PyTorch would look for ccache by itself, and put it in place of our launchers.
+        defaults = {"LC_ALL": "C.UTF-8", "USE_CCACHE": "OFF"}
+        own = {
+            "PATH": str(venv / "bin"),
+            "VIRTUAL_ENV": str(venv),
+            "MAX_JOBS": str(self.jobs),
+            "CMAKE_BUILD_PARALLEL_LEVEL": str(self.jobs),
+            "PYTHONUNBUFFERED": "1",
+            "GIT_CEILING_DIRECTORIES": str(self.tree.home),
+        }
+        return Runner(overlay(defaults | variables | caching, own), log, self.tree.source)

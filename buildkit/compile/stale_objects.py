@@ -1,0 +1,169 @@
+"""Removes the objects that ninja would wrongly take as up to date, before it runs.
+
+ninja compares the times of the files that a compile read. So it misses a new header that hides
+another one, and an outside file that was replaced by one with an older time.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from buildkit.compile.context import Workbench
+from buildkit.compile.dependencies import Dependencies
+from buildkit.compile.depfiles import (
+    NinjaFile,
+    Reads,
+    add_find_hip_deps,
+    read_make_deps,
+    read_ninja_deps,
+    shell_words,
+)
+from buildkit.errors import CommandError
+from buildkit.files import list_files
+from buildkit.formats import Stored
+from buildkit.process import Runner
+from buildkit.store.outside_files import Digests, OutsideFiles
+
+#: Files in the tree that no compile includes: git's, installed or packed copies, and objects.
+_NEVER_INCLUDED = re.compile(r"(\.git|torch/include|build/(lib|bdist)\.[^/]*)/.*|.*\.(o|d|pyc)")
+
+
+class _LastCompile(Stored):
+    """What the objects in a build folder were compiled against."""
+
+    FORMAT = "buildkit-last-compile"
+
+    tree_files: list[str] = []
+    outputs: list[str] = []
+    outside: OutsideFiles = OutsideFiles()
+    #: When a compile started whose reads are not in `outside`, as it is running or was killed.
+    started_ns: int | None = None
+
+
+@dataclass(frozen=True)
+class StaleObjects:
+    bench: Workbench
+
+    @property
+    def _folder(self) -> Path:
+        return self.bench.tree.source.resolve() / "build"
+
+    @property
+    def _mark(self) -> Path:
+        return self.bench.tree.home / "last-compile.json"
+
+    @property
+    def _digests(self) -> Digests:
+        return Digests(self.bench.places.cache)
+
+    def reset(self) -> None:
+        """For a build folder that has just been emptied."""
+        _LastCompile().save(self._mark)
+
+    def can_be_found(self) -> bool:
+        """Only ninja's logs say which object read which file."""
+        return (self._folder / "build.ninja").is_file() and self._last is not None
+
+    @property
+    def _last(self) -> _LastCompile | None:
+        return _LastCompile.load_if_intact(self._mark)
+
+    @property
+    def outside_files(self) -> OutsideFiles:
+        """Those that the last compile read."""
+        return _LastCompile.load(self._mark).outside
+
+    def outside_files_changed(self) -> bool:
+        return not (last := self._last) or bool(last.outside.changed(self._digests))
+
+    @contextlib.contextmanager
+    def removed_for_compile(self, runner: Runner) -> Iterator[None]:
+        """Around a compile. Afterwards it records what was read, also if the compile failed."""
+        self._folder.mkdir(exist_ok=True)  # The user of a develop tree may have removed it.
+        runner, started = runner.within(self._folder), time.time_ns()
+        known = self._remove_stale(runner, started)
+        try:
+            yield
+        except BaseException:
+            with contextlib.suppress(OSError, CommandError):  # They must not hide the error itself.
+                self._record(runner, started, known)
+            raise
+        self._record(runner, started, known)
+
+    def _remove_stale(self, runner: Runner, now: int) -> OutsideFiles:
+        last, ninja = self._last or _LastCompile(), self._ninja_file()
+        if not self.bench.is_develop:  # There, a file of such a name may be the user's by now.
+            self._remove_former_outputs(set(last.outputs) - ninja.outputs.keys())
+        reads, files, outside = self._reads(ninja), self._tree_files(ninja), last.outside
+        dependencies = self._dependencies(ninja, reads, runner)
+        if last.started_ns:
+            outside = outside.plus(self._outside(dependencies, last.started_ns, outside))
+        changed = outside.changed(self._digests)
+        came_or_went = {f"{self._folder.parent}/{name}" for name in files ^ set(last.tree_files)}
+        came_or_went |= {
+            p for p in changed if p not in dependencies.sources or not Path(p).exists()
+        }
+        stale = reads.objects_reading(dependencies.affected_by(came_or_went) | set(changed))
+        if changed:
+            runner.note(f"Changed since the last compile: {', '.join(changed[:20])}")
+            stale += [name for name, rule in ninja.outputs.items() if "_LINKER" in rule]
+        for name in stale:
+            Path(name).unlink(missing_ok=True)
+        if changed or last.started_ns:
+            outside = self._outside(dependencies, now, outside)
+        _LastCompile(
+            tree_files=sorted(files), outputs=list(ninja.outputs), outside=outside, started_ns=now
+        ).save(self._mark)
+        return outside
+
+    def _record(self, runner: Runner, started: int, known: OutsideFiles) -> None:
+        ninja = self._ninja_file()
+        dependencies = self._dependencies(ninja, self._reads(ninja), runner)
+        _LastCompile(
+            tree_files=sorted(self._tree_files(ninja)),
+            outputs=list(ninja.outputs),
+            outside=self._outside(dependencies, started, known),
+        ).save(self._mark)
+
+    def _remove_former_outputs(self, outputs: set[str]) -> None:
+        """An earlier commit's generated header could still be included, or be packed."""
+        tree, root = self.bench.tree, f"{self._folder.parent}/"
+        kept = tree.source_files() | tree.generated_files().keys() if outputs else set()
+        for name in outputs:
+            if name.startswith(root) and name.removeprefix(root) not in kept:
+                with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+                    Path(name).unlink()
+
+    def _ninja_file(self) -> NinjaFile:
+        if (self._folder / "build.ninja").is_file():
+            return NinjaFile.read(self._folder)
+        texts = (f.read_text() for n in ("flags.make", "link.txt") for f in self._folder.rglob(n))
+        return NinjaFile(outputs={}, flags=list(map(shell_words, texts)), cmake_inputs=[])
+
+    def _reads(self, ninja: NinjaFile) -> Reads:
+        reads = read_ninja_deps(self._folder)
+        reads.objects = {name: r for name, r in reads.objects.items() if name in ninja.outputs}
+        custom = (name for name, rule in ninja.outputs.items() if rule == "CUSTOM_COMMAND")
+        add_find_hip_deps(reads, (name for name in custom if name.endswith(".o")))
+        return reads
+
+    def _dependencies(self, ninja: NinjaFile, reads: Reads, runner: Runner) -> Dependencies:
+        made_by_make = [] if ninja.outputs else self._folder.rglob("*.o.d")
+        sources = reads.files | read_make_deps(made_by_make, self._folder)
+        commands = [*ninja.flags, ninja.cmake_inputs]
+        return Dependencies.of(sources, commands, self.bench.lock.toolchain, runner)
+
+    def _outside(self, dependencies: Dependencies, since: int, known: OutsideFiles) -> OutsideFiles:
+        return dependencies.outside(self.bench.own_folders, self._digests, since, known)
+
+    def _tree_files(self, ninja: NinjaFile) -> set[str]:
+        """With those that ninja is yet to generate."""
+        root = f"{self._folder.parent}/"
+        outputs = (name.removeprefix(root) for name in ninja.outputs if name.startswith(root))
+        names = {*list_files(self.bench.tree.source), *outputs}
+        return {name for name in names if not _NEVER_INCLUDED.fullmatch(name)}

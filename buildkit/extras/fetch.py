@@ -1,0 +1,210 @@
+"""At `fetch`: each extra's source, patches and packages, so that its compile needs no network."""
+
+from __future__ import annotations
+
+import ast
+import graphlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from buildkit.errors import InputError, SourceError
+from buildkit.extras.failures import about_extra
+from buildkit.extras.recipes import Torch, choose_origin, compile_variables, read_recipe
+from buildkit.extras.requirements import (
+    UNKNOWN_VERSION,
+    Resolve,
+    declared_dependencies,
+    name_of,
+    resolve_beside,
+)
+from buildkit.files import read_user_text, scratch_beside
+from buildkit.lock.lockfile import ExtraPin, PackageSet, Patch, SourcePin
+from buildkit.pipeline.events import Reporter
+from buildkit.site.extras import Extra
+from buildkit.site.source import Source
+from buildkit.source.access import Access
+from buildkit.source.git import fallback_warning
+from buildkit.source.kinds import export_source, pin_source, read_source_file
+from buildkit.source.patches import apply_patches, as_patched, choose_patches
+from buildkit.source.project import Project
+from buildkit.source.replay import repeat_source
+from buildkit.source.sdist import SDIST, pin_sdist, repeat_sdist
+
+_MAX_CHECK_BYTES = 256 * 1024
+_NOTHING = PackageSet(request="", packages=[])
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """An extra whose source is pinned, and whose packages are not yet."""
+
+    pin: ExtraPin
+    requires: Sequence[str] = ()
+    dependencies: Sequence[str] = ()
+
+    @property
+    def needs(self) -> set[str]:
+        return {name_of(line) for line in (*self.requires, *self.dependencies)} - {self.pin.name}
+
+
+@dataclass(frozen=True)
+class ExtraPinning:
+    torch: Torch
+    #: The interpreter whose pip finds a release's source.
+    python: str
+    access: Access
+    resolve: Resolve
+    #: Recorded builds' extras, newest first. Their releases stay, also after a purge.
+    earlier: Sequence[ExtraPin] = ()
+    #: Takes the newest releases in place of those.
+    afresh: bool = False
+    #: Sources that were carried here, and are in the workspace.
+    carried: Mapping[str, SourcePin] = field(default_factory=dict)
+    #: Those of a build to repeat, whose sources, patches and checks are taken again.
+    repeated: Sequence[ExtraPin] = ()
+    reporter: Reporter = field(default_factory=Reporter)
+
+    def pin(self, extras: Mapping[str, Extra]) -> list[ExtraPin]:
+        """Each comes after those that it needs."""
+        drafts = {}
+        for name, extra in extras.items():
+            with about_extra(name):
+                drafts[name] = self._draft(name, extra)
+        provided = {name: _valid(version) for name, version in self.torch.packages.items()}
+        for draft in drafts.values():  # So that none comes from the index, for another's sake.
+            if source := draft.pin.source:
+                provided[draft.pin.name] = _valid(source.ref or "")
+        pins = []
+        for name in _in_order(drafts):
+            with about_extra(name):
+                pins.append(pin := self._with_packages(drafts[name], provided, set(drafts)))
+            provided |= {package.name: package.version for package in pin.run_packages.packages}
+        return pins
+
+    def _draft(self, name: str, extra: Extra) -> _Draft:
+        torch, release, recipe = self.torch, self.torch.release, read_recipe(name)
+        supported = recipe.supports if extra.supports is None else extra.supports
+        if release not in SpecifierSet(supported):
+            raise SourceError(
+                f"It works with PyTorch {supported}, and this is {release}.",
+                fix="Leave it out. With a source or patches that port it, set its `supports`.",
+            )
+        old = next((pin for pin in self.repeated if pin.name == name), None)
+        patches, check = (old.patches, old.check) if old else _read_files(extra, release)
+        bare = ExtraPin(name=name, build_packages=_NOTHING, run_packages=_NOTHING, check=check)
+        stock = next((known for known in recipe.stock_names if known in torch.packages), None)
+        if stock and not (extra.source or extra.version or patches):
+            return _Draft(bare.model_copy(update={"distribution": stock}), (), extra.dependencies)
+        origin = choose_origin(name, extra, recipe, torch)
+        dependencies = [*recipe.dependencies, *extra.dependencies]
+        if extra.prebuilt:
+            return _Draft(bare, (), [f"{name}=={origin}" if origin else name, *dependencies])
+        source = self._repeat(old.source, origin) if old and old.source else self._pin(name, origin)
+        if isinstance(origin, Source) and (warning := fallback_warning(origin, source)):
+            self.reporter.note(warning)
+        if left := [what for key, what in recipe.downloads.items() if key not in extra.env]:
+            self.reporter.note(
+                f"Compiling {name} downloads {', '.join(left)}. Where the compile has no network, "
+                f"set extras.{name}.prebuilt to true."
+            )
+        folder = self._find_folder(source, [extra.folder] if extra.folder else recipe.folders)
+        if patches:  # Now, and not after PyTorch's hours of compiling.
+            with scratch_beside(self.access.cache / "patching") as scratch:
+                export_source(source, self.access, scratch / name)
+                apply_patches(patches, scratch / name, self.access.runner)
+        pinned = {
+            "source": source,
+            "folder": folder,
+            "patches": patches,
+            "variables": compile_variables(extra, recipe, torch),
+            "needs_torch": recipe.needs_torch if extra.needs_torch is None else extra.needs_torch,
+        }
+        project = self._project(source, folder, patches)
+        declared = project.declared_build_requirements() or ["setuptools"]
+        # Older setuptools ask for it only once they run, when there is no network.
+        declared += ["wheel"] if "setuptools" in map(name_of, declared) else []
+        return _Draft(
+            bare.model_copy(update=pinned),
+            [*declared, *recipe.requires, *extra.requires],
+            [*declared_dependencies(project), *dependencies],
+        )
+
+    def _pin(self, name: str, origin: Source | str | None) -> SourcePin:
+        if name in self.carried:
+            return self.carried[name]
+        if isinstance(origin, Source):
+            return pin_source(origin, self.access)
+        sources = (pin.source for pin in self.earlier if pin.name == name and not self.afresh)
+        kept = next((source.ref for source in sources if source and source.kind == SDIST), None)
+        return pin_sdist(name, origin or kept, self.python, self.access, afresh=self.afresh)
+
+    def _repeat(self, old: SourcePin, origin: Source | str | None) -> SourcePin:
+        if isinstance(origin, Source):
+            return repeat_source(old, origin, self.access)
+        return repeat_sdist(old, self.python, self.access)
+
+    def _project(self, source: SourcePin, folder: str, patches: Sequence[Patch] = ()) -> Project:
+        read = as_patched(partial(read_source_file, source, self.access), patches, self.access)
+        return Project(lambda path: read(str(Path(folder, path))))
+
+    def _find_folder(self, source: SourcePin, folders: Sequence[str]) -> str:
+        for file in ("setup.py", "pyproject.toml"):
+            for folder in folders:
+                if self._project(source, folder).read(file) is not None:
+                    return folder
+        raise SourceError(
+            f"{source.location} has no setup.py or pyproject.toml in `{folders[0]}`.",
+            fix="Set its `folder` to the one that has.",
+        )
+
+    def _with_packages(self, draft: _Draft, provided: dict[str, str], extras: set[str]) -> ExtraPin:
+        pin, cache = draft.pin, self.access.cache
+        is_prebuilt = pin.source is None and pin.distribution is None
+        others = {name: version for name, version in provided.items() if name != pin.name}
+        named = {name_of(line) for line in draft.requires}
+        after = sorted((named & extras) - {pin.name})
+        needs_torch = pin.needs_torch or "torch" in named or bool(after)
+        # Its tools are its own. What it compiles against must be what it will run with.
+        shared = {"torch", "numpy", *after} if needs_torch else set()
+        beneath = {name: version for name, version in others.items() if name in shared}
+        beside = others if is_prebuilt else provided
+        update = {
+            "after": after,
+            "needs_torch": needs_torch,
+            "build_packages": resolve_beside(draft.requires, beneath, self.resolve, cache),
+            "run_packages": resolve_beside(draft.dependencies, beside, self.resolve, cache),
+        }
+        return pin.model_copy(update=update)
+
+
+def _read_files(extra: Extra, release: str) -> tuple[list[Patch], str | None]:
+    """Its patches, and its check."""
+    check = read_user_text(Path(extra.check), limit=_MAX_CHECK_BYTES) if extra.check else None
+    try:
+        ast.parse(check or "")
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{extra.check} is not Python: {error}.", fix="Correct it.") from None
+    return choose_patches(extra.patches, release), check
+
+
+def _valid(version: str) -> str:
+    try:
+        return str(Version(version))
+    except InvalidVersion:
+        return UNKNOWN_VERSION
+
+
+def _in_order(drafts: dict[str, _Draft]) -> list[str]:
+    needs = {name: sorted(draft.needs & drafts.keys()) for name, draft in drafts.items()}
+    try:
+        return list(graphlib.TopologicalSorter(needs).static_order())
+    except graphlib.CycleError as error:
+        raise InputError(
+            f"These extras need each other: {' -> '.join(error.args[1])}.",
+            fix="Leave one of them out of `extras`.",
+        ) from None

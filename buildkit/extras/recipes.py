@@ -1,0 +1,116 @@
+"""The shipped recipes, and what one comes to with a site's settings and its PyTorch."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import yaml
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from buildkit.errors import SourceError
+from buildkit.formats import Frozen
+from buildkit.lock.lockfile import LockFile
+from buildkit.site.extras import RECIPES, Extra
+from buildkit.site.source import Source
+from buildkit.source.project import Project
+
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+#: torch 2.6.0 goes with torchvision 0.21.0, and so on for every release since 2.1.
+_TORCHVISION_LEAD = 15
+
+
+class Recipe(Frozen):
+    """Defaults for a manifest's keys. `{name}` is a build variable, or a fact of the PyTorch."""
+
+    #: Facts, each with the file of PyTorch's tree that holds it.
+    from_tree: dict[str, str] = {}
+    version: str | None = None
+    source: dict[str, str] = {}
+    #: Where setup.py may be. The first that has one is used.
+    folders: list[str] = ["."]
+    #: Its names among the packages that a stock torch brings.
+    stock_names: list[str] = []
+    #: What its compile downloads, by the variable that names the site's own copy instead.
+    downloads: dict[str, str] = {}
+    needs_torch: bool = True
+    supports: str = ""
+    requires: list[str] = []
+    dependencies: list[str] = []
+    #: A variable is left out if the site lacks what its value names.
+    env: dict[str, str] = {}
+    cuda: dict[str, str] = {}
+    rocm: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class Torch:
+    """The PyTorch that extras are for."""
+
+    #: The version of each package that the build has without its extras, torch among them.
+    packages: Mapping[str, str]
+    vendor: str
+    variables: Mapping[str, str]
+    #: None under a stock wheel, which may be of another release than the source.
+    tree: Project | None
+
+    @classmethod
+    def of(cls, lock: LockFile, tree: Project) -> Torch:
+        foreign = lock.foreign_torch.paths if lock.foreign_torch else []
+        found = [(d.name, d.version) for d in importlib.metadata.distributions(path=foreign[::-1])]
+        found += [(package.name, package.version) for package in lock.run_packages.packages]
+        packages = {str(canonicalize_name(name)): version for name, version in found if name}
+        packages["torch"] = lock.stock_version or lock.release
+        vendor = lock.site.gpu.vendor
+        return cls(packages, vendor, lock.variables, None if lock.stock_version else tree)
+
+    @property
+    def release(self) -> str:
+        return Version(self.packages["torch"]).base_version
+
+
+def read_recipe(name: str) -> Recipe:
+    """An empty one for a site's own package."""
+    file = RECIPES / f"{name}.yaml"
+    text = file.read_text(encoding="utf-8") if file.is_file() else "{}"
+    return Recipe.model_validate(yaml.load(text, yaml.BaseLoader))
+
+
+def choose_origin(name: str, extra: Extra, recipe: Recipe, torch: Torch) -> Source | str | None:
+    """A source, or else the version to take from pip's index: None for the newest."""
+    if extra.source:
+        return extra.source
+    if extra.version and (extra.prebuilt or not recipe.source):
+        return extra.version
+    release = Version(torch.release)
+    facts = {"torchvision_version": f"0.{release.minor + _TORCHVISION_LEAD}.{release.micro}"}
+    if extra.version:  # A pin of the tree's gives way to the tag of that release.
+        return Source.model_validate({**recipe.source, "ref": f"v{extra.version}"})
+    for fact, path in recipe.from_tree.items():
+        facts[fact] = ((torch.tree and torch.tree.read(path)) or "").strip()
+        if not re.fullmatch(r"\w[\w.+-]*", facts[fact]):
+            raise SourceError(
+                f"The source names no {name} in {path}."
+                if torch.tree
+                else f"This stock torch brings no {name}, and does not say which it needs.",
+                fix=f"Set extras.{name}.version, or leave {name} out.",
+            )
+    version = recipe.version and recipe.version.format_map(facts)
+    if extra.prebuilt or not recipe.source:
+        return version
+    facts["version"] = version or ""
+    return Source.model_validate({k: v.format_map(facts) for k, v in recipe.source.items()})
+
+
+def compile_variables(extra: Extra, recipe: Recipe, torch: Torch) -> dict[str, str]:
+    """The recipe's, then the site's, which are taken as written."""
+    offered = recipe.env | {"cuda": recipe.cuda, "rocm": recipe.rocm}.get(torch.vendor, {})
+    filled = {
+        name: value.format_map(torch.variables)
+        for name, value in offered.items()
+        if set(_PLACEHOLDER.findall(value)) <= torch.variables.keys()
+    }
+    return filled | extra.env

@@ -1,0 +1,1 @@
+"""GPU vendors: all that differs between CUDA and ROCm."""

@@ -1,0 +1,90 @@
+"""Which launcher a site has, and what it needs to start this MPI's ranks."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from buildkit.errors import CommandError, PreflightError
+from buildkit.launch.launchers import Kind, Launcher
+from buildkit.machine.environment import Environment
+from buildkit.mpi.detection import Mpi
+from buildkit.site.model import Flavor, Launch
+
+_PALS_FOLDER = re.compile(r"/cray/(pe/)?pals/")
+
+
+def find_launcher(launch: Launch, mpi: Mpi, environment: Environment) -> Launcher:
+    path = _locate(launch.launcher, mpi, environment)
+    kind = _kind_by_name(path, mpi.flavor) or _kind_by_asking(path, mpi, environment)
+    own = _srun_needs(path, launch, mpi, environment) if kind == "srun" else []
+    return Launcher(path, kind, (*own, *_intel_needs(kind, mpi.flavor), *launch.args))
+
+
+def presumed_launcher(launch: Launch, flavor: Flavor, home: str | None) -> Launcher:
+    """What `find_launcher` would give, for a machine that has no MPI to ask."""
+    is_own = launch.launcher in ("mpirun", "mpiexec") and flavor != "cray" and home
+    path = f"{home}/bin/{launch.launcher}" if is_own else launch.launcher
+    kind = _kind_by_name(path, flavor) or ("openmpi" if flavor == "openmpi" else "hydra")
+    return Launcher(path, kind, (*_intel_needs(kind, flavor), *launch.args))
+
+
+def _locate(name: str, mpi: Mpi, environment: Environment) -> str:
+    if name not in ("mpirun", "mpiexec") or mpi.flavor == "cray":
+        return environment.require(name, "launch.launcher")
+    # Another MPI's launcher starts every process as rank 0 of 1, so PATH is not asked.
+    wrapper = Path(mpi.c.path)
+    suffix = wrapper.name.removeprefix("mpicc") if wrapper.name.startswith("mpicc") else ""
+    for folder in (wrapper.parent, Path(mpi.home, "bin")):
+        for candidate in (name + suffix, "mpiexec" + suffix, "mpirun" + suffix):
+            if os.access(folder / candidate, os.X_OK):
+                return str(folder / candidate)
+    raise PreflightError(
+        f"The MPI in {mpi.home} has no {name}.",
+        fix="If it was built for Slurm, set launch.launcher to srun. Otherwise give the "
+        "launcher's path there.",
+    )
+
+
+def _kind_by_name(path: str, flavor: Flavor) -> Kind | None:
+    kinds: dict[str, Kind] = {"srun": "srun", "ibrun": "ibrun"}
+    is_pals = flavor == "cray" or _PALS_FOLDER.search(path)  # It starts other MPIs too.
+    return kinds.get(Path(path).name, "pals" if is_pals else None)
+
+
+def _kind_by_asking(path: str, mpi: Mpi, environment: Environment) -> Kind:
+    said = environment.runner().ask([path, "--version"], timeout=20, check=False).output
+    if "HYDRA" in said:
+        return "hydra"
+    is_open_mpi = "Open MPI" in said or "OpenRTE" in said or mpi.flavor == "openmpi"
+    return "openmpi" if is_open_mpi else "hydra"
+
+
+def _intel_needs(kind: Kind, flavor: Flavor) -> list[str]:
+    """In a PBS job, Intel's Hydra would go by the job's ranks per node and ignore -ppn."""
+    is_intel = (kind, flavor) == ("hydra", "intel")
+    return ["-genv", "I_MPI_JOB_RESPECT_PROCESS_PLACEMENT", "0"] if is_intel else []
+
+
+def _srun_needs(path: str, launch: Launch, mpi: Mpi, environment: Environment) -> list[str]:
+    # Under `srun --pty bash`, a further step would wait for the shell's to end.
+    args = ["--overlap"] if "SLURM_STEP_ID" in environment.caller else []
+    if not any(word.startswith("--mpi") for word in launch.args) and _lacks_protocol(
+        path, environment
+    ):
+        protocol = {"openmpi": "pmix", "cray": "cray_shasta"}.get(mpi.flavor, "pmi2")
+        args.append(f"--mpi={protocol}")
+    return args
+
+
+def _lacks_protocol(srun: str, environment: Environment) -> bool:
+    """Whether a plain srun would start every process as rank 0 of 1."""
+    if "SLURM_MPI_TYPE" in environment.variables or "SLURM_JOB_ID" not in environment.caller:
+        return False
+    try:
+        scontrol = Path(srun).with_name("scontrol")
+        said = environment.runner().ask([scontrol, "show", "config"], timeout=20).stdout
+    except CommandError:
+        return False
+    return re.search(r"^MpiDefault\s*= (none|\(null\))", said, re.MULTILINE) is not None

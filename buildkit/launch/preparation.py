@@ -1,0 +1,341 @@
+"""From a manifest and flags to a launch that is ready to run."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from buildkit.errors import InputError, PreflightError
+from buildkit.launch import variables as rank_variables
+from buildkit.launch.algorithms import select_algorithm, selecting_variables
+from buildkit.launch.checks import Probe, Report
+from buildkit.launch.containers import Container, find_container
+from buildkit.launch.cores import Layout
+from buildkit.launch.detection import find_launcher, presumed_launcher
+from buildkit.launch.folder import LaunchFolder, launch_folder
+from buildkit.launch.hosts import allocated_hosts, is_this_host
+from buildkit.launch.images import inspect_image, judge_mpi_inside
+from buildkit.launch.job import Job
+from buildkit.launch.launchers import Launcher
+from buildkit.launch.options import LaunchOptions
+from buildkit.launch.placement import Placement, place_ranks
+from buildkit.launch.runtime import Runtime, open_runtime
+from buildkit.machine.allocation import current_allocation
+from buildkit.machine.environment import join_paths
+from buildkit.payload.node.hardware import visible_gpus
+from buildkit.payload.node.probe import PORTS
+from buildkit.process import Runner
+from buildkit.redaction import Redactor
+from buildkit.releases.leases import leased
+from buildkit.releases.selection import Selection, refuse_other_environment
+from buildkit.site.manifest import Manifest
+from buildkit.store.builds import Build
+from buildkit.toolchain.build_variables import SEARCH_PATHS, overlay
+
+_TORCHRUN_PORT = 29500
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadyLaunch:
+    """`Runner(ready.env).run(ready.argv)` starts it."""
+
+    argv: list[str]
+    env: dict[str, str]
+    #: What every rank is given on top of the caller's variables.
+    rank_env: dict[str, str]
+    placement: Placement
+    #: The first host's hardware. None if it was not counted.
+    layout: Layout | None
+    #: The texts of the host file and the rank file, by name.
+    files: dict[str, str]
+    folder: LaunchFolder
+    build: Build | None
+    #: Whose Python the ranks run, in words.
+    using: str
+    #: Seconds that the ranks get to save after a stop signal.
+    grace: int
+    notes: list[str]
+    redactor: Redactor
+
+    @property
+    def shown_argv(self) -> list[str]:
+        """`argv` without secrets, for a terminal or a job's output."""
+        return list(self.redactor.data(self.argv))
+
+    @property
+    def shown_env(self) -> dict[str, str]:
+        """`rank_env` without secrets."""
+        return self.redactor.variables(self.rank_env)
+
+    @property
+    def ranks(self) -> int:
+        return len(self.placement.hosts)
+
+    def status(self, launcher_status: int) -> int:
+        """The program's status, given the launcher's: that of the first rank to fail."""
+        if failure := self.folder.first_failure():
+            return failure.status
+        if launcher_status == 0 and not self.folder.has_started():
+            raise PreflightError(
+                f"{self.argv[0]} exited with status 0, but started no rank.",
+                fix="Check --mpiarg and launch.args against its manual.",
+            )
+        return 128 - launcher_status if launcher_status < 0 else launcher_status
+
+
+@contextlib.contextmanager
+def prepare_launch(
+    manifest: Manifest, caller: Mapping[str, str], options: LaunchOptions, program: Sequence[str]
+) -> Iterator[ReadyLaunch]:
+    """Checks the hosts and writes the launch's files, which last as long as the context."""
+    if not program:
+        raise InputError("No program was given.", fix="End the command with -- python train.py.")
+    runtime = open_runtime(manifest, caller, options)
+    launcher = _choose_launcher(runtime, options)
+    placement = _place(runtime, launcher, options)
+    with contextlib.ExitStack() as stack:
+        if options.dry_run:
+            folder = LaunchFolder(runtime.launch_folders[0] / "${LAUNCH}")
+        else:
+            if runtime.build:
+                stack.enter_context(leased(runtime.build, caller))
+            folder = stack.enter_context(launch_folder(runtime.launch_folders))
+        job = _describe_job(runtime, launcher, placement, folder, options)
+        notes: list[str] = []
+        if options.container:
+            job = _contain(job, options.container, runtime, options, notes)
+        job.command(program)  # One that is too long is refused before any host is asked.
+        reports = _ask_hosts(job, runtime, options)
+        layouts = _layouts(reports, options)
+        job = _with_rendezvous(job, reports, options)
+        layout = layouts.get(placement.hosts[0])
+        is_unbound = options.all_cores or launcher.binds
+        files = job.files({} if is_unbound else layouts)
+        if not options.dry_run:
+            gpus = len(layout.near) if layout else options.gpus or 0
+            description = job.description(gpus=gpus, grace=runtime.site.launch.grace)
+            for name, text in (files | {"job.json": description}).items():
+                folder.write(name, text)
+            notes += _remarks(runtime, placement, layout)
+        yield ReadyLaunch(
+            argv=job.command(program),
+            env=job.launcher_env,
+            rank_env=dict(job.variables),
+            placement=placement,
+            layout=layout,
+            files=files,
+            folder=folder,
+            build=runtime.build,
+            using=_using(runtime, job),
+            grace=runtime.site.launch.grace,
+            notes=notes,
+            redactor=Redactor(job.inherited, job.variables),
+        )
+
+
+def _using(runtime: Runtime, job: Job) -> str:
+    if job.container and not job.container.build:
+        return f"the torch in {job.container.image}"
+    return str(runtime.selection or "the build that will be current")
+
+
+def _choose_launcher(runtime: Runtime, options: LaunchOptions) -> Launcher:
+    launch, mpi = runtime.site.launch, runtime.mpi
+    launch = launch.model_copy(update={"args": (*launch.args, *options.launcher_args)})
+    presumed = presumed_launcher(launch, runtime.flavor, runtime.site.mpi.home)
+    try:
+        launcher = find_launcher(launch, mpi, runtime.environment) if mpi else presumed
+    except PreflightError:
+        if not options.dry_run:
+            raise
+        return presumed
+    if launcher.kind != presumed.kind and {launcher.kind, presumed.kind} == {"openmpi", "hydra"}:
+        raise PreflightError(
+            f"{launcher.path} is not the launcher of the build's MPI ({runtime.flavor}). It would "
+            "start every process as rank 0 of 1.",
+            fix="Set launch.launcher to mpirun, which finds the MPI's own.",
+        )
+    return launcher
+
+
+def _place(runtime: Runtime, launcher: Launcher, options: LaunchOptions) -> Placement:
+    caller = runtime.environment.caller
+    allocation = current_allocation(caller)
+    if launcher.needs_allocation and not allocation and not options.dry_run:
+        raise PreflightError(
+            f"{launcher.path} needs an allocation, and this shell is not in one.",
+            fix="Add --submit, or run this in a job from sbatch, salloc, idev or qsub.",
+        )
+    allocated = allocated_hosts(allocation, caller) if allocation else []
+    per_node = options.gpus or _gpus_per_node(runtime)
+    placement = place_ranks(options, allocated, per_node, runtime.site.launch.rack_pattern)
+    if launcher.needs_allocation and not allocation and not (options.hosts or options.hostfile):
+        placement = replace(placement, allocated=list(placement.counts))  # The job to come.
+    launcher.check_can_place(placement)
+    return placement
+
+
+def _gpus_per_node(runtime: Runtime) -> int:
+    gpu, variables = runtime.site.gpu, runtime.environment.variables
+    if runtime.vendor not in ("cuda", "rocm"):
+        return gpu.per_node
+    granted = variables.get("SLURM_GPUS_ON_NODE", "")
+    if granted.isdigit() and int(granted):  # The job may have only a part of each node.
+        return (
+            min(int(granted), gpu.per_node) if "per_node" in gpu.model_fields_set else int(granted)
+        )
+    if "per_node" in gpu.model_fields_set:
+        return gpu.per_node
+    return len(visible_gpus(runtime.vendor, variables)) or 1
+
+
+def _describe_job(
+    runtime: Runtime,
+    launcher: Launcher,
+    placement: Placement,
+    folder: LaunchFolder,
+    options: LaunchOptions,
+) -> Job:
+    """Later wins: defaults, the caller's variables, the site's tuning, the flags, then -x."""
+    environment, flavor = runtime.environment, runtime.flavor
+    # The build stays in front of a search path, as in the usual `-x PATH -x LD_LIBRARY_PATH`.
+    paths = {name: value for name, value in options.variables.items() if name in SEARCH_PATHS}
+    exports = {name: value for name, value in options.variables.items() if name not in paths}
+    inherited = overlay({**environment.caller, **paths}, dict(environment.from_modules))
+    inherited = rank_variables.without_stale(inherited)
+    cache = rank_variables.cache_folder(runtime.site.launch.cache)
+    defaults = rank_variables.cache_variables(cache / runtime.prefix.name)
+    defaults |= rank_variables.unpinning_variables(flavor)
+    variables = {name: inherited.get(name, value) for name, value in defaults.items()}
+    activated = overlay(inherited, runtime.variables)
+    variables |= {name: activated[name] for name in [*runtime.variables, *paths]}
+    chosen = rank_variables.tcp_variables(flavor, runtime.vendor) if options.tcp else {}
+    displaced = selecting_variables(flavor) if options.algorithm != "auto" else set()
+    if displaced:
+        chosen |= select_algorithm(options.algorithm, flavor, runtime.mpi)
+    variables = {name: value for name, value in variables.items() if name not in displaced}
+    variables |= chosen | exports | {"WORLD_SIZE": str(len(placement.hosts))}
+    python_path = variables.get("PYTHONPATH") or join_paths(
+        inherited.get("PYTHONPATH"), environment.caller.get("PYTHONPATH")
+    )
+    variables["PYTHONPATH"] = join_paths(folder.exit_hook, python_path)
+    return Job(
+        launcher=launcher,
+        placement=placement,
+        folder=folder,
+        python=runtime.python,
+        cwd=options.cwd or Path.cwd(),
+        inherited=inherited,
+        variables=variables,
+        removed=sorted({"PYTHONHOME", *displaced} - set(variables)),
+        cache=cache,
+    )
+
+
+def _contain(
+    job: Job, image: str, runtime: Runtime, options: LaunchOptions, notes: list[str]
+) -> Job:
+    container = find_container(
+        image,
+        runtime.vendor,
+        runtime.site.launch.binds,
+        runtime.environment,
+        dry_run=options.dry_run,
+    ).binding([job.cwd, job.folder.path])
+    chosen = runtime.selection
+    if options.dry_run:
+        container = container.with_build(chosen.build, chosen.venv) if chosen else container
+    else:
+        runner = Runner(job.launcher_env, cwd=job.cwd)
+        container, inside = inspect_image(container, runtime.build, job.folder, runner)
+        if chosen and chosen.is_explicit:
+            container = _with_selection(container, chosen)
+        elif chosen and container.build:
+            refuse_other_environment(chosen, runtime.environment)
+        if not inside:
+            notes.append("The image's MPI was not tested: it needs a GPU driver, and none is here.")
+        elif runtime.mpi and not options.skip_checks:
+            notes += filter(None, [judge_mpi_inside(inside, runtime.mpi, container.image)])
+    variables = {**job.variables, **container.variables(job.launcher_env, job.folder.exit_hook)}
+    # The cache is made on the nodes, so the image could not be inspected with it.
+    return replace(job, container=container.binding([job.cache]), variables=variables)
+
+
+def _with_selection(container: Container, selection: Selection) -> Container:
+    """An image's own torch must not run in place of the build that the user chose."""
+    torch, build = container.torch, selection.build
+    if not container.build and torch and not Path(torch).is_relative_to(build.prefix):
+        raise InputError(
+            f"{container.image} has a torch of its own, which would run in place of {selection}.",
+            fix="To use the image's torch, leave out --build and `unset VIRTUAL_ENV`. To use the "
+            "build, take an image without torch, or make one with `container`.",
+        )
+    return container.with_build(build, selection.venv)
+
+
+def _ask_hosts(job: Job, runtime: Runtime, options: LaunchOptions) -> dict[str, Report]:
+    """A report by host. Without checks, this host stands for all, if it is one of them."""
+    placement, container = job.placement, job.container
+    needed = {job.python: f"Python, {job.python}", str(job.cwd): f"the working folder, {job.cwd}"}
+    if build := runtime.build:
+        needed[job.python] = needed[str(build.record_path)] = f"build {build.id}, {build.prefix}"
+    if runtime.selection and (venv := runtime.selection.venv):
+        needed[str(venv / "bin/python")] = f"the active environment, {venv}"
+    if runtime.mpi and (not container or container.build):
+        needed[runtime.mpi.library] = f"the MPI, {runtime.mpi.library}"
+    for path in (container.program, container.image) if container else ():
+        needed[path] = path
+    runner = Runner(job.launcher_env, cwd=job.cwd)
+    probe = Probe(
+        job.folder, job.python, runtime.vendor, needed, runner, runtime.site.launch.timeout
+    )
+    if options.dry_run or options.skip_checks:
+        is_alike = options.dry_run or options.cores or any(map(is_this_host, placement.counts))
+        return dict.fromkeys(placement.counts, probe.here()) if is_alike else {}
+    job.folder.write("probe.json", job.description(vendor=runtime.vendor, paths=list(needed)))
+    if placement.allocated:
+        job.folder.write(job.folder.hostfile.name, job.launcher.hostfile_text(placement))
+        reports = probe.through(job.launcher_command, job.launcher.kind, placement)
+    else:
+        reports = probe.over_ssh(list(placement.counts))
+    probe.judge(reports, in_job=bool(placement.allocated))
+    return reports
+
+
+def _layouts(reports: Mapping[str, Report], options: LaunchOptions) -> dict[str, Layout]:
+    by_report: dict[int, Layout] = {}
+    for host, report in reports.items():
+        if id(report) in by_report:
+            continue
+        counted = Layout.counted(report["sockets"], report["near"])
+        layout = by_report[id(report)] = counted.overridden(options)
+        if len(layout.cores) > len(counted.cores) and not (options.dry_run or options.skip_checks):
+            raise InputError(
+                f"--sockets and --cores come to {len(layout.cores)} cores, and {host} has only "
+                f"{len(counted.cores)} for this job.",
+                fix="Lower them, or leave them out. --cores counts one socket's.",
+            )
+    return {host: by_report[id(report)] for host, report in reports.items()}
+
+
+def _with_rendezvous(job: Job, reports: Mapping[str, Report], options: LaunchOptions) -> Job:
+    first = job.placement.hosts[0]
+    port = reports[first]["port"] if reports else random.choice(PORTS)
+    port = _TORCHRUN_PORT if options.dry_run else port
+    return replace(job, variables={"MASTER_ADDR": first, "MASTER_PORT": str(port), **job.variables})
+
+
+def _remarks(runtime: Runtime, placement: Placement, layout: Layout | None) -> list[str]:
+    notes = ["The ranks run as root."] if os.geteuid() == 0 else []
+    if not layout:
+        return [*notes, "No rank is bound to cores, since no host was asked for its own."]
+    host, ranks = next(iter(placement.counts.items()))
+    if ranks > len(layout.cores):
+        notes.append(f"{host} has more ranks ({ranks}) than cores ({len(layout.cores)}).")
+    if runtime.vendor in ("cuda", "rocm") and not layout.near:
+        notes.append(f"The build is for GPUs, and {host} shows none.")
+    return notes

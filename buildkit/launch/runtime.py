@@ -1,0 +1,129 @@
+"""What a launch runs in: a build with its MPI and modules, or for a dry run what they would be."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from buildkit.errors import PreflightError
+from buildkit.launch.options import LaunchOptions
+from buildkit.machine.environment import Environment, join_paths
+from buildkit.machine.modules import load_modules
+from buildkit.mpi.detection import Mpi, find_mpi
+from buildkit.releases.activation import own_variables
+from buildkit.releases.selection import Selection, refuse_other_environment, select_build
+from buildkit.site.layout import Places, places_of, user_cache
+from buildkit.site.manifest import Manifest
+from buildkit.site.model import Flavor, Site
+from buildkit.store.builds import Build, Builds
+from buildkit.store.site_lookup import locate_site
+from buildkit.toolchain.build_variables import overlay
+from buildkit.toolchain.host_probe import unset_error
+
+
+@dataclass(frozen=True)
+class Runtime:
+    #: The manifest as it is now, for its launch settings.
+    site: Site
+    places: Places
+    environment: Environment
+    #: None in a dry run, or for an image that brings its own torch.
+    selection: Selection | None
+    #: None only in a dry run.
+    mpi: Mpi | None
+    dry_run: bool
+
+    @property
+    def build(self) -> Build | None:
+        return self.selection.build if self.selection else None
+
+    @property
+    def prefix(self) -> Path:
+        absent = "${BUILD}" if self.dry_run else "image"
+        return self.build.prefix if self.build else self.places.builds / absent
+
+    @property
+    def python(self) -> str:
+        return str(Build(self.prefix).python) if self.build or self.dry_run else sys.executable
+
+    @property
+    def vendor(self) -> str:
+        return (self.build.record.lock.site if self.build else self.site).gpu.vendor
+
+    @property
+    def flavor(self) -> Flavor:
+        return self.mpi.flavor if self.mpi else self.site.mpi.flavor or _presumed_flavor(self.site)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """The build's paths and the site's tuning."""
+        if self.selection:
+            toolchain = self.selection.build.record.lock.toolchain
+            return own_variables(toolchain, self.site.launch, self.selection.prefix)
+        home = self.mpi.home if self.mpi else self.site.mpi.home
+        libraries = self.mpi.lib_dirs if self.mpi else [home and f"{home}/lib"]
+        paths = {
+            "PATH": join_paths(
+                self.prefix / "bin" if self.dry_run else None, home and f"{home}/bin"
+            ),
+            "LD_LIBRARY_PATH": join_paths(*libraries),
+        }
+        return overlay(
+            {name: value for name, value in paths.items() if value}, self.site.launch.env
+        )
+
+    @property
+    def launch_folders(self) -> list[Path]:
+        """Where all hosts can read. The second serves those who use another's builds."""
+        own = user_cache(self.environment.caller)
+        return [self.places.builds.with_name("launches"), own / "launches"]
+
+
+def open_runtime(manifest: Manifest, caller: Mapping[str, str], options: LaunchOptions) -> Runtime:
+    if options.dry_run:
+        return _presumed_runtime(manifest, caller, options)
+    site, places = locate_site(manifest, caller)
+    selection = select_build(places, {} if options.ignores_active else caller, options.build)
+    if not selection and not options.container:
+        selection = Selection(Builds(places).chosen(None))  # Raises, and says what to do.
+    build = selection.build if selection else None
+    environment = load_modules((build.record.lock.site if build else site).modules, caller)
+    if selection and not options.container:
+        refuse_other_environment(selection, environment)
+    site, unset = manifest.resolve(environment.variables)
+    needed = ("launch", "gpu.per_node") if build else ("launch", "gpu.per_node", "mpi")
+    if missing := [variable for variable in unset if variable.key.startswith(needed)]:
+        raise unset_error(missing, site)
+    mpi = build.record.lock.toolchain.mpi if build else find_mpi(site.mpi, "none", environment)
+    return Runtime(site, places, environment, selection, mpi, dry_run=False)
+
+
+def _presumed_runtime(
+    manifest: Manifest, caller: Mapping[str, str], options: LaunchOptions
+) -> Runtime:
+    """Loads no module. It uses a build and an MPI only if they happen to be there."""
+    site, _ = manifest.resolve(caller)
+    places, environment = places_of(manifest.name, site, caller), Environment(caller)
+    selection = select_build(places, {} if options.ignores_active else caller, options.build)
+    mpi = selection.build.record.lock.toolchain.mpi if selection else None
+    if not mpi and not site.modules and not site.mpi.flavor:
+        with contextlib.suppress(PreflightError):
+            mpi = find_mpi(site.mpi, "none", environment)
+    return Runtime(site, places, environment, selection, mpi, dry_run=True)
+
+
+def _presumed_flavor(site: Site) -> Flavor:
+    """From the names in the manifest: its tuning first, then its paths and modules."""
+    tuning = " ".join(f"{name}={value}" for name, value in site.launch.env.items())
+    loads = [command for command in site.modules if command.startswith("load")]
+    names = " ".join([site.launch.launcher, site.mpi.cc or "", site.mpi.home or "", *loads]).lower()
+    marks: list[tuple[Flavor, bool]] = [
+        ("mvapich-plus", "=osu_gpu" in tuning),
+        ("mvapich", "MVP_" in tuning or "MV2_" in tuning or "mvapich" in names),
+        ("intel", "I_MPI_" in tuning),
+        ("mpich", "MPIR_CVAR_" in tuning or "MPICH_" in tuning or "mpich" in names),
+    ]
+    return next((flavor for flavor, is_marked in marks if is_marked), "openmpi")

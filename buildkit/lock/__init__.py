@@ -1,0 +1,1 @@
+"""The lock file and its keys."""

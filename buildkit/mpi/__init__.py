@@ -1,0 +1,1 @@
+"""MPI families, and finding the manifest's MPI."""

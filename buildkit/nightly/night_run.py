@@ -1,0 +1,288 @@
+"""One night of one site. Whatever goes wrong, it ends in a notice."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import secrets
+import socket
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from buildkit.cleanup.clean import CleanOptions, clean_site
+from buildkit.errors import BuildkitError, Interrupted, NotRunError, SiteBusyError
+from buildkit.nightly import baseline as comparing
+from buildkit.nightly.differences import explanation
+from buildkit.nightly.nights import (
+    Allreduce,
+    Failure,
+    Night,
+    nights_folder,
+    read_nights,
+    save_night,
+)
+from buildkit.nightly.notices import Notice, notice_of
+from buildkit.nightly.slowness import History
+from buildkit.nightly.tally import Tally
+from buildkit.pipeline.events import Reporter
+from buildkit.pipeline.operations import build_site
+from buildkit.pipeline.options import BuildOptions
+from buildkit.process import Runner
+from buildkit.redaction import Redactor
+from buildkit.site.layout import Places
+from buildkit.site.manifest import Manifest, charging, load_manifest
+from buildkit.site.model import Site
+from buildkit.site.nightly import Nightly
+from buildkit.site.search import SUFFIXES
+from buildkit.site.values import wall_seconds
+from buildkit.store.builds import Builds
+from buildkit.store.locks import SiteLock
+from buildkit.store.permissions import make_shared_folder
+from buildkit.store.runs import Proof, RunResult, now
+from buildkit.store.site_lookup import locate_site
+
+NOT_RUN_CODES = (NotRunError.exit_code, SiteBusyError.exit_code)
+_KILLED = Failure(
+    exit_code=137,
+    error="This night never finished: its process was killed, or its host went down.",
+    fix="Nothing needs undoing. If it happens again, ask about this host's limits on processes.",
+)
+
+
+@dataclass(frozen=True)
+class NightOptions:
+    overrides: tuple[str, ...] = ()
+    account: str = ""
+    promote: bool = False
+    skip: tuple[str, ...] = ()
+
+    def manifest(self, site: str, caller: Mapping[str, str]) -> Manifest:
+        return charging(load_manifest(site, caller, self.overrides), self.account, caller)
+
+
+def site_name(site: str) -> str:
+    """What --site stands for, also when its manifest is broken or gone."""
+    return Path(site).stem if "/" in site or site.endswith(SUFFIXES) else site
+
+
+@dataclass(frozen=True)
+class Audience:
+    """Who hears of a night while it runs, and afterwards."""
+
+    reporter: Reporter
+    #: Hears of a killed earlier night, if there was one, and then of this one.
+    tell: Callable[[Notice], None]
+    redactor: Redactor
+
+
+def run_night(
+    site: str, caller: Mapping[str, str], options: NightOptions, audience: Audience
+) -> None:
+    """Raises nothing but `Interrupted`, and that after the audience was told."""
+    _Tonight(site, caller, options, audience).run()
+
+
+class _Tonight:
+    def __init__(
+        self, site: str, caller: Mapping[str, str], options: NightOptions, audience: Audience
+    ) -> None:
+        self._site, self._caller, self._options, self._audience = site, caller, options, audience
+        self._tally = Tally(audience.reporter, on_step=self._mark)
+        self._settings = Nightly.model_construct()
+        self._places: Places | None = None
+        #: Set while this night holds the site's nights.
+        self._unfinished: Path | None = None
+        self._troubles: list[str] = []
+        self._stop: Interrupted | None = None
+        started = now()
+        self._night = Night(
+            id=f"{started:%Y%m%d-%H%M%S.%f}"[:-3] + f"-{secrets.token_hex(2)}",
+            site=site_name(site),
+            host=socket.gethostname(),
+            started=started,
+            finished=started,
+            outcome="failed",
+        )
+
+    def run(self) -> None:
+        with contextlib.ExitStack() as held:
+            with self._deciding():
+                self._work(held)
+            self._note(finished=now(), steps=self._tally.steps)
+            if places := self._places:
+                with self._aside("This night could not be recorded"):
+                    self._note(current=(current := Builds(places).current()) and current.id)
+                    save_night(places, self._redacted(self._night))
+                    if self._unfinished:
+                        self._unfinished.unlink(missing_ok=True)
+            with self._aside("The lock could not be given back"):
+                held.close()
+        self._tell(self._night, self._troubles)
+        if self._stop:
+            raise self._stop
+
+    def _work(self, held: contextlib.ExitStack) -> None:
+        manifest = self._options.manifest(self._site, self._caller)
+        site, places = locate_site(manifest, self._caller)
+        self._settings, self._places = site.nightly, places
+        for variables in site.variable_sections:
+            for name, value in variables.items():
+                self._audience.redactor.learn(f"{name}={value}")
+        self._take_over(places, held)
+        last_good = next((night for night in read_nights(places) if night.is_good), None)
+        before = comparing.last_good_build(places, last_good)
+        earlier_runs = _runs(places)
+        with self._deciding():
+            self._build(manifest, places, before.id if before else None)
+        if not self._night.failure or self._night.failure.exit_code != SiteBusyError.exit_code:
+            self._note_runs(places, sorted(_runs(places) - earlier_runs))
+        if self._stop or self._night.outcome == "not run":
+            return
+        with self._aside("What changed could not be found out"):
+            self._note(
+                **explanation(self._night, before, last_good, manifest, self._caller, places)
+            )
+        if not self._stop:
+            self._clean(manifest, site)
+
+    def _take_over(self, places: Places, held: contextlib.ExitStack) -> None:
+        """Keeps other nights out, and settles the one before if it was killed."""
+        folder = nights_folder(places)
+        make_shared_folder(folder)
+        # Without the scheduler's variables: scrontab's job keeps its id, so it never looks ended.
+        held.enter_context(SiteLock(folder / "holder.json", Runner({})))
+        self._unfinished = folder / "unfinished.json"
+        killed = Night.load_if_intact(self._unfinished)
+        if killed and not (folder / f"{killed.id}.json").exists():
+            self._tell(killed, [])
+            save_night(places, killed)
+        self._note(current=(current := Builds(places).current()) and current.id)
+        self._mark("")
+
+    def _mark(self, step: str) -> None:
+        """Leaves what the next night will say of this one, should it be killed."""
+        assert self._unfinished
+        failure = _KILLED.model_copy(update={"step": step})
+        facts = {"outcome": "failed", "failure": failure, "steps": self._tally.steps}
+        with contextlib.suppress(OSError):  # The build itself will name a full disk.
+            night = self._night.model_copy(update={**facts, "finished": now()})
+            self._redacted(night).save(self._unfinished)
+
+    def _build(self, manifest: Manifest, places: Places, before: str | None) -> None:
+        options = BuildOptions(
+            submit=True,
+            queue_seconds=wall_seconds(self._settings.queue),
+            trial=bool(self._options.overrides),
+            promote=self._options.promote,
+            skip=self._options.skip,
+            rolled_back=Builds(places).rolled_back(),
+        )
+        outcome = build_site(manifest, self._caller, options, self._tally)
+        assert outcome.build and outcome.proof
+        self._tally.steps_are_final = True
+        self._note(build=outcome.build.id)
+
+        def again() -> Allreduce:
+            offline = dataclasses.replace(options, offline=True)
+            proof = build_site(manifest, self._caller, offline, self._tally).proof
+            assert proof
+            return _allreduce(proof)
+
+        first = _allreduce(outcome.proof)
+        self._note(allreduce=first)
+        try:
+            self._note(slowdowns=History(read_nights(places), first).slowdowns(first, again))
+        except BuildkitError as error:
+            if error.exit_code not in NOT_RUN_CODES:  # One time alone is no reason for a mail.
+                raise
+        self._note(outcome="unchanged" if outcome.build.id == before else "built")
+
+    def _note_runs(self, places: Places, runs: list[str]) -> None:
+        results = (RunResult.load_if_intact(places.runs / run / "result.json") for run in runs)
+        self._note(runs=runs)
+        for result in filter(None, results):
+            self._note(
+                build=self._night.build or result.build, logs=self._night.logs or result.logs
+            )
+
+    def _clean(self, manifest: Manifest, site: Site) -> None:
+        with self._aside("`clean` failed"), contextlib.suppress(SiteBusyError):
+            if site.nightly.clean:
+                failed = clean_site(manifest, self._caller, CleanOptions()).failed
+                self._troubles += [f"`clean` left {item.name}: {item.reason}" for item in failed]
+
+    @contextlib.contextmanager
+    def _deciding(self) -> Iterator[None]:
+        """An error in here is the night's outcome."""
+        try:
+            yield
+        except (Exception, Interrupted) as error:
+            known = self._explained(error)
+            step = self._tally.unfinished_step
+            failure = Failure(
+                exit_code=known.exit_code,
+                error=known.message,
+                fix=known.fix,
+                step=step.name if step else "",
+                diagnosis=step.diagnosis if step else None,
+            )
+            outcome = "not run" if known.exit_code in NOT_RUN_CODES else "failed"
+            self._note(outcome=outcome, failure=failure)
+
+    @contextlib.contextmanager
+    def _aside(self, what: str) -> Iterator[None]:
+        """An error in here is news, and leaves the outcome as it is."""
+        try:
+            yield
+        except (Exception, Interrupted) as error:
+            self._troubles.append(f"{what}: {self._explained(error).message}")
+
+    def _explained(self, error: Exception | Interrupted) -> BuildkitError:
+        if isinstance(error, BuildkitError):
+            return error
+        if isinstance(error, OSError):
+            places = self._places
+            path = error.filename or (places.releases if places else "")
+            message = f"{error.strerror or error}: {path}" if path else str(error)
+            return BuildkitError(
+                message, fix="Check that folder's free space, quota and permissions."
+            )
+        if isinstance(error, Interrupted):
+            self._stop = error
+            stopped = BuildkitError(f"It was {error}.", fix="The next night goes on from here.")
+            stopped.exit_code = error.exit_code
+            return stopped
+        return BuildkitError(
+            f"{type(error).__name__}: {error}",
+            fix="This is a bug in buildkit. Report it, with the output of `build` for this site.",
+        )
+
+    def _note(self, **facts: Any) -> None:
+        self._night = self._night.model_copy(update=facts)
+
+    def _redacted(self, night: Night) -> Night:
+        return Night.model_validate(self._audience.redactor.data(night.model_dump()))
+
+    def _tell(self, night: Night, troubles: list[str]) -> None:
+        def earlier() -> Iterator[Night]:
+            with contextlib.suppress(OSError, BuildkitError):  # The news matters more.
+                nights = read_nights(self._places) if self._places else ()
+                yield from (old for old in nights if old.id < night.id)
+
+        notice = notice_of(
+            self._redacted(night),
+            earlier(),
+            lost_nights=self._settings.lost_nights,
+            troubles=self._audience.redactor.data(troubles),
+        )
+        self._audience.tell(notice)
+
+
+def _runs(places: Places) -> set[str]:
+    return {run.name for kind in ("build", "proof") for run in places.runs.glob(f"*-{kind}-*")}
+
+
+def _allreduce(proof: Proof) -> Allreduce:
+    return Allreduce(device=proof.device, placement=proof.placement, seconds=proof.seconds)

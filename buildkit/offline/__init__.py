@@ -1,0 +1,1 @@
+"""`fetch --to`: a folder for a site without a network."""

@@ -1,0 +1,305 @@
+"""`fetch --to`: all that a build needs, brought on a machine that has nothing of the site's."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import platform
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from buildkit import shipped
+from buildkit.errors import CommandError, InputError, SourceError
+from buildkit.extras.fetch import ExtraPinning
+from buildkit.extras.recipes import Torch
+from buildkit.files import scratch_beside
+from buildkit.lock.lockfile import PackageSet, SourcePin
+from buildkit.machine.credentials import pip_logins
+from buildkit.machine.environment import Environment
+from buildkit.machine.tools import find_python
+from buildkit.pipeline.events import Reporter
+from buildkit.pipeline.step_log import Steps, recorded_run
+from buildkit.pipeline.strategies.backend import Backend
+from buildkit.pipeline.strategies.stock_torch import Offer, torch_offers
+from buildkit.process import Runner
+from buildkit.site.layout import places_of
+from buildkit.site.manifest import Manifest
+from buildkit.site.model import Site
+from buildkit.source.access import Access
+from buildkit.source.additions import pin_additions
+from buildkit.source.git import fallback_warning
+from buildkit.source.kinds import pin_source, read_source_file
+from buildkit.source.local import refuse_unbuilt_edits
+from buildkit.source.mid_build import Wanted, find_wanted
+from buildkit.source.offline_folder import (
+    Contents,
+    Target,
+    claim_folder,
+    describe_extras,
+    describe_source,
+    write_folder,
+)
+from buildkit.source.patches import as_patched, choose_backend_patches, choose_patches
+from buildkit.source.project import Project
+from buildkit.source.requirements import FetchedProject
+from buildkit.store.locks import SiteLock
+from buildkit.store.packages import Wheelhouse, describe_wheel
+from buildkit.toolchain.build_variables import intended_variables
+from buildkit.toolchain.host_probe import unset_error
+
+_ARCHS = ("x86_64", "aarch64", "ppc64le")
+_ARCH_NAMES = {"amd64": "x86_64", "x86-64": "x86_64", "arm64": "aarch64"}
+#: The keys that say what to fetch. The others' variables are only the site's to set.
+_NEEDED_KEYS = re.compile(
+    r"source|patches|gpu.archs|build.(requires|torch|index)|extras\.[^.]+\.(?!env)"
+)
+#: A module may set CUDA_VERSION, and PyTorch has pinned another NCCL for each of these.
+_CUDA_VERSIONS = ("11.8", "12.6", "13.0")
+
+
+@dataclass(frozen=True)
+class Destination:
+    """What the flags say of the machine that will build. The rest follows from the manifest."""
+
+    archs: Sequence[str] = ()
+    pythons: Sequence[str] = ()
+    toolkit: str = ""
+    glibc: str = ""
+    #: Also bring the packages that buildkit itself needs.
+    with_tool: bool = False
+
+
+@dataclass(frozen=True)
+class Packed:
+    contents: Contents
+    size: int
+
+
+@dataclass(frozen=True)
+class _AskedProject(Project):
+    """A source whose build backend has given the wheel's requirements on this machine."""
+
+    requirements: list[str]
+
+    def run_requirements(self) -> list[str]:
+        return self.requirements
+
+
+def fetch_to(
+    folder: Path,
+    manifest: Manifest,
+    caller: Mapping[str, str],
+    destination: Destination,
+    reporter: Reporter,
+) -> Packed:
+    """Loads no module, and looks for no compiler or MPI."""
+    site, unset = manifest.resolve(caller)
+    if missing := [variable for variable in unset if _NEEDED_KEYS.match(variable.key)]:
+        raise unset_error(missing, site)
+    environment = Environment(caller)
+    targets = _targets(site, destination, environment)
+    toolkit = _toolkit(site, destination)
+    glibc = int(_checked("--glibc", destination.glibc or "2.28", r"2\.\d\d", "2.28")[2:])
+    if site.gpu.vendor == "auto":
+        reporter.note("gpu.vendor is auto, so this is for a CPU. For a GPU, set gpu.archs.")
+        site = site.model_copy(update={"gpu": site.gpu.model_copy(update={"vendor": "none"})})
+    claim_folder(folder)
+    # The manifest's places are the cluster's, and these runs are no part of the site's history.
+    own = site.model_copy(update={"workspace": None, "releases": None})
+    places = places_of(f"{manifest.name}-carried", own, caller)
+    with (
+        SiteLock(places.site_lock, environment.runner()),
+        recorded_run(places, "build") as run,
+        Steps(run, reporter, folders=(places.cache, folder)).step("fetch") as step,
+        scratch_beside(places.cache / "packages" / "carried") as wheels,
+    ):
+        access = Access(
+            places.cache, Runner(environment.runner().env, step.log), site.source.timeout
+        )
+        pin, project = _pin_source(site, toolkit, environment, access, reporter)
+        extras: dict[str, SourcePin] = {}
+        for target in targets:
+            downloader = _Downloader(target, glibc, wheels, access.runner)
+            extras |= _bring_packages(site, project, toolkit, downloader, access, reporter)
+            if destination.with_tool:
+                downloader.resolve(_own_requirements())
+        contents = Contents(
+            site=manifest.name,
+            asked=describe_source(site.source),
+            strategy=site.build.strategy,
+            source=pin,
+            extras=extras,
+            asked_extras=describe_extras(site),
+            targets=targets,
+        )
+        size = write_folder(folder, contents, sorted(wheels.glob("*.whl")), access)
+        step.detail = f"PyTorch {project.release}, {pin}"
+    return Packed(contents, size)
+
+
+def _checked(flag: str, text: str, pattern: str, example: str) -> str:
+    if not re.fullmatch(pattern, text):
+        raise InputError(f"{flag} {text} will not do.", fix=f"Write one such as {example}.")
+    return text
+
+
+def _version_named(names: str, texts: Sequence[str]) -> str | None:
+    """As in `load python3/3.11.8` or `/usr/bin/python3.12`."""
+    found = re.findall(rf"\b(?:{names})[/-]?(\d\d?\.\d+)", " ".join(texts), re.IGNORECASE)
+    return found[-1] if found else None
+
+
+def _loads(site: Site) -> list[str]:
+    return [command for command in site.modules if not command.startswith(("unload", "unuse"))]
+
+
+def _targets(site: Site, destination: Destination, environment: Environment) -> list[Target]:
+    archs = [_ARCH_NAMES.get(arch.lower(), arch.lower()) for arch in destination.archs]
+    for arch in archs:
+        _checked("--arch", arch, "|".join(_ARCHS), " or ".join(_ARCHS))
+    # A full build's packages are small beside its source, and a second trip is not.
+    archs = archs or [*_ARCHS[:2]] * (site.build.strategy == "full") or [platform.machine()]
+    named = _version_named("python3?", [*_loads(site), site.python or ""])
+    versions = destination.pythons or [named or find_python(None, environment).version]
+    pythons = [_checked("--python", v, r"3\.[1-9]\d(\.\d+)?", "3.12")[:4] for v in versions]
+    return [Target(arch=a, python=p) for a in dict.fromkeys(archs) for p in dict.fromkeys(pythons)]
+
+
+def _toolkit(site: Site, destination: Destination) -> str | None:
+    if destination.toolkit:
+        version = _checked("--toolkit", destination.toolkit, r"\d+\.\d+(\.\d+)?", "12.6")
+        return ".".join(version.split(".")[:2])
+    vendor, build = site.gpu.vendor, site.build
+    named = _version_named(rf"{vendor}(?:toolkit)?", [*_loads(site), site.gpu.home or ""])
+    is_chosen = re.search(r"\+|\.whl$|^installed$", build.torch or "")
+    if not named and vendor in ("cuda", "rocm") and build.strategy == "backend" and not is_chosen:
+        raise InputError(
+            f"The stock torch must suit the site's {vendor}, whose version the manifest omits.",
+            fix="Add --toolkit with that version.",
+        )
+    return named
+
+
+def _pin_source(
+    site: Site, toolkit: str | None, environment: Environment, access: Access, reporter: Reporter
+) -> tuple[SourcePin, Project]:
+    only = Backend.source_files if site.build.strategy == "backend" else ()
+    pin = pin_source(site.source, access, only=only)
+    if warning := fallback_warning(site.source, pin):
+        reporter.note(warning)
+    project = Project(lambda path: read_source_file(pin, access, path))
+    patches = choose_patches(site.patches, project.release)
+    if only:
+        choose_backend_patches(site.patches, project.release, only, access)
+        if pin.kind == "path":
+            refuse_unbuilt_edits(Path(pin.location), only, access)
+        return pin, project
+    read, variables = as_patched(project.read, patches, access), intended_variables(site)
+    wanted = find_wanted(read, variables, toolkit)
+    for name, fix in wanted.left_to_compile.items():
+        reporter.note(f"The compile will still download {name}. {fix}")
+    versions = [toolkit] if toolkit else _CUDA_VERSIONS
+    variants = (find_wanted(read, {"CUDA_VERSION": v} | variables, toolkit) for v in versions)
+    clones = dict.fromkeys(clone for one in (wanted, *variants) for clone in one.clones)
+    pin = pin_additions(pin, Wanted(list(clones), wanted.downloads), access)
+    if (patched := Project(read)).static_requirements() is not None:
+        return pin, patched
+    wheelhouse = Wheelhouse(access.cache, find_python(None, environment), access.runner)
+    fetched = FetchedProject(read, pin, patches, variables, wheelhouse, access)
+    # The packages for the site's CPU and Python may not run here, so the backend gets its own.
+    tools = [*fetched.build_requirements(), *site.build.requires]
+    return pin, _AskedProject(read, fetched.wheel_requirements(wheelhouse.resolve(tools)))
+
+
+def _bring_packages(
+    site: Site,
+    project: Project,
+    toolkit: str | None,
+    downloader: _Downloader,
+    access: Access,
+    reporter: Reporter,
+) -> dict[str, SourcePin]:
+    """Returns the extras' sources."""
+    is_full, versions = site.build.strategy == "full", {"torch": project.release}
+    sets = []
+    if is_full:
+        sets.append(project.pin_packages(site.build.requires, downloader.resolve)[1])
+    elif site.build.torch != "installed":
+        sets.append(downloader.first_of(torch_offers(site, project.release, toolkit)))
+    if site.mpi.wheel:
+        downloader.resolve([site.mpi.wheel])
+    versions |= {package.name: package.version for pins in sets for package in pins.packages}
+    torch = Torch(versions, site.gpu.vendor, intended_variables(site), project if is_full else None)
+    pinning = ExtraPinning(torch, sys.executable, access, downloader.resolve, reporter=reporter)
+    extras = pinning.pin(site.extras)
+    return {extra.name: extra.source for extra in extras if extra.source}
+
+
+def _own_requirements() -> list[str]:
+    """With what pip needs to install a checkout, as `./invoke` does."""
+    declared = map(Requirement, importlib.metadata.requires("torch-mpi-buildkit") or [])
+    needed = [str(one) for one in declared if "extra" not in str(one.marker)]
+    return [*needed, "hatchling", "editables"]
+
+
+@dataclass(frozen=True)
+class _Downloader:
+    target: Target
+    #: The minor version of the oldest glibc to run on.
+    glibc: int
+    folder: Path
+    runner: Runner
+
+    def resolve(self, requirements: Sequence[str], options: Sequence[str] = ()) -> PackageSet:
+        packages = []
+        # Beside the stand-ins, which extras name by a relative path and pip copies too.
+        with scratch_beside(self.folder) as scratch:
+            if requirements:
+                self._download([*options, *requirements], scratch)
+            for wheel in sorted(scratch.glob("*.whl")):
+                packages.append(describe_wheel(wheel))
+                if not any(line.endswith(f"/{wheel.name}") for line in requirements):
+                    wheel.replace(self.folder / wheel.name)
+        return PackageSet(request="", packages=packages)
+
+    def first_of(self, offers: Sequence[Offer]) -> PackageSet:
+        for offer in offers:
+            try:
+                return self.resolve(offer.requirements, offer.options)
+            except CommandError:
+                if offer is offers[-1]:
+                    raise
+        raise SourceError(
+            "PyTorch publishes no wheel for this release and toolkit.",
+            fix="Set build.torch to another version or to a wheel's path, or use --strategy full.",
+        )
+
+    def _download(self, arguments: Sequence[str], folder: Path) -> None:
+        with pip_logins(arguments, self.runner.within(folder)) as (public, runner):
+            done = runner.run([*self._command(), *public], timeout=3600, check=False)
+        if not done.ok:
+            lacking = re.search("No matching distribution found for (.+)", done.output)
+            raise CommandError(
+                f"pip found no wheel of {lacking[1] if lacking else 'one of the packages'} for "
+                f"{self.target}, glibc 2.{self.glibc}.",
+                fix="Check that pip reaches an index, and --arch, --python and --glibc. A wheel of "
+                "your own is taken from a folder named in PIP_FIND_LINKS.",
+                output=done.output,
+            )
+
+    def _command(self) -> list[str | Path]:
+        arch, python = self.target.arch, self.target.python
+        # pip takes each tag literally, and not as "this or older".
+        tags = [f"manylinux_2_{minor}" for minor in range(self.glibc, 4, -1)]
+        tags += ["manylinux2014", "manylinux2010", "manylinux1", "linux"]
+        latest = f"{python}.99"  # A package may rule out a release's first patch levels.
+        return [
+            *(sys.executable, "-I", shipped.PAYLOAD / "foreign_pip.py", arch, latest, "download"),
+            *("--disable-pip-version-check", "--no-input", "--only-binary=:all:"),
+            *("--implementation=cp", f"--python-version={latest}"),
+            *(f"--platform={tag}_{arch}" for tag in tags),
+        ]

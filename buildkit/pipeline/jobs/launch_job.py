@@ -1,0 +1,222 @@
+"""`launch --submit`: the same launch, as a job of its own."""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+import shlex
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from buildkit.errors import BuildkitError, InputError, Interrupted, NotRunError, PreflightError
+from buildkit.files import last_lines, write_atomically
+from buildkit.formats import Stored
+from buildkit.launch.options import LaunchOptions
+from buildkit.machine.allocation import Allocation, outside_allocation
+from buildkit.machine.environment import Environment
+from buildkit.machine.modules import load_modules
+from buildkit.pipeline.events import Reporter
+from buildkit.pipeline.jobs.follow import TICK_SECONDS, Watch, may_yet_appear
+from buildkit.pipeline.jobs.relay import Growing
+from buildkit.pipeline.jobs.scripts import job_script, keep_tool, open_batch, rehearse, tool_command
+from buildkit.releases.leases import lease_to_job, leased
+from buildkit.releases.selection import Selection, refuse_other_environment, select_build
+from buildkit.schedulers import After, Batch, JobShape, JobState, batch_system
+from buildkit.schedulers.job_shapes import DEFAULT_RUN_TIME
+from buildkit.site.layout import user_cache
+from buildkit.site.manifest import Manifest
+from buildkit.site.values import WALL_TIME, wall_seconds
+from buildkit.store.builds import Builds
+from buildkit.store.runs import now
+from buildkit.store.site_lookup import locate_site
+
+_FLAGS_FILE = "flags.json"
+#: `launch` finds the site and its builds by them.
+_LOCATING_VARIABLES = ("BUILDKIT_HOME", "BUILDKIT_SITES")
+#: The shell runs a trap only while it waits, and the signal ends that wait, so it waits again.
+#: Without job control, a command in the background would ignore SIGINT.
+_RUN = """\
+set -m
+{command} </dev/null &
+pid=$!
+set +m
+for name in INT TERM HUP USR1 USR2; do trap "kill -$name $pid" $name; done
+while kill -0 $pid 2>/dev/null; do wait $pid; done
+wait $pid
+status=$?
+echo $status >{status_file}
+exit $status"""
+
+
+class LaunchFlags(Stored):
+    """The values of --set and -x. They may be secret, so only their owner can read this file."""
+
+    FORMAT = "buildkit-launch-flags"
+
+    overrides: list[str]
+    exports: list[str]
+
+
+@dataclass(frozen=True)
+class Submission:
+    """What `launch --submit` was given."""
+
+    #: The flags and the program for the job's own `launch`, without --set and -x.
+    arguments: Sequence[str]
+    flags: LaunchFlags
+    time: str = ""
+    partition: str = ""
+
+
+@dataclass(frozen=True)
+class ReadyJob:
+    kind: Literal["slurm", "pbs"]
+    batch: Batch
+    shape: JobShape
+    caller: Mapping[str, str]
+    text: str
+    flags: LaunchFlags
+    #: None for an image that brings its own torch, or in a dry run without a build.
+    selection: Selection | None
+
+    def submit(self) -> str:
+        rehearse(self.batch, [self.shape], self.caller)
+        script = self.shape.output.with_suffix(".sh")
+        self.flags.save(script.with_name(_FLAGS_FILE), private=True)
+        write_atomically(script, self.text, private=True)  # The arguments may hold a secret.
+        if not self.selection:
+            return self.batch.submit(self.shape, script, self.caller, After())
+        with leased(self.selection.build, self.caller):
+            job = self.batch.submit(self.shape, script, self.caller, After())
+            queued = Allocation(scheduler=self.kind, job=job, nodes=self.shape.nodes)
+            lease_to_job(self.selection.build, queued)
+        return job
+
+    def follow(self, job: str, reporter: Reporter, show: Callable[[bytes], None]) -> int:
+        """Passes on the job's output until it ends, and returns the program's status."""
+        try:
+            state = self._watch(job, reporter, show)
+        except Interrupted as stop:
+            is_slurm = self.kind == "slurm"
+            command = "scancel --batch --signal=TERM" if is_slurm else "qsig -s TERM"
+            stop.advice = (
+                f"Job {job} goes on. To let its ranks save and end, run `{command} {job}`. While "
+                f"it is queued, use {'scancel' if is_slurm else 'qdel'}."
+            )
+            raise
+        status = self._status()
+        if status is not None and state.state in ("completed", "failed", "gone"):
+            return status
+        if state.state == "stuck":
+            self.batch.cancel([job])
+            raise PreflightError(
+                f"Job {job} can never start: {state.reason}.",
+                fix="Correct --nodes, --time, --partition, or scheduler.run in the manifest.",
+            )
+        kind = NotRunError if state.state == "lost" else BuildkitError
+        fix = "Raise --time." if state.state == "out of time" else f"Read {self.shape.output}."
+        raise kind(f"Job {job} ended as {state}.", fix=fix)
+
+    def _watch(self, job: str, reporter: Reporter, show: Callable[[bytes], None]) -> JobState:
+        watch, output = Watch(self.batch, [job], reporter), Growing(self.shape.output)
+        shown, since = None, time.monotonic()
+        while True:
+            if self._status_file.exists():
+                watch.expect_change()
+            watch.refresh()
+            for chunk in output.chunks():
+                show(chunk)
+            if state := watch.states.get(job):
+                if state.state != shown:
+                    shown, since = state.state, time.monotonic()
+                    if state.state == "queued":
+                        reporter.job_changed(f"job {job} is {state}")
+                is_late = may_yet_appear(self._status_file, state, time.monotonic() - since)
+                if state.state == "stuck" or not (state.is_live or is_late):
+                    for chunk in output.chunks():
+                        show(chunk)
+                    return state
+            time.sleep(TICK_SECONDS)
+
+    @property
+    def _status_file(self) -> Path:
+        return self.shape.output.with_suffix(".status")
+
+    def _status(self) -> int | None:
+        lines = last_lines(self._status_file, 1)
+        return int(lines[0]) if lines and lines[0].isdigit() else None
+
+
+def prepare_job(
+    manifest: Manifest, caller: Mapping[str, str], wanted: LaunchOptions, submission: Submission
+) -> ReadyJob:
+    """The job runs `launch` again. A dry run needs no build or scheduler."""
+    limit, partition = submission.time, submission.partition
+    if wanted.hosts or wanted.hostfile:
+        raise InputError("The scheduler chooses a job's hosts.", fix="Give --nodes instead.")
+    if limit and not re.fullmatch(WALL_TIME, limit):
+        raise InputError(f"--time must be a time, got '{limit}'.", fix="Write one like 4:00:00.")
+    if partition and not re.fullmatch(r"[\w@][\w@.,:+-]*", partition):
+        raise InputError(
+            f"--partition must be a partition's or queue's name, got '{partition}'.",
+            fix="`sinfo` or `qstat -Q` lists them.",
+        )
+    caller = outside_allocation(caller)
+    site, places = locate_site(manifest, caller)
+    if not (scheduler := site.scheduler):
+        raise InputError(
+            f"{manifest.name} has no scheduler to submit to.",
+            fix="Leave out --submit, or add `scheduler` to the manifest.",
+        )
+    selection = select_build(places, caller, wanted.build)
+    if wanted.dry_run:
+        batch, tool = batch_system(scheduler.kind, Environment(caller).runner()), Path("TOOL")
+    else:
+        environment = load_modules(site.modules, caller)
+        if not wanted.container:
+            selection = selection or Selection(Builds(places).chosen(None))
+            refuse_other_environment(selection, environment)
+        scheduler, batch = open_batch(manifest, environment)
+        if not all(os.access(f, os.W_OK) for f in (places.workspace, places.jobs.parent)):
+            own = user_cache(caller)  # The builds are another user's.
+            places = replace(places, workspace=own, releases=own)
+        tool = keep_tool(places)
+    folder = places.jobs / f"{now():%Y%m%d-%H%M%S}-launch-{secrets.token_hex(2)}"
+    settings = scheduler.settings("run")
+    if partition:
+        settings = settings.model_copy(update={"partition": partition})
+    per_node = wanted.per_node or wanted.gpus or site.gpu.per_node
+    gpus_in_node = wanted.gpus or (
+        site.gpu.per_node if "per_node" in site.gpu.model_fields_set else per_node
+    )
+    shape = JobShape(
+        name="buildkit-launch",
+        settings=settings,
+        seconds=wall_seconds(limit or settings.time or DEFAULT_RUN_TIME),
+        nodes=wanted.nodes or 1,
+        per_node=per_node,
+        output=folder / "launch.out",
+        wants_whole_nodes=True,
+        gpus=0 if site.gpu.vendor == "none" else min(per_node, gpus_in_node),
+    )
+    arguments = ["--site", str(manifest.path), "--flags-file", str(folder / _FLAGS_FILE)]
+    # The job runs what is selected now, however long it waits. With an image, naming `current`
+    # would rule out the image's own torch.
+    if selection and not wanted.build and (selection.is_explicit or not wanted.container):
+        arguments += ["--build", selection.build.id]
+    venv = selection.venv if selection else None
+    lines = [
+        *(f"export {n}={shlex.quote(caller[n])}" for n in _LOCATING_VARIABLES if caller.get(n)),
+        f"export VIRTUAL_ENV={shlex.quote(str(venv))}" if venv else "unset VIRTUAL_ENV",
+        f"cd {shlex.quote(str(Path.cwd()))} || exit",
+        _RUN.format(
+            command=tool_command(tool, "launch", *arguments, *submission.arguments),
+            status_file=shlex.quote(str(folder / "launch.status")),
+        ),
+    ]
+    text = job_script(batch, shape, caller, "\n".join(lines))
+    return ReadyJob(scheduler.kind, batch, shape, caller, text, submission.flags, selection)

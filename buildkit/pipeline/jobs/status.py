@@ -1,0 +1,142 @@
+"""Where a chain stands, by what its jobs wrote and what the scheduler says of them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from buildkit import errors
+from buildkit.errors import BuildkitError, CommandError, NotRunError, PreflightError
+from buildkit.files import last_lines
+from buildkit.machine.environment import Environment
+from buildkit.pipeline.step_log import StepError
+from buildkit.schedulers import Batch, JobState, batch_system
+from buildkit.schedulers.base import CORRECT_SETTINGS, State
+from buildkit.store.chains import Chain, Job, JobResult
+from buildkit.store.locks import release_jobs
+
+_EXIT_CODES = {
+    "check": errors.PreflightError.exit_code,
+    "compile": errors.CompileError.exit_code,
+    "prove": errors.ProofError.exit_code,
+}
+_CUT_SHORT = ("out of time", "lost")
+_RESUME = "The same command goes on from here."
+
+
+@dataclass(frozen=True)
+class Standing:
+    #: The job whose turn it is, or the one with which the chain ended.
+    job: Job
+    is_over: bool
+    #: How it ended.
+    result: JobResult | None = None
+
+
+def batch_of(chain: Chain, caller: Mapping[str, str]) -> Batch:
+    return batch_system(chain.order.scheduler, Environment(caller).runner())
+
+
+def standing(chain: Chain, states: Mapping[str, JobState]) -> Standing:
+    """A job that `states` lacks counts as live until it has written its result."""
+    jobs, last = chain.order.jobs, None
+    for job in jobs:
+        if last and last.job.task == job.task:
+            continue  # A spare.
+        result, state = chain.result(job), states.get(job.id) if job.id else JobState("gone")
+        if result and not result.exit_code:
+            last = Standing(job, is_over=True, result=result)
+            continue
+        if any(j.task == job.task and has_started(chain, j) for j in later_jobs(chain, job)):
+            continue  # Its successor took over.
+        # A program that the scheduler ended may look as if it had failed by itself.
+        was_ended = state is not None and state.state in ("cancelled", *_CUT_SHORT)
+        if not result or (not result.is_final and (result.was_stopped or was_ended)):
+            if not state or (state.is_live and state.state != "stuck"):
+                return Standing(job, is_over=False)
+            if not (result and result.is_unfinished and state.state != "cancelled"):
+                result = _result_by_state(chain, job, state, was_stopped=bool(result))
+        if not result.is_unfinished or all(j.task != job.task for j in later_jobs(chain, job)):
+            return Standing(job, is_over=True, result=result)
+    assert last
+    return last
+
+
+def job_states(chain: Chain, states: Mapping[str, JobState]) -> Iterator[tuple[Job, JobState]]:
+    """Each job's state, also once the scheduler has forgotten it."""
+    now = standing(chain, states)
+    for job in chain.order.jobs:
+        result = now.result if job == now.job else chain.result(job)
+        if result and not result.exit_code:
+            yield job, JobState("completed")
+        elif result:
+            state: State = "cancelled" if result.was_stopped else "failed"
+            reason = result.error.partition("\n")[0]
+            yield job, JobState("out of time" if result.is_unfinished else state, reason)
+        elif job != now.job and has_started(chain, job):
+            yield job, JobState("lost")
+        elif now.is_over or (job.task != now.job.task and job not in later_jobs(chain, now.job)):
+            yield job, JobState("not needed")
+        else:
+            yield job, states.get(job.id, JobState("unknown", "the scheduler does not answer"))
+
+
+def has_started(chain: Chain, job: Job) -> bool:
+    return chain.file(job, "events").exists()
+
+
+def later_jobs(chain: Chain, job: Job) -> list[Job]:
+    return chain.order.jobs[chain.order.jobs.index(job) + 1 :]
+
+
+def _result_by_state(chain: Chain, job: Job, state: JobState, *, was_stopped: bool) -> JobResult:
+    has_run = has_started(chain, job)
+    code, what, fix = _EXIT_CODES[job.task], f"ended as {state}, with no result", _RESUME
+    if not job.id:
+        code, what = NotRunError.exit_code, "was never submitted"
+    elif state.state == "stuck":
+        code, what = PreflightError.exit_code, f"can never start: {state.reason}"
+        fix = CORRECT_SETTINGS
+    elif state.state == "cancelled" or (state.state == "gone" and (was_stopped or not has_run)):
+        code, what = 143 if has_run else NotRunError.exit_code, "was cancelled"
+    elif state.state == "lost":
+        code, what = NotRunError.exit_code, f"lost its nodes: {state.reason}"
+    elif state.state == "out of time":
+        what, fix = "reached its time limit", f"Raise the time in `scheduler`. {_RESUME}"
+    elif not has_run:
+        fix = "Compute nodes must see this tool's Python, the workspace and `releases`."
+    vanished = state.state == "gone" and has_run and not was_stopped
+    return JobResult(
+        exit_code=code,
+        is_final=True,
+        is_unfinished=job.task == "compile" and (state.state in _CUT_SHORT or vanished),
+        was_stopped=what == "was cancelled",
+        error=f"{str(job).capitalize()} {what}.",
+        fix=fix,
+        tail=last_lines(chain.file(job, "out"), 10) if state.state == "failed" else [],
+    )
+
+
+def failure(chain: Chain, result: JobResult, rules: list[Path]) -> BuildkitError:
+    """The error that the job would have raised in this process."""
+    error: BuildkitError = BuildkitError(result.error, fix=result.fix)
+    if result.exit_code == NotRunError.exit_code:
+        error = NotRunError(result.error, fix=result.fix)
+    elif result.tail:
+        error = CommandError(result.error, fix=result.fix, output="\n".join(result.tail))
+    error.exit_code = result.exit_code
+    if result.step:
+        return StepError(result.step, error, Path(chain.order.logs, f"{result.step}.log"), rules)
+    return error
+
+
+def wind_up(chain: Chain, now: Standing, batch: Batch) -> None:
+    """Cancels the jobs that are of no more use, and frees the site."""
+    assert now.is_over
+    if rest := [job.id for job in reversed(later_jobs(chain, now.job)) if job.id]:
+        with contextlib.suppress(CommandError):  # Then they start, see this, and end.
+            batch.cancel(rest)
+    with contextlib.suppress(OSError):  # A follower may be another user.
+        release_jobs(chain.places.site_lock, chain.ids)

@@ -1,0 +1,185 @@
+"""What runs inside each job of a chain."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import signal
+import socket
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from buildkit.errors import BuildkitError, CommandError, CompileError, InputError, Interrupted
+from buildkit.lock.lockfile import LockFile
+from buildkit.machine.allocation import Allocation, current_allocation
+from buildkit.machine.modules import load_modules
+from buildkit.pipeline.events import Reporter
+from buildkit.pipeline.jobs.relay import Sender
+from buildkit.pipeline.jobs.status import batch_of, standing, wind_up
+from buildkit.pipeline.operations import build_site
+from buildkit.pipeline.options import BuildOptions
+from buildkit.pipeline.proving import Proving, UnprovedError
+from buildkit.pipeline.step_log import StepError
+from buildkit.plan.plan import STEPS
+from buildkit.schedulers import Batch
+from buildkit.site.manifest import ResolvedManifest
+from buildkit.site.model import Site
+from buildkit.store.builds import Builds
+from buildkit.store.chains import Chain, Job, JobResult, Settings
+from buildkit.store.locks import SiteLock, exclusive
+
+#: Each is answered by the job whose nodes it is about.
+_CHECKS_FOR_THE_COMPILE = ("memory", "time")
+_CHECKS_OF_RANKS = ("launch", "gpu-allreduce")
+_LEAST_MARGIN_SECONDS, _MOST_MARGIN_SECONDS = 20, 300
+
+
+def run_job(folder: Path, name: str, caller: Mapping[str, str], reporter: Reporter) -> None:
+    """Does one job's part, if it is that job's turn or its script was submitted again by hand."""
+    with exclusive(Chain.open(folder).places.site_lock):  # The submitter may not have finished.
+        chain = Chain.open(folder)
+    if not (job := next((job for job in chain.order.jobs if job.name == name), None)):
+        names = ", ".join(job.name for job in chain.order.jobs)
+        raise InputError(f"{folder} has no job `{name}`.", fix=f"Use one of {names}.")
+    batch, allocation = batch_of(chain, caller), current_allocation(caller)
+    is_original = allocation is not None and allocation.job == job.id
+    if is_original and not _has_turn(chain, job, batch):
+        reporter.note("This job is not needed.")
+        return
+    sender = Sender(chain.file(job, "events"), reporter)
+    sender.job_changed(f"{job if is_original else job.name} is running on {socket.gethostname()}")
+    result = None
+    time_is_up = threading.Event()
+    try:
+        with _stopping_in_time(allocation if job.task == "compile" else None, batch, time_is_up):
+            result = _work(chain, job, caller, sender)
+    except Interrupted as stop:
+        if not time_is_up.is_set():
+            result = JobResult(exit_code=stop.exit_code, was_stopped=True, error=str(stop))
+            raise
+        error = CompileError(
+            f"{str(job).capitalize()} stopped before its time limit, with the compile unfinished.",
+            fix="The same command goes on from here. For fewer stops, raise scheduler.compile.time "
+            "or scheduler.compile_jobs.",
+        )
+        result = _result_of(error).model_copy(update={"is_unfinished": True})
+        raise error from None
+    except BuildkitError as error:
+        result = _result_of(error)
+        raise
+    finally:
+        if result:
+            result.save(chain.file(job, "json"))
+            if is_original and (now := standing(chain, {})).is_over:
+                wind_up(chain, now, batch)
+
+
+def _has_turn(chain: Chain, job: Job, batch: Batch) -> bool:
+    earlier = [other.id for other in chain.order.jobs[: chain.order.jobs.index(job)]]
+    now = standing(chain, {})
+    if not now.is_over and now.job.id in earlier:  # It left no word of how it ended.
+        try:
+            now = standing(chain, batch.states(earlier))
+        except CommandError:
+            return job.task == "compile"  # Going on is always safe.
+        if not now.is_over and now.job.id in earlier:  # Still leaving its node.
+            return job.task == "compile"
+    if now.is_over:
+        wind_up(chain, now, batch)
+    return not now.is_over and now.job == job
+
+
+def _work(chain: Chain, job: Job, caller: Mapping[str, str], reporter: Reporter) -> JobResult:
+    order, settings = chain.order, Settings.load(chain.settings)
+    places = {"workspace": order.workspace, "releases": order.releases}
+    site = Site.model_validate(settings.manifest | places)
+    caller = {name: value for name, value in caller.items() if name != "BUILDKIT_HOME"}
+    options = BuildOptions(
+        until=order.until,
+        force=order.force,
+        here=True,
+        offline=True,
+        trial=order.trial,
+        promote=order.promote,
+        skip=tuple(order.skip),
+        rolled_back=tuple(order.rolled_back),
+        repeat=LockFile.load(Path(order.lock)),
+        as_built=settings.as_built,
+        carried=Path(order.carried) if order.carried else None,
+        logs=Path(order.logs),
+    )
+    if job.task == "prove":
+        return _prove(chain, site, caller, options, reporter)
+    if job.task == "check":
+        skip = (*options.skip, *_CHECKS_FOR_THE_COMPILE)
+        options = replace(options, until="preflight", skip=skip)
+    else:
+        until = min(order.until, "install", key=STEPS.index)
+        skip = (*options.skip, *_CHECKS_OF_RANKS)
+        options = replace(options, until=until, skip=skip, resumes=job.name != "compile-1")
+    manifest = ResolvedManifest(order.site, chain.settings, {}, site=site)
+    build = build_site(manifest, caller, options, reporter).build
+    return JobResult(build=build.id if build else None)
+
+
+def _prove(
+    chain: Chain, site: Site, caller: Mapping[str, str], options: BuildOptions, reporter: Reporter
+) -> JobResult:
+    compiled = (chain.result(job) for job in chain.order.jobs if job.task == "compile")
+    if not (build_id := next((r.build for r in compiled if r and r.build), chain.order.build)):
+        raise InputError("No job of this chain has finished the compile.", fix="Run one first.")
+    build = Builds(chain.places).get(build_id)
+    environment = load_modules(site.modules, caller)
+    with SiteLock(chain.places.site_lock, environment.runner()) as site_lock:
+        proving = Proving(build, site, chain.places, environment, site_lock, options.keep_current)
+        names = [name for name in STEPS if options.includes(name)]
+        try:
+            return JobResult(build=build.id, proof=proving.run(names, reporter, options.logs))
+        except UnprovedError as error:
+            error.fix = "Ask for GPUs in scheduler.prove: by its partition, or in its options."
+            raise
+
+
+def _result_of(error: BuildkitError) -> JobResult:
+    step = error if isinstance(error, StepError) else None
+    return JobResult(
+        exit_code=error.exit_code,
+        error=error.message,
+        fix=error.fix,
+        step=step.step if step else None,
+        tail=step.tail if step else [],
+    )
+
+
+@contextlib.contextmanager
+def _stopping_in_time(
+    allocation: Allocation | None, batch: Batch, time_is_up: threading.Event
+) -> Iterator[None]:
+    """Interrupts this process shortly before the scheduler would, which is less gentle."""
+    finished = threading.Event()
+
+    def keep_time(job: str) -> None:
+        left, margin = math.inf, None
+        while True:
+            with contextlib.suppress(CommandError):  # Asked again, since a limit can be changed.
+                left = left if (said := batch.seconds_left(job)) is None else said
+            if margin is None and left < math.inf:
+                margin = min(max(left / 10, _LEAST_MARGIN_SECONDS), _MOST_MARGIN_SECONDS)
+            if (pause := min(left - (margin or 0), 2 * _MOST_MARGIN_SECONDS)) <= 1:
+                break
+            if finished.wait(pause):
+                return
+            left -= pause
+        if not finished.is_set():
+            time_is_up.set()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    if allocation:
+        threading.Thread(target=keep_time, args=[allocation.job], daemon=True).start()
+    try:
+        yield
+    finally:
+        finished.set()

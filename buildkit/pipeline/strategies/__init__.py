@@ -1,0 +1,1 @@
+"""The strategies: all of PyTorch, or only its MPI backend."""

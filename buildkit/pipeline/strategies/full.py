@@ -1,0 +1,173 @@
+"""The `full` strategy: all of PyTorch, through setup.py or scikit-build-core."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+
+from buildkit.compile.build_folder import BuildFolder
+from buildkit.compile.cmake_check import Configuration, judge, lacking
+from buildkit.compile.cmake_inputs import toolchain_file, write_cmake_inputs
+from buildkit.compile.context import Workbench
+from buildkit.compile.first_objects import compile_first_objects
+from buildkit.compile.second_mpi import refuse_second_mpi
+from buildkit.compile.stale_objects import StaleObjects
+from buildkit.errors import CompileError, InputError
+from buildkit.files import remove
+from buildkit.formats import Stored
+from buildkit.lock.lockfile import LockFile
+from buildkit.pipeline.events import Reporter, follow_ninja
+from buildkit.pipeline.strategies.base import Packages, Sourcing
+from buildkit.process import Runner
+from buildkit.source.project import Project
+from buildkit.source.tree import Tree
+from buildkit.store.outside_files import OutsideFiles
+from buildkit.store.packages import pip, without_pip_settings
+from buildkit.toolchain.build_variables import overlay
+
+#: Where CMake installs into the tree. It never removes what an earlier commit put there.
+_INSTALL_FOLDERS = ("torch/lib/", "torch/include/", "torch/bin/", "torch/share/", "torch/test/")
+
+
+class _Configured(Stored):
+    FORMAT = "buildkit-configured"
+
+    toolchain_key: str
+    #: None until the configuration has passed its checks.
+    tree_state: str | None = None
+    launcher: str | None = None
+    lacks: list[str] = []
+
+
+class _ConfigureFinishedError(Exception):
+    """Stops scikit-build-core, which cannot be asked to configure only."""
+
+
+class Full:
+    source_files = ()
+
+    def pin_packages(self, sourcing: Sourcing) -> Packages:
+        build, run = sourcing.project.pin_packages(sourcing.site.build.requires, sourcing.resolve)
+        return Packages(build, run)
+
+    def hipify(self, bench: Workbench, log: Path) -> None:
+        runner = bench.compile_runner(log).setting({"PYTHONDONTWRITEBYTECODE": "1"})
+        runner.within(bench.tree.staging).run(["python", "tools/amd_build/build_amd.py"])
+
+    def is_configured(self, bench: Workbench) -> bool:
+        mark = _Configured.load_if_intact(bench.tree.configured_mark)
+        folder = BuildFolder(bench.tree, bench.lock)
+        wanted = (bench.lock.toolchain_key, bench.tree.state, bench.ccache)
+        if not mark or (mark.toolchain_key, mark.tree_state, mark.launcher) != wanted:
+            return False
+        has_rules = any((folder.path / name).is_file() for name in ("build.ninja", "Makefile"))
+        is_whole = has_rules and (folder.path / "CMakeCache.txt").is_file() and folder.is_whole()
+        return is_whole and not StaleObjects(bench).outside_files_changed()
+
+    def configure(self, bench: Workbench, log: Path) -> None:
+        lock, runner = bench.lock, cmake_runner(bench, log)
+        folder = BuildFolder(bench.tree, lock)
+        _Configured(toolchain_key=lock.toolchain_key).save(bench.tree.configured_mark)
+        _remove_installed_files(bench)
+        folder.clear_if_untrusted(runner, StaleObjects(bench))
+        mpi_headers = write_cmake_inputs(bench)
+        # In a develop tree, a new file may be the user's.
+        regenerating = contextlib.nullcontext() if bench.is_develop else bench.tree.regenerating()
+        with folder.at_work(), regenerating:
+            # While it exists, changed variables are ignored.
+            remove(folder.path / "CMakeCache.txt")
+            _run_cmake(bench, runner)
+        configuration = Configuration.read(folder.path / "CMakeCache.txt", log)
+        if faults := judge(configuration, lock.site, lock.toolchain, lock.variables, mpi_headers):
+            raise CompileError(
+                "CMake did not find what the manifest asks for:\n"
+                + "\n".join(f"  {fault}" for fault in faults),
+                fix="The log shows what CMake tried. Correct those manifest keys or modules.",
+            )
+        refuse_second_mpi(folder.path, configuration, lock.toolchain.mpi, runner)
+        folder.drop_another_mpis_work(configuration.path("CMAKE_MAKE_PROGRAM") or "ninja", runner)
+        _Configured(
+            toolchain_key=lock.toolchain_key,
+            tree_state=bench.tree.state,
+            launcher=bench.ccache,
+            lacks=lacking(configuration, lock.site),
+        ).save(bench.tree.configured_mark)
+
+    def lacks(self, bench: Workbench) -> list[str]:
+        return _Configured.load(bench.tree.configured_mark).lacks
+
+    def compile(
+        self, bench: Workbench, log: Path, reporter: Reporter, output: Path
+    ) -> OutsideFiles:
+        runner, folder = cmake_runner(bench, log), BuildFolder(bench.tree, bench.lock)
+        write_cmake_inputs(bench)  # A purge may have taken them.
+        for packed in [*folder.path.glob("lib.*"), *folder.path.glob("bdist.*")]:
+            remove(packed)  # setuptools would pack files that the source no longer has.
+        command: list[str | Path]
+        if bench.is_develop:
+            runner = without_pip_settings(runner)
+            command = [*pip(bench.build.python), "install", "--verbose", "--no-index", "--no-deps"]
+            command += ["--no-build-isolation", "--editable", "."]
+        else:
+            command = _wheel_command(bench, output)
+        stale = StaleObjects(bench)
+        with folder.at_work(), stale.removed_for_compile(runner):
+            compile_first_objects(folder.path, bench.lock.toolchain.mpi, runner)
+            runner.run(command, on_line=follow_ninja(reporter))
+        return stale.outside_files
+
+
+def is_configured_for(tree: Tree, lock: LockFile) -> bool:
+    """The site's builds share a tree, so its CMake cache may be a later build's."""
+    try:
+        return _Configured.load(tree.configured_mark).toolchain_key == lock.toolchain_key
+    except (InputError, OSError):
+        return False
+
+
+def _project(bench: Workbench) -> Project:
+    return Project.in_folder(bench.tree.source)
+
+
+def cmake_runner(bench: Workbench, log: Path) -> Runner:
+    runner = bench.compile_runner(log)
+    defaults = {"SKBUILD_BUILD_DIR": "build"}
+    defaults |= {f"CMAKE_{name}_COMPILER_LAUNCHER": path for name, path in bench.launchers.items()}
+    pins = {"CMAKE_TOOLCHAIN_FILE": str(toolchain_file(bench))}
+    return Runner(overlay(defaults, dict(runner.env)) | pins, runner.log, runner.cwd)
+
+
+def _wheel_command(bench: Workbench, output: Path) -> list[str | Path]:
+    if _project(bench).uses_scikit_build:
+        options = ["--wheel", "--no-isolation", "--skip-dependency-check"]
+        return ["python", "-m", "build", *options, "--outdir", output]
+    # Deflating libtorch takes longer than compiling a changed file and linking it.
+    return ["python", "setup.py", "bdist_wheel", "--compression=stored", "--dist-dir", output]
+
+
+def _run_cmake(bench: Workbench, runner: Runner) -> None:
+    project = _project(bench)
+    if not project.uses_scikit_build:
+        flag = ["--cmake-only"] if "--cmake-only" in (project.read("setup.py") or "") else []
+        runner = runner if flag else runner.setting({"CMAKE_ONLY": "1"})
+        command: list[str | Path] = ["python", "setup.py", "build", *flag]
+    else:
+        command = _wheel_command(bench, bench.tree.home / "unused")
+    build = (bench.tree.source / "build").resolve()
+
+    def stop_after_configure(line: str) -> None:
+        folder = line.partition("Build files have been written to: ")[2].strip()
+        if folder and Path(folder).resolve() == build:
+            raise _ConfigureFinishedError
+
+    with contextlib.suppress(_ConfigureFinishedError):
+        runner.run(command, on_line=stop_after_configure)
+
+
+def _remove_installed_files(bench: Workbench) -> None:
+    tree, sources = bench.tree.source, bench.tree.source_files()
+    listing = tree / "build" / "install_manifest.txt"
+    for line in listing.read_text().splitlines() if listing.is_file() else ():
+        name = line.removeprefix(f"{tree.resolve()}/").removeprefix(f"{tree}/")
+        if name.startswith(_INSTALL_FOLDERS) and name not in sources:
+            remove(tree / name)

@@ -1,0 +1,68 @@
+"""A plan as plain data without secrets: what `plan --json` prints, and what its table shows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from buildkit.launch.detection import presumed_launcher
+from buildkit.launch.launchers import Request
+from buildkit.launch.options import LaunchOptions
+from buildkit.launch.runtime import open_runtime
+from buildkit.machine.environment import Environment
+from buildkit.pipeline.jobs.scripts import refuse_secret_options
+from buildkit.plan.charges import Charge, charge_of
+from buildkit.plan.plan import Plan
+from buildkit.redaction import Redactor
+from buildkit.schedulers import batch_system
+from buildkit.site.manifest import Manifest
+from buildkit.source.addresses import without_credentials
+
+
+def summarize_plan(plan: Plan, manifest: Manifest, environ: Mapping[str, str]) -> dict[str, Any]:
+    site, source = plan.site, plan.site.source
+    redactor = Redactor(environ, *site.variable_sections)
+    located = {"git": None, source.kind: without_credentials(source.location), "ref": source.ref}
+    summary: dict[str, Any] = redactor.data(
+        {
+            "site": plan.name,
+            "strategy": site.build.strategy,
+            "source": located,
+            "ref_fallbacks": source.ref_fallbacks,
+            "torch": plan.torch,
+            "extras": list(site.extras),
+            "modules": site.modules,
+            "env": plan.env,
+            "unset": sorted({variable.name for variable in plan.unset}),
+            "steps": [{"name": name, "detail": text} for name, text in plan.steps.items()],
+            "jobs": [asdict(charge) for charge in _charges(plan, environ)],
+            "launch": {"command": _launch_line(plan, manifest, environ), "env": site.launch.env},
+            "workspace": str(plan.places.workspace),
+            "releases": str(plan.places.releases),
+        }
+    )
+    return summary
+
+
+def _charges(plan: Plan, environ: Mapping[str, str]) -> list[Charge]:
+    """Raises for a job whose script could not be written."""
+    if not (scheduler := plan.site.scheduler):
+        return []
+    batch = batch_system(scheduler.kind, Environment(environ).runner())
+    for shape in plan.jobs:
+        refuse_secret_options(shape, environ)
+        batch.header(shape)
+    return [charge_of(shape, scheduler.kind, environ) for shape in plan.jobs]
+
+
+def _launch_line(plan: Plan, manifest: Manifest, environ: Mapping[str, str]) -> list[str]:
+    """For a rank on each GPU of two nodes, or of this machine if the site has no scheduler."""
+    site = plan.site
+    options = LaunchOptions(dry_run=True, ignores_active=True)
+    flavor = open_runtime(manifest, environ, options).flavor
+    launcher = presumed_launcher(site.launch, flavor, site.mpi.home)
+    nodes, per_node = 2 if site.scheduler else 1, site.gpu.per_node
+    hostfile = None if launcher.kind == "srun" else Path("HOSTS")
+    return [*launcher.command(Request(nodes * per_node, nodes, per_node, hostfile)), "PROGRAM"]

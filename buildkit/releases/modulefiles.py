@@ -1,0 +1,149 @@
+"""A build's modulefile, in Tcl for Environment Modules and in Lua for Lmod.
+
+Lmod reads Tcl too, but turns it into Lua without quoting the paths. It prefers a Lua file of the
+same name, which Environment Modules ignores.
+"""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from buildkit.toolchain.build_variables import SEARCH_PATHS
+
+MODULE_NAME = "pytorch-mpi"
+_HEADING = "Written by buildkit, which replaces it at each proof."
+_USAGE = (
+    "Puts its python and its MPI on PATH. Start the ranks with the site's launcher, and call\n"
+    "torch.distributed.init_process_group('mpi') in each."
+)
+#: Keeps a step from counting as a lasting requirement or conflict. The flag came in 4.7.
+_TCL_PASSING = (
+    'set passing [expr {[info exists ModuleTool] && $ModuleTool eq "Modules" ? "--not-req" : ""}]'
+)
+
+
+def tcl_word(text: str) -> str:
+    escaped = re.sub(r'[\\"$\[\]{}]', r"\\\g<0>", text)
+    return '"' + re.sub(r"[\x00-\x1f\x7f]", lambda c: f"\\{ord(c[0]):03o}", escaped) + '"'
+
+
+def lua_string(text: str) -> str:
+    escaped = re.sub(r'[\\"]', r"\\\g<0>", text)
+    return '"' + re.sub(r"[\x00-\x1f\x7f]", lambda c: f"\\{ord(c[0]):03}", escaped) + '"'
+
+
+@dataclass(frozen=True)
+class Modulefile:
+    description: str
+    #: The manifest's `modules`.
+    commands: Sequence[str]
+    variables: Mapping[str, str]
+
+    def tcl(self) -> str:
+        calls = {
+            "load": "module load {}",
+            "borrow": "if {{[module-info mode load]}} {{ module load {{*}}$passing {} }}",
+            "unload": "if {{[module-info mode load]}} {{ module unload {{*}}$passing {} }}",
+            "use": "module use {}",
+            "unuse": "if {{[module-info mode load]}} {{ module unuse {} }}",
+        }
+        lines = ["#%Module1.0", f"# {_HEADING}", f"module-whatis {tcl_word(self.description)}"]
+        lines.append(f"proc ModulesHelp {{}} {{ puts stderr {tcl_word(self._help)} }}")
+        lines.append(f"conflict {MODULE_NAME}")
+        steps = [calls[verb].format(tcl_word(word)) for verb, word in self._steps()]
+        lines += [_TCL_PASSING] if any("$passing" in step for step in steps) else []
+        lines += steps
+        for name, value in self._settings().items():
+            command = "prepend-path" if name in SEARCH_PATHS else "setenv"
+            lines.append(f"{command} {name} {tcl_word(value)}")
+        for notice in self._notices():
+            lines.append(f"if {{[module-info mode load]}} {{ puts stderr {tcl_word(notice)} }}")
+        return "\n".join([*lines, "unsetenv PYTHONHOME", ""])
+
+    def lua(self) -> str:
+        calls = {
+            "load": "depends_on({})",
+            "borrow": 'if mode() == "load" then load({}) end',
+            "unload": "unload({})",
+            "use": 'prepend_path("MODULEPATH", {})',
+            "unuse": 'remove_path("MODULEPATH", {})',
+        }
+        lines = [f"-- {_HEADING}", f"whatis({lua_string(self.description)})"]
+        lines.append(f"help({lua_string(self._help)})")
+        lines += [calls[verb].format(lua_string(word)) for verb, word in self._steps()]
+        for name, value in self._settings().items():
+            function = "prepend_path" if name in SEARCH_PATHS else "setenv"
+            lines.append(f"{function}({lua_string(name)}, {lua_string(value)})")
+        for notice in self._notices():
+            lines.append(f'if mode() == "load" then LmodMessage({lua_string(notice)}) end')
+        return "\n".join([*lines, 'unsetenv("PYTHONHOME")', ""])
+
+    @property
+    def _help(self) -> str:
+        return f"{self.description}.\n{_USAGE}"
+
+    def _settings(self) -> dict[str, str]:
+        """Both systems hand what follows a line break to the shell as a command. An empty search
+        path would mean the current folder."""
+        return {
+            name: value
+            for name, value in self.variables.items()
+            if "\n" not in value and (value or name not in SEARCH_PATHS)
+        }
+
+    def _notices(self) -> list[str]:
+        broken = (name for name, value in self.variables.items() if "\n" in value)
+        return [f"{name} is not set: a module cannot pass on its line break." for name in broken]
+
+    def _steps(self) -> list[tuple[str, str]]:
+        """A verb and one word each. `borrow` loads a module that a later step unloads."""
+        steps: list[tuple[str, str]] = []
+        for verb, word in _single_steps(self.commands):
+            if verb in ("purge", "reset"):  # A module must not unload all of its user's others.
+                steps = [step for step in steps if step[0] in ("use", "unuse")]
+                continue
+            if verb == "unload":
+                steps = [
+                    ("borrow", w) if v == "load" and f"{w}/".startswith(f"{word}/") else (v, w)
+                    for v, w in steps
+                ]
+            steps.append((verb, word))
+        return steps
+
+
+def _single_steps(commands: Sequence[str]) -> Iterator[tuple[str, str]]:
+    for command in commands:
+        verb, *words = shlex.split(command)
+        if verb in ("swap", "switch"):  # Unlike a swap, this also works where it has been done.
+            old = words[0] if len(words) > 1 else words[0].rpartition("/")[0] or words[0]
+            yield from (("unload", old), ("load", words[-1]))
+        else:
+            ordered = reversed(words) if verb == "use" else words or [""]
+            yield from ((verb, word) for word in ordered)
+
+
+def tcl_default(current: Path) -> str:
+    """A .modulerc, for both systems. It reads the link, so one rename moves both."""
+    return (
+        f"#%Module1.0\n# {_HEADING}\n"
+        f"if {{![catch {{file readlink {tcl_word(str(current))}}} build]}} {{\n"
+        f"    module-version {MODULE_NAME}/[file tail $build] default\n"
+        "}\n"
+    )
+
+
+def lua_default(current: Path) -> str:
+    """The same as a .modulerc.lua, which cannot read a link, but a file behind it."""
+    return (
+        f"-- {_HEADING}\n"
+        f"local record = io.open({lua_string(str(current / 'record.json'))})\n"
+        "if record then\n"
+        """    local build = record:read("*a"):match('"id": "(.-)"')\n"""
+        "    record:close()\n"
+        f'    module_version("{MODULE_NAME}/" .. build, "default")\n'
+        "end\n"
+    )

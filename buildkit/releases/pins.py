@@ -1,0 +1,81 @@
+"""Pins, which keep a build from `clean`: those set by hand, and environments on top of it."""
+
+from __future__ import annotations
+
+import contextlib
+import getpass
+import os
+import pwd
+from pathlib import Path
+from urllib.parse import quote
+
+from buildkit.errors import InputError
+from buildkit.formats import Stored
+from buildkit.releases.user_venvs import pinned_by, pins_of_missing_venvs
+from buildkit.store.builds import Build
+from buildkit.store.permissions import share
+
+
+class Pin(Stored):
+    FORMAT = "buildkit-pin"
+
+    user: str
+    why: str
+
+    def __str__(self) -> str:
+        """Another user wrote it, so it must not steer the reader's terminal."""
+        text = f"{self.user} ({self.why})" if self.why else self.user
+        return "".join(c if c.isprintable() else " " for c in text)
+
+
+def _path(build: Build, user: str) -> Path:
+    return build.pins / f"by-{quote(user, safe='')}.json"
+
+
+def add_pin(build: Build, user: str, why: str) -> None:
+    try:
+        Pin(user=user, why=why).save(_path(build, user))
+    except PermissionError as error:
+        raise InputError(
+            f"You cannot write to {build.pins}.", fix="Ask the build's owner to pin it."
+        ) from error
+    share(_path(build, user))
+
+
+def remove_pin(build: Build, user: str) -> None:
+    """Removes the user's own pin, and those of the user's environments that are gone."""
+    missing = [pin for pin in pins_of_missing_venvs(build) if _belongs_to(pin, user)]
+    if not (pins := [pin for pin in (_path(build, user), *missing) if pin.exists()]):
+        raise InputError(
+            f"{user} has no pin on build {build.id}.",
+            fix="`status` lists the pins. For another user's add --user, and for an "
+            "environment's delete the environment first.",
+        )
+    try:
+        for pin in pins:
+            pin.unlink()
+    except PermissionError as error:
+        raise InputError(
+            f"You cannot remove the pin of {user}.", fix="Ask that user, or the build's owner."
+        ) from error
+
+
+def _belongs_to(pin: Path, user: str) -> bool:
+    """A user whose account is gone is known by number."""
+    uid = pin.stat().st_uid
+    with contextlib.suppress(KeyError):
+        if pwd.getpwuid(uid).pw_name == user:
+            return True
+    return user == str(uid) or (user == getpass.getuser() and uid == os.geteuid())
+
+
+def pins_of(build: Build) -> list[str]:
+    """Users with their reasons, and the environments that may stand on the build."""
+    return [*map(_describe, sorted(build.pins.glob("by-*.json"))), *pinned_by(build)]
+
+
+def _describe(path: Path) -> str:
+    try:
+        return str(Pin.load(path))
+    except (InputError, OSError):
+        return str(path)  # A pin that cannot be read still holds.

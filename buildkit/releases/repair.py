@@ -1,0 +1,95 @@
+"""Checking a build's contents, and putting damaged files back from the kept wheels."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from buildkit.errors import BuildkitError, ProofError
+from buildkit.files import scratch_beside
+from buildkit.process import Runner
+from buildkit.site.layout import Places
+from buildkit.store.builds import Build, Damage
+from buildkit.store.checksums import Checksums
+from buildkit.store.inventory import Inventory
+from buildkit.store.packages import Wheelhouse
+from buildkit.store.permissions import make_shared_folder, share
+from buildkit.store.wheel_install import unpack_wheel
+
+
+def repair(build: Build, places: Places) -> str | None:
+    """Reads the whole build. Returns what was repaired, in words, or None if all was intact.
+
+    The files go back in place, so that environments and modules on top of the build work again.
+    A build that cannot be repaired is marked as damaged, and no later `build` reuses it.
+    """
+    if not (inventory := Inventory.load_if_intact(build.inventory_path)):
+        raise _damaged_error(build, "its inventory")
+    sizes = inventory.files
+    checksums = Checksums.of(build.prefix, sizes)
+    damaged = checksums.damaged_files(build.prefix, sizes)
+    if left := _reinstall(build, places, checksums, {name: sizes[name] for name in damaged}):
+        make_shared_folder(build.damage_path.parent)
+        Damage(file=left[0]).save(build.damage_path)
+        share(build.damage_path)
+        raise _damaged_error(build, left[0])
+    for name in (bytecode := checksums.damaged_bytecode(build.prefix)):
+        (build.prefix / name).unlink()
+    build.damage_path.unlink(missing_ok=True)
+    if lost := build.damage(quick=True):
+        raise _damaged_error(build, lost)
+    if not (names := damaged + bytecode):
+        return None
+    more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+    return f"Build {build.id} was damaged, and has been repaired: {names[0]}{more}."
+
+
+def _reinstall(
+    build: Build, places: Places, checksums: Checksums, sizes: dict[str, int]
+) -> list[str]:
+    """Returns the files that no kept wheel has."""
+    left = list(sizes)
+    for wheel in _kept_wheels(build, places):
+        if not left:
+            break
+        with scratch_beside(build.prefix) as scratch:
+            with contextlib.suppress(BuildkitError):  # Each file is checked before it is used.
+                unpack_wheel(wheel, build.prefix, staging=scratch)
+            staged = scratch / build.prefix.relative_to("/")
+            for name in [n for n in left if checksums.is_intact(staged / n, n, sizes[n])]:
+                _put_back(staged / name, build.prefix / name)
+                left.remove(name)
+    return left
+
+
+def _put_back(fresh: Path, target: Path) -> None:
+    """The file keeps its mode. One that is gone is as readable as the folder that it was in."""
+    missing = [folder for folder in target.parents if not folder.exists()]
+    folder_mode = target.parents[len(missing)].stat().st_mode
+    for folder in reversed(missing):
+        folder.mkdir()
+        folder.chmod(folder_mode)
+    is_program = fresh.stat().st_mode & 0o100
+    new_mode = folder_mode & (0o755 if is_program else 0o644)
+    fresh.chmod(target.stat().st_mode if target.is_file() else new_mode)
+    fresh.replace(target)
+
+
+def _kept_wheels(build: Build, places: Places) -> Iterator[Path]:
+    record, lock = build.record, build.record.lock
+    wheelhouse = Wheelhouse(places.cache, lock.toolchain.python, Runner({}))
+    pinned = [record.wheel, *lock.run_packages.packages]
+    pinned += [package for extra in lock.extras for package in extra.run_packages.packages]
+    yield from filter(Path.is_file, (wheelhouse.path(package) for package in pinned if package))
+    for extra in lock.extras:  # The record does not name their compiled wheels.
+        yield from places.cache.glob(f"packages/*/{extra.name.replace('-', '_')}-*.whl")
+
+
+def _damaged_error(build: Build, name: str) -> ProofError:
+    source = build.record.lock.source
+    same = f" For the same source, add --ref {source.commit} --promote."
+    return ProofError(
+        f"Build {build.id} is damaged: {name} is gone or changed, and no kept wheel has it.",
+        fix="Run `build`, which makes a new build in its place." + same * (source.kind == "git"),
+    )

@@ -1,0 +1,132 @@
+"""PBS Professional and OpenPBS."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from buildkit.errors import InputError
+from buildkit.process import Completed
+from buildkit.schedulers.base import ANSWER_SECONDS, After, Batch, JobShape, JobState, clock
+from buildkit.site.values import wall_seconds
+
+_ENDED_ALREADY = re.compile("Unknown Job Id|Job has finished")
+_KILLED_FOR_WALLTIME, _KILLED_FOR_RESOURCES = -29, range(-28, -23)
+#: 256 plus SIGTERM, which is how qdel ends a job.
+_DELETED = 271
+#: A moved job's substate once it has ended on the other server: terminated, finished or failed.
+_ENDED_THERE = ("91", "92", "93")
+
+
+class Pbs(Batch):
+    submitter = "qsub"
+    prefix = "#PBS"
+    passing = re.compile(r"cannot connect|Connection refused|not enabled|would exceed", re.I)
+
+    def _directives(self, shape: JobShape) -> list[list[str]]:
+        settings, options = shape.settings, shape.options
+        if settings.qos:
+            raise InputError(
+                "scheduler.qos is set, but PBS has no quality of service.",
+                fix="Remove it, and choose a queue with `partition`. If your site defines a "
+                f"resource of that name, add `-l qos={settings.qos}` to `options`.",
+            )
+        given = " ".join(word for words in options for word in words)
+        resources = {
+            "select": f"{shape.nodes}:mpiprocs={shape.per_node}",
+            "place": "scatter:excl",
+            "walltime": clock(shape.seconds),
+        }
+        # PBS delivers its own file only when the job has ended, so the script writes `output`.
+        own = {"-N": shape.name, "-q": settings.partition, "-A": settings.account}
+        own |= {"-S": "/bin/bash", "-r": "n", "-j": "oe", "-o": shape.output.stem + ".pbs.log"}
+        return [
+            *([flag, value] for flag, value in own.items() if value),
+            *(
+                ["-l", f"{name}={value}"]
+                for name, value in resources.items()
+                if f"{name}=" not in given
+            ),
+            ["-V"],
+            *options,
+        ]
+
+    def preamble(self, shape: JobShape) -> list[str]:
+        # A chunk without ncpus counts as one core, though the job has the whole node.
+        chooses = any(re.search("ncpus=|place=", " ".join(words)) for words in shape.options)
+        return [] if chooses else ["unset NCPUS OMP_NUM_THREADS"]
+
+    def rehearse(self, shape: JobShape, script: Path, caller: Mapping[str, str]) -> None:
+        """qsub has no dry run, so the job is submitted on hold and deleted."""
+        self.cancel([self._qsub(["-h"], script, caller)])
+
+    def submit(self, shape: JobShape, script: Path, caller: Mapping[str, str], after: After) -> str:
+        # PBS cannot wait for one of several, so a job that is not needed starts and ends at once.
+        ended = [*after.all_failed, *after.one_passed]
+        needs = f"afterany:{ended[-1]}" if ended else ":".join(["afterok", *after.all_passed])
+        return self._qsub(["-W", f"depend={needs}"] if ":" in needs else [], script, caller)
+
+    def _qsub(self, flags: list[str], script: Path, caller: Mapping[str, str]) -> str:
+        done = self._ask_submitter([*flags, str(script)], caller, script.parent)
+        ids: list[str] = re.findall(r"^\d+(?:\.[\w.-]+)?$", done.stdout, re.M)
+        if not done.ok or not ids:
+            raise self.refusal(done)
+        return ids[-1]
+
+    def states(self, jobs: Sequence[str]) -> dict[str, JobState]:
+        return {job: _state(self._attributes(job)) for job in jobs}
+
+    def _attributes(self, job: str) -> dict[str, str]:
+        done = self.runner.ask(["qstat", "-f", job], check=False)
+        if "Job has finished" in done.stderr:  # The server keeps a history.
+            done = self.runner.ask(["qstat", "-x", "-f", job], check=False)
+        if _ended_already(done):
+            return {}
+        unfolded = done.checked().stdout.replace("\n\t", "")
+        return dict(re.findall(r"^ +([\w.]+) = (.*)", unfolded, re.M))
+
+    def cancel(self, jobs: Sequence[str]) -> None:
+        done = self.runner.ask(["qdel", *jobs], timeout=ANSWER_SECONDS, check=False)
+        if not _ended_already(done):
+            done.checked()
+
+    def seconds_left(self, job: str) -> float | None:
+        attributes = self._attributes(job)
+        if not (limit := attributes.get("Resource_List.walltime")):
+            return None
+        return wall_seconds(limit) - wall_seconds(attributes.get("resources_used.walltime", "0"))
+
+
+def _ended_already(done: Completed) -> bool:
+    return not done.ok and _ENDED_ALREADY.search(done.stderr) is not None
+
+
+def _state(attributes: Mapping[str, str]) -> JobState:
+    letter, comment = attributes.get("job_state"), attributes.get("comment", "")
+    if not letter:
+        return JobState("gone")
+    if letter in "FCX":
+        return _ending(attributes.get("Exit_status"))
+    if letter == "M":  # Moved to another server. This one learns only when it has finished.
+        has_ended = attributes.get("substate") in _ENDED_THERE
+        return JobState("gone") if has_ended else JobState("queued", comment or "moved")
+    if letter not in "QHWT":
+        return JobState("running")
+    if re.match("Can Never Run|job held, too many failed attempts", comment):
+        return JobState("stuck", comment)
+    is_waiting = letter == "H" and "after" in attributes.get("depend", "")
+    return JobState("waiting") if is_waiting else JobState("queued", comment)
+
+
+def _ending(text: str | None) -> JobState:
+    if text is None:  # Deleted before it ran.
+        return JobState("cancelled")
+    status, reason = int(text), f"Exit_status {text}"
+    if status == _KILLED_FOR_WALLTIME:
+        return JobState("out of time", reason)
+    if status == _DELETED:
+        return JobState("cancelled", reason)
+    if status < 0 and status not in _KILLED_FOR_RESOURCES:
+        return JobState("lost", reason)
+    return JobState("failed" if status else "completed", reason)

@@ -1,0 +1,173 @@
+"""Slurm."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from buildkit.errors import CommandError, InputError, PreflightError
+from buildkit.process import Completed
+from buildkit.schedulers.base import (
+    ANSWER_SECONDS,
+    CORRECT_SETTINGS,
+    After,
+    Batch,
+    JobShape,
+    JobState,
+    State,
+    clock,
+)
+from buildkit.site.values import WALL_TIME, wall_seconds
+
+_ENDINGS: dict[str, State] = {
+    "COMPLETED": "completed",
+    "FAILED": "failed",
+    "OUT_OF_MEMORY": "failed",
+    "CANCELLED": "cancelled",
+    "TIMEOUT": "out of time",
+    **dict.fromkeys(("BOOT_FAIL", "DEADLINE", "NODE_FAIL", "PREEMPTED"), "lost"),
+}
+#: Slurm takes such a job, and leaves it pending for ever. InvalidAccount is not among them: 23.11
+#: shows it for good jobs.
+_HOPELESS = re.compile(
+    r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|DependencyNeverSatisfied"
+    r"|(Account|QOS)NotAllowed|(Assoc|QOS)(Max\w+PerJob\w*|Min\w+)"
+)
+#: `--test-only` also fails while nodes are down, which a real job would only wait out.
+_NODES_AWAY = re.compile(r"allocation failure: (Requested node config|Required node not avail)")
+_REASON_SECONDS = 4
+_CORES_CHOSEN = re.compile(r"-c|--cpus-per-|--exclusive|--oversubscribe|-s$")
+#: sbatch lets such a variable overrule the script.
+_SHAPING_VARIABLES = "TIMELIMIT JOB_NAME OUTPUT ERROR EXPORT REQUEUE WAIT ARRAY_INX"
+
+
+class Slurm(Batch):
+    submitter = "sbatch"
+    prefix = "#SBATCH"
+    passing = re.compile(
+        r"Unable to contact|Socket timed out|temporarily|Zero Bytes|inactive or drain"
+        r"|MaxSubmit|submissions? disabled|too many simultaneous",
+        re.I,
+    )
+
+    def _directives(self, shape: JobShape) -> list[list[str]]:
+        settings, options = shape.settings, shape.options
+        if any(re.match("-M|--cluster(?!-)", words[0]) for words in options):
+            raise InputError(
+                "scheduler.options: with --clusters, the jobs could not be followed or cancelled.",
+                fix="Remove it, and export SLURM_CLUSTERS, which all of Slurm's commands read.",
+            )
+        folder = str(shape.output.parent)
+        own = {
+            "job-name": shape.name,
+            "chdir": folder,
+            # A backslash anywhere in the path turns the % patterns off, and is then dropped.
+            "output": str(shape.output).replace(
+                *(("\\", "\\\\") if "\\" in folder else ("%", "%%"))
+            ),
+            "open-mode": "append",
+            "nodes": shape.nodes,
+            "ntasks-per-node": shape.per_node,
+            "time": clock(shape.seconds),
+            "partition": settings.partition,
+            "account": settings.account,
+            "qos": settings.qos,
+            "export": "ALL",
+        }
+        flags = [f"--{name}={value}" for name, value in own.items() if value] + ["--no-requeue"]
+        if shape.wants_whole_nodes and not any(_CORES_CHOSEN.match(words[0]) for words in options):
+            flags.append("--exclusive")
+        return [*([flag] for flag in flags), *options]
+
+    def rehearse(self, shape: JobShape, script: Path, caller: Mapping[str, str]) -> None:
+        done = self._sbatch(shape, ["--test-only", str(script)], caller)
+        if not done.ok and not _NODES_AWAY.search(done.output):
+            raise self.refusal(done)
+        if not done.ok or shape.seconds > self._longest(shape.settings.partition):
+            self._try_out(shape, self.submit(shape, script, caller, After()))
+
+    def _longest(self, partition: str | None) -> float:
+        listing = self.runner.ask(["sinfo", "--noheader", "--format=%P %l"], check=False).stdout
+        name = re.escape(partition) + r"\*?" if partition else r"\S+\*"
+        limit = re.search(rf"^{name} ({WALL_TIME})$", listing, re.M)
+        return wall_seconds(limit[1]) if limit else math.inf
+
+    def _try_out(self, shape: JobShape, job: str) -> None:
+        """Only a real job shows whether a limit holds, since a QOS may lift it."""
+        try:
+            deadline = time.monotonic() + _REASON_SECONDS
+            while (state := self.states([job])[job]) == JobState("queued"):
+                if time.monotonic() > deadline:
+                    break
+                time.sleep(0.5)
+        finally:
+            self.cancel([job])
+        if state.state == "stuck":
+            raise PreflightError(
+                f"{shape.name} could never start on {shape.nodes} nodes for "
+                f"{clock(shape.seconds)}: {state.reason}.",
+                fix=CORRECT_SETTINGS,
+            )
+
+    def submit(self, shape: JobShape, script: Path, caller: Mapping[str, str], after: After) -> str:
+        each = [f"afterok:{job}" for job in after.all_passed]
+        each += [f"afternotok:{job}" for job in after.all_failed]
+        needs = "?".join(f"afterok:{job}" for job in after.one_passed) or ",".join(each)
+        flags = [f"--dependency={needs}", "--kill-on-invalid-dep=yes"] if needs else []
+        done = self._sbatch(shape, ["--parsable", *flags, str(script)], caller)
+        # Some sites' sbatch prints a banner first.
+        ids: list[str] = re.findall(r"^(?:Submitted batch job )?(\d+)(?:;.*)?$", done.stdout, re.M)
+        if not done.ok or not ids:
+            raise self.refusal(done)
+        return ids[-1]
+
+    def _sbatch(self, shape: JobShape, words: list[str], caller: Mapping[str, str]) -> Completed:
+        chosen = [key for key in ("partition", "account", "qos") if getattr(shape.settings, key)]
+        overruling = {f"SBATCH_{name.upper()}" for name in (*chosen, *_SHAPING_VARIABLES.split())}
+        env = {name: value for name, value in caller.items() if name not in overruling}
+        return self._ask_submitter(words, env)
+
+    def states(self, jobs: Sequence[str]) -> dict[str, JobState]:
+        question = ["squeue", "--noheader", "--all", "--states=all", "--format=%i|%T|%r"]
+        done = self.runner.ask([*question, f"--jobs={','.join(jobs)}"], check=False)
+        found = {} if "Invalid job id" in done.stderr else _parse(done.checked().stdout)
+        if forgotten := [job for job in jobs if job not in found]:
+            found |= self._from_accounting(forgotten)
+        return {job: found.get(job, JobState("gone")) for job in jobs}
+
+    def _from_accounting(self, jobs: Sequence[str]) -> dict[str, JobState]:
+        """The controller forgets a job within minutes. Not every site keeps accounts."""
+        question = ["sacct", "--noheader", "--allocations", "--parsable2", "--format=JobID,State"]
+        try:
+            listed = _parse(self.runner.ask([*question, f"--jobs={','.join(jobs)}"]).stdout)
+        except CommandError:
+            return {}
+        return {job: state for job, state in listed.items() if not state.is_live}
+
+    def cancel(self, jobs: Sequence[str]) -> None:
+        self.runner.ask(["scancel", "--quiet", *jobs], timeout=ANSWER_SECONDS)
+
+    def seconds_left(self, job: str) -> float | None:
+        question = ["squeue", "--noheader", "--format=%L", f"--jobs={job}"]
+        left = self.runner.ask(question, timeout=5).stdout.strip()
+        if left == "UNLIMITED":
+            return math.inf
+        return wall_seconds(left) if re.fullmatch(r"(\d+-)?\d+(:\d+){1,2}", left) else None
+
+
+def _parse(listing: str) -> dict[str, JobState]:
+    states = {}
+    for job, word, reason in re.findall(r"^(\d+)\|([A-Z_]+)[^|\n]*\|?(.*)", listing, re.M):
+        if word in _ENDINGS:
+            states[job] = JobState(_ENDINGS[word], word)
+        elif word != "PENDING":
+            states[job] = JobState("running")
+        elif reason == "Dependency":
+            states[job] = JobState("waiting")
+        else:
+            state: State = "stuck" if _HOPELESS.fullmatch(reason) else "queued"
+            states[job] = JobState(state, "" if reason == "None" else reason)
+    return states

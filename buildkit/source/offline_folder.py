@@ -1,0 +1,306 @@
+"""The folder that is carried to a site without a network: writing it, checking it, unloading it.
+
+It holds only plain files, so that it survives any way of copying.
+"""
+
+from __future__ import annotations
+
+import html
+import operator
+import os
+import shutil
+import tarfile
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial, reduce
+from pathlib import Path
+
+from buildkit import __version__
+from buildkit.errors import CommandError, InputError, SourceError
+from buildkit.files import digest_of, file_digest, list_files, write_atomically
+from buildkit.formats import DamagedFileError, Frozen, Stored
+from buildkit.lock.lockfile import Download, PackageSet, SourcePin, Submodule
+from buildkit.site.extras import Extra
+from buildkit.site.layout import Places
+from buildkit.site.model import Site, Source
+from buildkit.source.access import Access
+from buildkit.source.additions import keep_download, kept_download
+from buildkit.source.addresses import without_credentials
+from buildkit.source.archive import unpack
+from buildkit.source.mirror import Mirror
+from buildkit.source.snapshots import Snapshots
+from buildkit.store.packages import Wheelhouse, without_pip_settings
+from buildkit.store.runs import now
+from buildkit.toolchain.host_probe import Toolchain
+
+INDEX = "fetched.json"
+_AGAIN = "Copy the folder again, or run `fetch --to` again where there is a network."
+
+
+class Target(Frozen):
+    """A kind of machine that wheels are brought for."""
+
+    arch: str
+    #: Such as 3.11.
+    python: str
+
+    def __str__(self) -> str:
+        return f"Python {self.python} on {self.arch}"
+
+
+class Contents(Frozen):
+    site: str
+    #: The manifest's source, in words.
+    asked: str
+    strategy: str
+    source: SourcePin
+    #: The sources of further packages, by name.
+    extras: dict[str, SourcePin] = {}
+    #: What the manifest asked for each extra, in words.
+    asked_extras: dict[str, str] = {}
+    targets: list[Target]
+
+    @property
+    def pins(self) -> list[SourcePin]:
+        return [self.source, *self.extras.values()]
+
+
+class Index(Stored):
+    FORMAT = "buildkit-fetched"
+
+    created: datetime
+    tool: str
+    #: None until every file is written.
+    contents: Contents | None
+    #: Each file's SHA-256.
+    files: dict[str, str]
+
+
+def describe_source(source: Source) -> str:
+    """What must be the same on both machines. A checkout or an archive may lie elsewhere."""
+    if source.git:
+        return f"{source.ref or 'HEAD'} of {without_credentials(source.git)}"
+    if source.debian:
+        return f"Debian's {source.debian}"
+    return f"the archive with checksum {source.sha256}" if source.archive else "a local checkout"
+
+
+def describe_extras(site: Site) -> dict[str, str]:
+    def describe(extra: Extra) -> str:
+        release = f"version {extra.version}" if extra.version else "its recipe's release"
+        kind = "the wheel of " if extra.prebuilt else ""
+        return describe_source(extra.source) if extra.source else kind + release
+
+    return {name: describe(extra) for name, extra in site.extras.items()}
+
+
+def _repositories(pin: SourcePin) -> list[Submodule]:
+    own = [] if pin.snapshot else [Submodule(path="", url=pin.location, commit=pin.commit or "")]
+    return [*own, *pin.submodules, *pin.clones]
+
+
+def _pack_name(repository: Submodule) -> str:
+    return f"sources/{repository.commit}.pack"
+
+
+def _tar_name(pin: SourcePin) -> str:
+    return f"sources/{pin.snapshot}.tar"
+
+
+def _download_name(file: Download) -> str:
+    return f"downloads/{Path(file.path).name}"
+
+
+def _read_index(folder: Path) -> Index:
+    index = Index.load(folder / INDEX)
+    for name in index.files:
+        if name.startswith("/") or ".." in name.split("/"):
+            raise DamagedFileError(f"{folder / INDEX} names {name!r}, outside its folder.")
+    return index
+
+
+def _save_index(folder: Path, contents: Contents | None, files: dict[str, str]) -> None:
+    Index(created=now(), tool=__version__, contents=contents, files=files).save(folder / INDEX)
+
+
+def claim_folder(folder: Path) -> None:
+    """Takes a new or empty folder, or one that was written before."""
+    if (folder / INDEX).exists():
+        _read_index(folder)
+        return
+    if folder.is_file() or {path.name for path in folder.glob("[!.]*")} - {"lost+found"}:
+        raise InputError(f"--to {folder} holds other files.", fix="Give a new or empty folder.")
+    try:
+        _save_index(folder, None, {})
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror}.", fix="Give --to another folder."
+        ) from error
+
+
+def write_folder(folder: Path, contents: Contents, wheels: Iterable[Path], access: Access) -> int:
+    """Fills a claimed folder from the workspace. Returns its size in bytes."""
+    writers: dict[str, Callable[[Path], object]] = {
+        f"packages/{wheel.name}": partial(shutil.copyfile, wheel) for wheel in wheels
+    }
+    for pin in contents.pins:
+        for one in _repositories(pin):
+            writers[_pack_name(one)] = partial(Mirror(one.url, access).write_pack, one.commit)
+        for file in pin.downloads:
+            writers[_download_name(file)] = partial(
+                shutil.copyfile, kept_download(file, access.cache)
+            )
+        if pin.snapshot:
+            tree = Snapshots(access.cache).folder(pin.snapshot)
+            writers[_tar_name(pin)] = partial(_write_tar, tree)
+    earlier = _read_index(folder).files
+    _save_index(folder, None, earlier | dict.fromkeys(writers, ""))
+    for name in earlier:
+        (folder / name).unlink(missing_ok=True)
+    for name, write in writers.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        write(folder / name)
+    _save_index(folder, contents, {name: file_digest(folder / name) for name in writers})
+    return sum((folder / name).stat().st_size for name in writers)
+
+
+def _write_tar(tree: Path, archive: Path) -> None:
+    # The archive is no more readable than the most private file in it.
+    modes = ((tree / name).lstat().st_mode for name in list_files(tree))
+    archive.touch(reduce(operator.and_, modes, 0o666) | 0o600)
+    with tarfile.open(archive, "w") as tar:
+        tar.add(tree, "source")
+
+
+def open_carried(folder: Path | None, places: Places, *, offline: bool) -> Carried | None:
+    """The folder that was named, or the workspace if an offline build has been given it as that."""
+    if not folder and not (offline and (places.workspace / INDEX).exists()):
+        return None
+    folder = folder or places.workspace
+    if not (folder / INDEX).is_file():
+        raise InputError(
+            f"{folder} is not a folder that `fetch --to` wrote: it has no {INDEX}.",
+            fix="Give --from the folder that holds that file.",
+        )
+    index = _read_index(folder)
+    if not index.contents:
+        raise SourceError(f"The `fetch --to` that wrote {folder} did not finish.", fix=_AGAIN)
+    return Carried(folder, index.contents, index.files)
+
+
+@dataclass(frozen=True)
+class Carried:
+    folder: Path
+    contents: Contents
+    files: dict[str, str]
+
+    def check_suits(self, site: Site, toolchain: Toolchain) -> None:
+        holds = self.contents
+        has = f"{holds.asked} for the {holds.strategy} strategy"
+        needs = f"{describe_source(site.source)} for the {site.build.strategy} strategy"
+        if has != needs:
+            raise SourceError(
+                f"{self.folder} holds {has}, and this build needs {needs}.",
+                fix="Give `fetch` and `build` the same --site, --ref, --source and --strategy.",
+            )
+        if site.source.git and holds.source.ref not in (
+            site.source.ref,
+            *site.source.ref_fallbacks,
+        ):
+            raise SourceError(
+                f"{self.folder} holds the fallback `{holds.source.ref}`, because the repository "
+                f"had no `{site.source.ref}`, and this build does not allow that fallback.",
+                fix="Give `fetch` and `build` the same --site and --ref.",
+            )
+        for name, asked in describe_extras(site).items():
+            if (held := holds.asked_extras.get(name, "nothing")) != asked:
+                raise SourceError(
+                    f"For {name}, {self.folder} holds {held}, and this build needs {asked}.",
+                    fix="Run `fetch --to` again with this manifest.",
+                )
+        python = ".".join(toolchain.python.version.split(".")[:2])
+        ours = Target(arch=toolchain.platform.split()[0], python=python)
+        if ours not in holds.targets:
+            raise SourceError(
+                f"{self.folder} has packages for {', '.join(map(str, holds.targets))}, and this "
+                f"build is for {ours}.",
+                fix=f"Run `fetch --to` again with --arch {ours.arch} --python {ours.python}.",
+            )
+
+    def _check_files(self) -> None:
+        def fault(name: str) -> str | None:
+            if not os.access(self.folder / name, os.R_OK):
+                return f"{name} is missing"
+            return (
+                None if file_digest(self.folder / name) == self.files[name] else f"{name} differs"
+            )
+
+        if faults := list(filter(None, map(fault, self.files))):
+            more = f", and {len(faults) - 3} more" if len(faults) > 3 else ""
+            raise SourceError(
+                f"{self.folder} was damaged on its way: {', '.join(faults[:3])}{more}.", fix=_AGAIN
+            )
+
+    def unload(self, source: Source, access: Access) -> SourcePin:
+        """Checks every file, and fills the workspace from them. The folder is only read."""
+        self._check_files()
+        for pin in self.contents.pins:
+            self._unload_source(pin, access)
+        refs = [source.ref, *source.ref_fallbacks]
+        for missing in refs[: refs.index(self.contents.source.ref)] if source.git else ():
+            Mirror(source.location, access).remember(str(missing), None)
+        return self.contents.source.model_copy(update={"clones": [], "downloads": []})
+
+    def _unload_source(self, pin: SourcePin, access: Access) -> None:
+        for one in _repositories(pin):
+            Mirror(one.url, access).read_pack(one.commit, self.folder / _pack_name(one))
+        for clone in pin.clones:
+            Mirror(clone.url, access).remember(clone.ref, clone.commit)
+        for file in pin.downloads:
+            if not kept_download(file, access.cache).is_file():
+                keep_download(file, self.folder / _download_name(file), access.cache)
+        snapshots = Snapshots(access.cache)
+        if not pin.snapshot:
+            Mirror(pin.location, access).remember(pin.ref or "HEAD", pin.commit or "")
+        elif not snapshots.holds(pin.snapshot):
+            archive = self.folder / _tar_name(pin)
+            if snapshots.add(partial(unpack, archive, (), access)) != pin.snapshot:
+                raise SourceError(f"{archive} holds another source.", fix=_AGAIN)
+
+    def wheelhouse(self, plain: Wheelhouse) -> Wheelhouse:
+        """One whose pip sees only the wheels of the index, and checks their sums."""
+        links = (
+            f'<a href="{html.escape((self.folder / name).as_uri())}#sha256={html.escape(sha256)}">'
+            for name, sha256 in self.files.items()
+            if name.endswith(".whl")
+        )
+        text = "\n".join(["<!DOCTYPE html>", *(f"{link}wheel</a>" for link in links)])
+        page = plain.cache / "packages" / f"carried-{digest_of(text)[:16]}.html"
+        write_atomically(page, text)
+        settings = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": page.as_uri()}
+        runner = without_pip_settings(plain.runner).setting(settings)
+        return _CarriedWheelhouse(plain.cache, plain.python, runner)
+
+
+class _CarriedWheelhouse(Wheelhouse):
+    def resolve(
+        self,
+        requirements: Sequence[str],
+        *,
+        options: Sequence[str] = (),
+        earlier: Sequence[PackageSet] = (),
+        offline: bool = False,
+        afresh: bool = False,
+        trial: bool = False,
+    ) -> PackageSet:
+        """Keeps the versions that the workspace still holds. Others come from the folder alone."""
+        try:
+            return super().resolve(requirements, options=options, afresh=afresh, trial=trial)
+        except CommandError as error:
+            raise CommandError(
+                f"The folder lacks a wheel for one of {', '.join(requirements)}.",
+                fix="Run `fetch --to` again with this manifest. If this machine's glibc is older "
+                "than 2.28, add --glibc.",
+                output=error.output,
+            ) from error

@@ -1,0 +1,258 @@
+"""Making a bundle: the collector's work, and on top of it what the tool knows of a site."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from buildkit import __version__
+from buildkit.checks.diagnose import Finding
+from buildkit.compile.context import Workbench
+from buildkit.errors import BuildkitError, InputError
+from buildkit.lock.changes import changed_inputs
+from buildkit.lock.lockfile import LockFile
+from buildkit.machine.environment import Environment, join_paths
+from buildkit.payload import collector
+from buildkit.payload.collector import Collection, Request
+from buildkit.pipeline.autodetect import settled_survey
+from buildkit.pipeline.strategies.full import is_configured_for
+from buildkit.releases.activation import own_variables
+from buildkit.site.layout import places_of
+from buildkit.site.manifest import Manifest, load_manifest
+from buildkit.site.search import find_site, site_folders
+from buildkit.site.variables import UNEXPANDED
+from buildkit.source.access import Access
+from buildkit.source.addresses import without_credentials
+from buildkit.source.kinds import export_source
+from buildkit.source.mirror import Mirror
+from buildkit.source.snapshots import Snapshots
+from buildkit.store.builds import Builds
+from buildkit.store.chains import Chain
+from buildkit.store.ownership import check_owner
+from buildkit.store.runs import finished_runs
+from buildkit.support.attempts import Subject, choose_subject
+from buildkit.support.bundle import open_bundle
+from buildkit.support.contents import Contents
+from buildkit.support.diagnosis import diagnose_bundle
+from buildkit.support.inference import infer_manifest
+from buildkit.support.present import lock_as_now, resolved_manifest
+from buildkit.toolchain.build_variables import overlay
+from buildkit.toolchain.host_probe import Survey
+
+_RUNS_LISTED = 30
+
+
+@dataclass(frozen=True)
+class Collected:
+    archive: Path
+    contents: Contents
+    findings: list[Finding]
+    #: What is inside, for the user to read.
+    listing: list[str]
+
+
+def collect_install(request: Request, caller: Mapping[str, str]) -> Collected:
+    """Of the torch in `request.python`, whoever made it."""
+    with _refusals():
+        request = collector.checked(request, caller)
+        collection = Collection(caller, request.seconds)
+        collector.collect(collection, request)
+        return _finish(collection, Path(request.output))
+
+
+def collect_site(
+    site: str | Manifest,
+    request: Request,
+    caller: Mapping[str, str],
+    *,
+    overrides: Sequence[str] = (),
+    build_id: str = "",
+) -> Collected:
+    """Of a site's build or last attempt. A manifest that does not load is no error."""
+    with _refusals():
+        request = collector.checked(request, caller)
+        collection = Collection(caller, request.seconds)
+        path = site.path if isinstance(site, Manifest) else _find(site, caller)
+        collection.add_file(path, "site.yaml", "the manifest as it is written")
+        try:
+            manifest = (
+                site if isinstance(site, Manifest) else load_manifest(site, caller, overrides)
+            )
+            survey = settled_survey(manifest, caller)
+        except InputError as error:
+            attempt = {"site": path.stem, "state": "never started", "problems": [error.message]}
+            collection.index["attempt"] = attempt
+            collector.collect(collection, request)
+        else:
+            _Site(collection, survey, build_id).collect(request)
+        return _finish(collection, Path(request.output))
+
+
+def _find(site: str, caller: Mapping[str, str]) -> Path:
+    return find_site(site, site_folders(caller), start=Path.cwd())
+
+
+@contextlib.contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except collector.RequestError as error:
+        raise InputError(error.args[0], fix=error.args[1]) from error
+
+
+def _finish(collection: Collection, output: Path) -> Collected:
+    """Reads the bundle as staff will, and adds what follows from it."""
+    collection.index["tool"] = __version__
+    with tempfile.TemporaryDirectory() as folder:
+        collection.write(Path(folder, "draft.tar.gz"))
+        with open_bundle(Path(folder, "draft.tar.gz")) as bundle:
+            findings = diagnose_bundle(bundle)
+            if not bundle.lock and not bundle.contents.attempt:
+                about = "a manifest, as far as the evidence goes"
+                collection.add("manifest.yaml", infer_manifest(bundle).text(), about)
+    found = {"findings": [asdict(finding) for finding in findings]}
+    collection.add("diagnosis.json", found, "the likely causes", kind="data")
+    index = collection.write(output)
+    return Collected(output, Contents(**index), findings, collector.listing(index, output))
+
+
+class _Site:
+    def __init__(self, collection: Collection, survey: Survey, build_id: str) -> None:
+        self._collection, self._survey = collection, survey
+        self._caller = survey.environment.caller
+        self._places = places_of(survey.manifest.name, survey.site, self._caller)
+        check_owner(survey.manifest, self._places.releases / self._places.site, self._caller)
+        self._subject: Subject = choose_subject(self._places, self._caller, build_id)
+
+    def collect(self, request: Request) -> None:
+        collection, survey, subject = self._collection, self._survey, self._subject
+        places, build, lock = self._places, subject.build, subject.lock
+        collection.environ = self._ranks_environment()
+        collection.redactor.learn_variables(survey.environment.variables)
+        manifest = resolved_manifest(survey)
+        collection.add("manifest.json", manifest, "the manifest, resolved now", kind="data")
+        folders = {"workspace": str(places.workspace), "releases": str(places.releases)}
+        collection.index["paths"] |= {k: v for k, v in folders.items() if not UNEXPANDED.search(v)}
+        collection.index["attempt"] = {
+            "site": places.site,
+            "build": build.id if build else None,
+            "state": subject.state,
+            "problems": [f"{e.message} {e.fix}".strip() for e in survey.problems.values()],
+            "changes": self._changes(lock) if lock else [],
+        }
+        parts: list[Callable[[Collection], None]] = [self._add_runs, self._add_history]
+        parts += [lambda _: self._add_source(lock)] if lock and not request.source else []
+        parts += [] if lock else [self._add_patches]
+        beneath = survey.python if survey.site.build.torch == "installed" else None
+        python = str(build.python) if build else beneath.executable if beneath else ""
+        collector.collect(collection, request._replace(python=python), *parts)
+
+    def _ranks_environment(self) -> dict[str, str]:
+        """The caller's, mistakes and all, if the build is active in it. Else `launch`'s."""
+        build, caller = self._subject.build, dict(self._caller)
+        if build and Path(caller.get("VIRTUAL_ENV", "/")).resolve() == build.prefix.resolve():
+            return caller
+        from_modules = dict(self._survey.environment.from_modules)
+        variables = overlay(caller, from_modules)
+        if loaded := join_paths(caller.get("LOADEDMODULES"), from_modules.get("LOADEDMODULES")):
+            variables["LOADEDMODULES"] = loaded
+        if not build:
+            return variables
+        toolchain, launch = build.record.lock.toolchain, self._survey.site.launch
+        return overlay(variables, own_variables(toolchain, launch, build.prefix))
+
+    def _changes(self, lock: LockFile) -> list[str]:
+        try:
+            return list(map(str, changed_inputs(lock, lock_as_now(self._survey, lock))))
+        except BuildkitError:
+            return []  # `problems` says why.
+
+    def _add_runs(self, collection: Collection) -> None:
+        subject = self._subject
+        if subject.build:
+            collector.add_record(collection, subject.build.record_path)
+        elif lock_file := subject.lock_file:
+            about = "commits, patches, packages, tools and build variables"
+            collection.add_file(lock_file, "lock.json", about, "data")
+        for result in [run / "result.json" for run in subject.runs[-1:]]:
+            if result.exists():
+                collection.add_file(result, "result.json", "how the last run ended", "data")
+        for folder in subject.log_folders:
+            for log in sorted(folder.glob("*.log")):
+                collector.add_log(collection, log, "a step's log", "steps/")
+        chain = Chain.latest(self._places)
+        if chain and Path(chain.order.logs) in subject.log_folders:
+            for file in sorted([*chain.folder.glob("*.sh"), *chain.folder.glob("*.out")]):
+                collector.add_log(collection, file, "a job's script or output", "jobs/")
+            ended = [job for job in chain.order.jobs if job.id and chain.file(job, "out").exists()]
+            if ended and subject.state != "proved" and "job" not in collection.index:
+                collector.add_job(collection, ended[-1].id, scripts=False)
+
+    def _add_history(self, collection: Collection) -> None:
+        current = Builds(self._places).current()
+        if current and current != self._subject.build and current.is_recorded:
+            about = "the record of the last build that worked"
+            collection.add_file(current.record_path, "last-good.json", about, "data")
+        lines = [
+            f"{run.id} on {run.host}: exit {run.exit_code}, build {run.build}\n"
+            for run in itertools.islice(finished_runs(self._places), _RUNS_LISTED)
+        ]
+        if lines:
+            collection.add("history.txt", "".join(lines), "the site's latest runs")
+
+    def _add_patches(self, collection: Collection) -> None:
+        for series in map(Path, self._survey.site.patches):
+            for patch in [series] if series.is_file() else sorted(series.glob("*.patch")):
+                collection.add_file(patch, "patches/", "a patch that the manifest names", "quoted")
+
+    def _add_source(self, lock: LockFile) -> None:
+        collection, places, pin = self._collection, self._places, lock.source
+        build = self._subject.build or Builds(places).reserve(lock)
+        bench = Workbench(lock, places, build, self._caller)
+        try:
+            tree = bench.tree
+            if is_configured_for(tree, lock):
+                collector.add_cmake_cache(collection, tree.source)
+            if bench.is_develop and pin.kind == "git" and pin.commit and tree.source.is_dir():
+                collector.add_source(collection, tree.source, origin=(pin.location, pin.commit))
+            elif pin.snapshot and (pin.kind == "path" or not _is_shared(pin.location)):
+                self._add_snapshot(lock, pin.snapshot)
+            elif pin.kind == "git" and not _is_shared(pin.location):
+                self._add_private_commit(lock)
+        except BuildkitError as error:
+            collection.note(f"The source is left out: {error.message}")
+
+    def _add_snapshot(self, lock: LockFile, digest: str) -> None:
+        """The files as they were built, and not as the user may have changed them since."""
+        collection, checkout = self._collection, Path(lock.source.location)
+        copy = Snapshots(self._places.cache).folder(digest)
+        if not copy.is_dir():
+            collection.note(f"The copy that was built is gone, so this is {checkout} as it is now.")
+            collector.add_source(collection, checkout)
+        elif lock.source.kind == "path" and lock.site.build.strategy == "full":
+            collector.add_source(collection, checkout, copy)
+        else:  # A backend's few files, or an archive's.
+            collector.add_source(collection, copy)
+            collection.index["source"]["path"] = lock.source.location
+
+    def _add_private_commit(self, lock: LockFile) -> None:
+        runner = Environment(self._caller).runner()
+        access = Access(self._places.cache, runner, offline=True)
+        listed = Mirror(lock.source.location, access).git("ls-tree", "-r", str(lock.source.commit))
+        if listed.stdout.count("\n") > collector.SOURCE_FILES:
+            raise InputError(f"others cannot read {lock.source.location}, and it is too large.")
+        with tempfile.TemporaryDirectory() as scratch:
+            export_source(lock.source, access, Path(scratch, "source"))
+            collector.add_source(self._collection, Path(scratch, "source"))
+        self._collection.index["source"] |= {
+            "path": lock.source.location,
+            "head": lock.source.commit,
+        }
+
+
+def _is_shared(location: str) -> bool:
+    return collector.is_shared_remote(without_credentials(location))

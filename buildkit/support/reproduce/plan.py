@@ -1,0 +1,77 @@
+"""What a reproduction would do. Working it out runs nothing, and leaves nothing behind."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from buildkit.site.layout import places_of
+from buildkit.site.model import Site
+from buildkit.support.inference import real_settings
+from buildkit.support.reproduce.paths import PathMap, is_readable, map_paths
+from buildkit.support.reproduce.replay import Replay, plan_replay
+from buildkit.support.reproduce.settings import choose_site, is_overridden
+from buildkit.support.reproduce.ticket import Ticket
+from buildkit.support.reproduce.workspace import Workspace, own_workspace
+from buildkit.toolchain.build_variables import is_true
+
+#: A manifest cannot turn these off. The inferred one holds the other real settings.
+_SWITCHES = ("USE_MPI", "USE_DISTRIBUTED")
+
+
+@dataclass(frozen=True)
+class Request:
+    workspace: Path | None = None
+    #: Manifest keys, as KEY=VALUE.
+    overrides: Sequence[str] = ()
+    #: As THEIRS=OURS.
+    maps: Sequence[str] = ()
+    #: Workspaces to look in for commits and packages.
+    borrow: Sequence[Path] = ()
+    here: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    ticket: Ticket
+    request: Request
+    caller: Mapping[str, str]
+    workspace: Workspace
+    paths: PathMap
+    site: Site
+    #: What a build made by hand really got, beyond the manifest.
+    as_built: dict[str, str]
+    lenders: tuple[Path, ...]
+    #: None where the pipeline's own proof takes its place.
+    replay: Replay | None
+
+    def overrides(self, *keys: str) -> bool:
+        return is_overridden(self.request.overrides, *keys)
+
+
+def plan_reproduction(ticket: Ticket, request: Request, caller: Mapping[str, str]) -> Plan:
+    workspace, bundle = Workspace.choose(ticket, request.workspace, caller), ticket.bundle
+    paths = map_paths(bundle.contents.paths if bundle else {}, caller, request.maps)
+    site = choose_site(ticket, paths, workspace, caller, request.overrides)
+    is_compiled = bundle and ticket.is_by_hand and not ticket.stock_version
+    settings = real_settings(bundle) if bundle and is_compiled else {}
+    as_built = {name: "0" for name in _SWITCHES if not is_true(settings.get(name, "1"))}
+    replay = None
+    if bundle and not bundle.failed_step:
+        replay = plan_replay(bundle, site, paths, workspace, caller)
+        if is_overridden(request.overrides, "modules"):
+            replay = replace(replay, modules=list(site.modules), modules_win=True)
+    lenders = _lenders(ticket, request, caller)
+    return Plan(ticket, request, caller, workspace, paths, site, as_built, lenders, replay)
+
+
+def _lenders(ticket: Ticket, request: Request, caller: Mapping[str, str]) -> tuple[Path, ...]:
+    """The user's workspace, the one that a record lies in, and the staff member's own."""
+    theirs = ticket.bundle.contents.paths.get("workspace") if ticket.bundle else None
+    named = (Path(str(folder)) for folder in (theirs, ticket.manifest.get("workspace")) if folder)
+    default = places_of("", Site.model_construct(), caller).workspace
+    around = ticket.file.resolve().parents[3:4]  # Of SITE/builds/ID/record.json.
+    folders = [*request.borrow, *named, *around, own_workspace(caller), default]
+    caches = (folder / "cache" for folder in folders if folder.is_absolute())
+    return tuple(dict.fromkeys(filter(is_readable, caches)))

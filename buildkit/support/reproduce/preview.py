@@ -1,0 +1,182 @@
+"""What staff are shown before they agree: all that would be used, and what cannot be matched."""
+
+from __future__ import annotations
+
+import platform
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from buildkit.lock.lockfile import Patch
+from buildkit.redaction import Redactor
+from buildkit.source.mid_build import own_patches
+from buildkit.source.replay import package_sets
+from buildkit.support.reproduce.confinement import Unmatched
+from buildkit.support.reproduce.paths import is_readable
+from buildkit.support.reproduce.plan import Plan
+from buildkit.support.reproduce.settings import flattened, lacks_mpi, missing_secrets, said_by
+
+_PROGRAM_KEYS = re.compile(
+    r"modules|python|compilers\.|mpi\.(home|cc|cxx)|gpu\.home|launch\.launcher"
+)
+_NEEDED_KEYS = re.compile(
+    r"compilers\.|mpi\.(home|cc|cxx)|gpu\.home|launch\.launcher|nccl|cudnn|blas|nvshmem|patches"
+    r"|build\.torch"
+)
+
+
+def what_is_used(plan: Plan) -> dict[str, list[str]]:
+    """Lines by heading. Each of the manifest's values is under one of them."""
+    used: dict[str, list[str]] = {
+        "source": list(_source(plan)),
+        "patches": list(_patches(plan)),
+        "programs": [],
+        "variables": [f"{name}={value} (as built)" for name, value in plan.as_built.items()],
+        "packages": list(_packages(plan)),
+        "other settings": [],
+    }
+    for key, value in flattened(said_by(plan.site)):
+        section, _, name = key.partition(".env.")
+        if name:
+            used["variables"].append(f"{name}={value} ({section})")
+        elif key.startswith("source."):
+            used["source"] += [f"{key}: {value}"] if not plan.ticket.stock_version else []
+        elif key != "patches" or not plan.ticket.lock:
+            heading = "programs" if _PROGRAM_KEYS.match(key) else "other settings"
+            used["patches" if key == "patches" else heading].append(f"{key}: {value}")
+    if replay := plan.replay:
+        start = [replay.launcher or plan.site.launch.launcher, *replay.arguments, "python"]
+        program = replay.program or ["(the smoke test's allreduce)"]
+        used["programs"] += [f"launch: module {command}" for command in replay.modules]
+        used["programs"] += [f"launch: {shlex.join(start)} {' '.join(program)}"]
+        used["programs"] += [f"from the bundle: programs/{file.name}" for file in replay.files]
+        for name, value in (replay.variables | replay.exports).items():
+            used["variables"].append(f"{name}={value} (replay)")
+    # The staff member's own secrets stand where the user's were removed.
+    redactor = Redactor(plan.caller)
+    return {title: list(map(redactor.text, lines)) for title, lines in used.items() if lines}
+
+
+def patches_of(plan: Plan) -> list[Patch]:
+    lock = plan.ticket.lock
+    extras = (patch for extra in (lock.extras if lock else ()) for patch in extra.patches)
+    return [*own_patches(lock.patches if lock else ()), *extras]
+
+
+def _source(plan: Plan) -> Iterator[str]:
+    ticket = plan.ticket
+    if ticket.stock_version:
+        yield f"torch {ticket.stock_version} from pip's index, with nothing compiled"
+    elif source := ticket.source:
+        yield from ["all of it from the bundle"] if source.whole else []
+    elif ticket.lock and not plan.overrides("source.ref", "source.path"):
+        pin = ticket.lock.source
+        yield f"commit {pin.commit}" if pin.commit else f"files with digest {pin.snapshot}"
+
+
+def _patches(plan: Plan) -> Iterator[str]:
+    for patch in patches_of(plan):
+        files = re.findall(r"^(?:\+\+\+|---|rename to) (?:[ab]/)?(\S+)", patch.text, re.MULTILINE)
+        yield f"{patch.name}: {', '.join(dict.fromkeys(f for f in files if f != '/dev/null'))}"
+    if source := plan.ticket.source:
+        yield from (f"edited: {name}" for name in source.changed if name not in source.left_out)
+        yield from (f"deleted: {name}" for name in source.deleted)
+    for extra in plan.ticket.lock.extras if plan.ticket.lock else ():
+        yield from [f"extras.{extra.name}: a check of the user's own"] if extra.check else []
+
+
+def _packages(plan: Plan) -> Iterator[str]:
+    if lock := plan.ticket.lock:
+        pins = (f"{p.name} {p.version}" for one in package_sets(lock) for p in one.packages)
+        yield from filter(None, [", ".join(dict.fromkeys(pins))])
+    elif (torch := plan.ticket.torch) and torch.packages:
+        yield f"those that are needed, in the user's versions ({len(torch.packages)} are known)"
+
+
+def what_is_unmatched(plan: Plan) -> list[Unmatched]:
+    """By looking only. The modules are not loaded before staff have agreed."""
+    return [*_files(plan), *_modules(plan), *_machine(plan), *_left_out(plan)]
+
+
+def _files(plan: Plan) -> Iterator[Unmatched]:
+    ticket, site = plan.ticket, plan.site
+    for key, value in flattened(site.model_dump(exclude_none=True)):
+        is_ours = value.startswith(str(plan.workspace.folder))
+        if _NEEDED_KEYS.match(key) and value[:1] == "/" and not (is_ours or is_readable(value)):
+            yield Unmatched(
+                f"{key}: there is no {value}.", f"--set {key}=PATH, or --map THEIRS=OURS"
+            )
+    tools = ticket.lock.toolchain if ticket.lock else None
+    torch = ticket.torch
+    version = tools.python.version if tools else torch.python_version if torch else ""
+    if version and not site.python and not plan.overrides("modules"):
+        yield Unmatched(
+            f"The user's Python {version} is not in reach, so python3 takes its place.",
+            "--set python=PATH",
+        )
+    if lacks_mpi(ticket, plan.paths) and ticket.bundle:
+        hidden = " Its library is then hidden from the ranks." * bool(
+            plan.replay and plan.replay.gone
+        )
+        yield Unmatched(
+            f"{ticket.bundle.contents.lost[0]} is gone, here as on the user's machine, so the "
+            f"build takes another MPI.{hidden}",
+            "--set mpi.home=FOLDER",
+        )
+    elif tools:
+        named = {"compilers.cxx": tools.cxx.path, "mpi.cc": tools.mpi.c.path}
+        for key, path in named.items():
+            if not is_readable(plan.paths.inputs(path)) and not plan.overrides(key.split(".")[0]):
+                yield Unmatched(f"The user's {path} is not in reach.", f"--set {key}=PATH")
+
+
+def _modules(plan: Plan) -> Iterator[Unmatched]:
+    replayed = plan.replay.modules if plan.replay else []
+    commands = [command.split() for command in dict.fromkeys([*plan.site.modules, *replayed])]
+    folders = [folder for verb, *rest in commands if verb == "use" for folder in rest]
+    folders += filter(None, plan.caller.get("MODULEPATH", "").split(":"))
+    for name in (name for verb, *rest in commands if verb == "load" for name in rest):
+        if not any(is_readable(Path(f, name + end)) for f in folders for end in ("", ".lua")):
+            yield Unmatched(
+                f"Module {name} is not on MODULEPATH, unless an earlier one adds it.",
+                "`module use FOLDER` first, or --set modules=[A,B]",
+            )
+
+
+def _machine(plan: Plan) -> Iterator[Unmatched]:
+    ticket, ours = plan.ticket, platform.machine()
+    machine = ticket.bundle.contents.machine if ticket.bundle else None
+    recorded = ticket.lock.toolchain.platform.partition(" ")[0] if ticket.lock else None
+    if (theirs := recorded or (machine and machine.architecture) or ours) != ours:
+        yield Unmatched(f"The user's CPU is {theirs}, and this is {ours}.", f"run this on {theirs}")
+    if machine and machine.container:
+        yield Unmatched(f"The user was in the image {machine.container}.", "run this inside it")
+    if plan.site.scheduler and not plan.overrides("scheduler.account") and not plan.request.here:
+        yield Unmatched(
+            "The user's account is not charged.", "--set scheduler.account=YOURS, or --here"
+        )
+    if ticket.stock_version and ticket.torch and ticket.torch.installer == "conda":
+        yield Unmatched("The user's torch is conda's, and pip's is taken.", "none")
+
+
+def _left_out(plan: Plan) -> Iterator[Unmatched]:
+    for key in missing_secrets(plan.ticket, plan.site):
+        yield Unmatched(f"{key} held a secret, which was removed.", f"--set {key}=VALUE")
+    if (source := plan.ticket.source) and source.left_out:
+        yield Unmatched(
+            f"The bundle left out {', '.join(source.left_out[:5])}"
+            f"{' and more' * bool(source.left_out[5:])}.",
+            f"copy them into {plan.workspace.source} afterwards, and run this again",
+        )
+    is_known = plan.ticket.stock_version or (source and (source.whole or source.commit))
+    if plan.ticket.is_by_hand and not is_known and not plan.overrides("source"):
+        yield Unmatched(
+            "The bundle does not hold the user's checkout, so the source is a guess.",
+            "--set source.git=URL --set source.ref=COMMIT",
+        )
+    if plan.replay and plan.replay.left_out:
+        yield Unmatched(
+            f"The launch goes without `{shlex.join(plan.replay.left_out)}`.",
+            "run it yourself afterwards, with `shell`",
+        )

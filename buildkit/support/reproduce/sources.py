@@ -1,0 +1,89 @@
+"""The user's source and package versions, put together in the workspace."""
+
+from __future__ import annotations
+
+import re
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from buildkit.files import remove, scratch_beside, write_atomically
+from buildkit.lock.lockfile import SourcePin
+from buildkit.pipeline.events import Reporter
+from buildkit.site.model import Site, Source
+from buildkit.source.access import Access
+from buildkit.source.git import mark_commit
+from buildkit.source.kinds import export_source, pin_source
+from buildkit.source.project import Project
+from buildkit.source.replay import repeat_source
+from buildkit.support.archive import is_plain_path
+from buildkit.support.reproduce.plan import Plan
+
+
+def with_users_checkout(plan: Plan, access: Access, reporter: Reporter) -> Site:
+    """The site, with the bundle's edits in a checkout that staff can go on editing."""
+    site, theirs, bundle = plan.site, plan.ticket.source, plan.ticket.bundle
+    checkout = plan.workspace.source
+    if not (theirs and bundle and (site.source.git or site.source.path == str(checkout))):
+        return site
+    if checkout.exists():
+        reporter.note(f"{checkout} is taken as it stands. Remove it to have the bundle's again.")
+    else:
+        with scratch_beside(checkout) as tree:
+            if site.source.git:
+                commit = None if plan.overrides("source.ref") else theirs.commit
+                pin = _pin(site.source, commit, access)
+                export_source(pin, access, tree)
+                if not theirs.empty_submodules:  # With git there, `fetch` would refuse those.
+                    mark_commit(pin, access, tree, whole=True)
+                for submodule in pin.submodules:
+                    if submodule.path in theirs.empty_submodules and is_plain_path(submodule.path):
+                        remove(tree / submodule.path)
+                        (tree / submodule.path).mkdir(parents=True)
+            bundle.apply_source(tree)
+            tree.rename(checkout)
+    return site.model_copy(update={"source": Source(path=str(checkout))})
+
+
+def _pin(source: Source, commit: str | None, access: Access) -> SourcePin:
+    if not commit:
+        return pin_source(source, access)
+    return repeat_source(
+        SourcePin(kind="git", location=source.location, commit=commit), source, access
+    )
+
+
+def version_limits(plan: Plan, reporter: Reporter) -> dict[str, str]:
+    """For an install that has no lock file: pip's variable that holds it to the user's versions."""
+    torch, file = plan.ticket.torch, plan.workspace.versions
+    if not (plan.ticket.is_by_hand and torch):
+        return {}
+    if not file.exists():
+        versions = {n: v for n, v in torch.packages.items() if _is_published(n, v)}
+        for requirement in map(Requirement, _requirements(plan)):
+            name = canonicalize_name(requirement.name)
+            if name in versions and not requirement.specifier.contains(versions[name], True):
+                reporter.note(
+                    f"The build needs {requirement}, so not the user's {versions.pop(name)}."
+                )
+        lines = (f"{name}=={version}\n" for name, version in sorted(versions.items()))
+        write_atomically(
+            file, "# The user's versions. Remove one that pip cannot find.\n" + "".join(lines)
+        )
+    return {"PIP_CONSTRAINT": f"{file.as_uri()} {plan.caller.get('PIP_CONSTRAINT', '')}".strip()}
+
+
+def _is_published(name: str, version: str) -> bool:
+    """No index has a local version. pip's own says nothing about the build."""
+    try:
+        is_plain = re.fullmatch(r"[a-z0-9][a-z0-9-]*", name) and not Version(version).local
+    except InvalidVersion:
+        return False
+    return bool(is_plain) and name not in ("torch", "pip") and version == version.strip()
+
+
+def _requirements(plan: Plan) -> list[str]:
+    tree = plan.workspace.source
+    project = Project.in_folder(tree)
+    return [*project.build_requirements(), *project.run_requirements()] if tree.exists() else []

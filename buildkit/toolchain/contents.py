@@ -1,0 +1,82 @@
+"""The files behind a compiler, an MPI or a toolkit, which can change while its version stays."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from buildkit.files import digest_of, file_digest
+from buildkit.gpu.toolkit import Toolkit
+from buildkit.machine.environment import Environment, pass_through
+from buildkit.machine.tools import Compiler
+from buildkit.mpi.detection import Mpi
+from buildkit.mpi.headers import mpi_headers
+
+_GCC_PROPER = {"c": "cc1", "cxx": "cc1plus"}
+#: For each vendor: the files that are read, and the libraries of which the size has to do.
+_TOOLKIT_FILES = {
+    "cuda": (
+        "bin/ptxas bin/nvlink bin/fatbinary bin/cudafe++ bin/nvcc.profile nvvm/bin/cicc "
+        "nvvm/libdevice/*.bc include/cuda*.h include/cuda*.hpp include/crt/*.h lib*/libcudart.so",
+        "lib*/libcu*.so lib*/libnv*.so",
+    ),
+    "rocm": (
+        "bin/hipcc.* llvm/bin/clang llvm/bin/lld amdgcn/bitcode/*.bc include/hip/*.h "
+        "include/hip/amd_detail/*.h lib*/libamdhip64.so",
+        "lib*/libroc*.so lib*/libhip*.so lib*/libMIOpen.so lib*/librccl.so",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Content:
+    digest: str
+    #: When a file was last written or replaced, which `cp -p` and dpkg cannot hide.
+    changed: float
+
+
+def compiler_content(compiler: Compiler, language: str, environment: Environment) -> Content:
+    """The driver is only a small program that starts the compiler proper, `as` and `ld`."""
+    # The compile does not get the caller's PATH, so an `ld` on it must not count.
+    environment = Environment(pass_through(environment.caller), environment.from_modules)
+    runner = environment.runner()
+
+    def ask(question: str) -> str | None:
+        answer = runner.ask([compiler.path, question], check=False).stdout.strip()
+        is_file = answer.startswith("/") and Path(answer).is_file()
+        return answer if is_file else environment.which(answer) if answer.isalpha() else None
+
+    is_clang = "clang" in compiler.version
+    proper = ask(f"-print-prog-name={'clang' if is_clang else _GCC_PROPER[language]}")
+    files = [proper, ask("-print-prog-name=as"), ask("-print-prog-name=ld")]
+    files += [ask("-print-file-name=libstdc++.so")] if language == "cxx" else []
+    if is_clang and proper and environment.which("ldd"):
+        libraries = runner.ask(["ldd", proper], check=False).stdout
+        files += re.findall(r"=> (/.*/lib(?:clang|LLVM)[^/]*) \(", libraries)
+    return _content(map(Path, filter(None, files)))
+
+
+def mpi_content(mpi: Mpi) -> Content:
+    headers = mpi_headers(mpi)
+    return _content(headers.values() if headers else sorted(Path(mpi.header).parent.glob("*.h")))
+
+
+def toolkit_content(toolkit: Toolkit) -> Content:
+    def matching(patterns: str) -> list[Path]:
+        homes = filter(None, [toolkit.home, toolkit.sysroot, toolkit.math_home])
+        roots = map(Path, dict.fromkeys(homes))
+        return sorted(
+            file for root in roots for each in patterns.split() for file in root.glob(each)
+        )
+
+    read, measured = _TOOLKIT_FILES[toolkit.vendor]
+    return _content(matching(read), matching(measured))
+
+
+def _content(read: Iterable[Path], measured: Iterable[Path] = ()) -> Content:
+    read, measured = ([file for file in files if file.is_file()] for files in (read, measured))
+    marks = [*map(file_digest, read), *((f.resolve().name, f.stat().st_size) for f in measured)]
+    changed = max((file.stat().st_ctime for file in (*read, *measured)), default=0.0)
+    return Content(digest_of(marks), changed)
