@@ -26,7 +26,7 @@ from typing import Any
 
 from buildkit.lock.lockfile import LockFile
 from buildkit.nightly.nights import Allreduce, Commit, Failure, Night, Slowdown, save_night
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.store.builds import Build, Builds, Record
 from buildkit.store.runs import CacheUse, Diagnosis, Kind, Proof, RunResult, StepResult, now
 
@@ -86,9 +86,9 @@ def fake_lock(site: str, **manifest: Any) -> LockFile:
 
 
 def fake_build(
-    places: Places, name: str, created: datetime, *, files: int = 1, run: str = "", **manifest: Any
+    layout: Layout, name: str, created: datetime, *, files: int = 1, run: str = "", **manifest: Any
 ) -> Build:
-    build, lock = Build(places.builds / name), fake_lock(places.site, **manifest)
+    build, lock = Build(layout.builds / name), fake_lock(layout.site, **manifest)
     build.python.parent.mkdir(parents=True)
     build.python.symlink_to(lock.toolchain.python.base)
     for number in range(files):
@@ -108,7 +108,7 @@ def fake_proof(seconds: dict[int, float]) -> Proof:
 
 
 def fake_run(
-    places: Places,
+    layout: Layout,
     kind: Kind,
     started: datetime,
     build: str | None,
@@ -124,7 +124,7 @@ def fake_run(
         started=started,
         host="login1",
         tool="0",
-        logs=logs or str((places.logs or places.runs) / name),
+        logs=logs or str((layout.logs or layout.runs) / name),
         finished=started + timedelta(seconds=sum(step.seconds for step in steps)),
         exit_code=(5 if kind == "build" else 6) if failed else 0,
         error=f"The {failed.name} step exited with status 1." if failed else None,
@@ -132,7 +132,7 @@ def fake_run(
         steps=list(steps),
         proof=proof,
     )
-    run.save(places.runs / name / "result.json")
+    run.save(layout.runs / name / "result.json")
     return run
 
 
@@ -155,10 +155,10 @@ def _making_steps(dice: random.Random, is_new: bool, fails: bool) -> list[StepRe
     ]
 
 
-def fake_night(places: Places, started: datetime, dice: random.Random, current: str) -> Night:
+def fake_night(layout: Layout, started: datetime, dice: random.Random, current: str) -> Night:
     facts: dict[str, Any] = {
         "id": f"{started:%Y%m%d-%H%M%S}",
-        "site": places.site,
+        "site": layout.site,
         "host": "login1",
     }
     facts |= {"started": started, "finished": started, "current": current}
@@ -169,7 +169,7 @@ def fake_night(places: Places, started: datetime, dice: random.Random, current: 
     is_new, commit = fate in ("new", "compile"), f"{dice.getrandbits(160):040x}"
     build = f"2.8.0-{commit[:8]}" if is_new else current
     runs = [
-        fake_run(places, "build", started, build, _making_steps(dice, is_new, fate == "compile"))
+        fake_run(layout, "build", started, build, _making_steps(dice, is_new, fate == "compile"))
     ]
     if is_new:
         commits = [Commit(id=commit, author="", subject="Add a timeout to MPI work")]
@@ -177,13 +177,13 @@ def fake_night(places: Places, started: datetime, dice: random.Random, current: 
         facts["reasons"] = [f"the source is now at {commit[:10]}"]
     if fate == "smoke":
         steps = [step("verify", seconds=20), step("smoke", "failed", 9, diagnosis=FAULTS["smoke"])]
-        runs.append(fake_run(places, "proof", runs[0].finished, build, steps))
+        runs.append(fake_run(layout, "proof", runs[0].finished, build, steps))
     elif fate != "compile":
         is_slow = dice.random() < 0.03
         seconds = {8: dice.gauss(31e-6, 2e-6), LARGE: dice.gauss(6e-3 if is_slow else 3e-3, 1e-4)}
         steps = [step("verify", seconds=20), step("smoke", seconds=dice.uniform(25, 40))]
         steps.append(step("promote", "done" if is_new else "reused", 0.1))
-        runs.append(fake_run(places, "proof", runs[0].finished, build, steps, fake_proof(seconds)))
+        runs.append(fake_run(layout, "proof", runs[0].finished, build, steps, fake_proof(seconds)))
         allreduce = Allreduce(device="cuda", placement="two nodes", seconds=seconds)
         slowdown = Slowdown(size=LARGE, seconds=seconds[LARGE], usual=3e-3, nights=20)
         facts |= {"current": build, "allreduce": allreduce, "slowdowns": [slowdown] * is_slow}
@@ -202,20 +202,20 @@ def fake_night(places: Places, started: datetime, dice: random.Random, current: 
     )
 
 
-def fake_history(places: Places, nights: int, *, files: int = 1) -> None:
+def fake_history(layout: Layout, nights: int, *, files: int = 1) -> None:
     """Its builds are the last three and the first, whose proof is the furthest to seek."""
-    dice = random.Random(places.site)
+    dice = random.Random(layout.site)
     built: dict[str, datetime] = {}
     today = now().replace(hour=2, minute=0, second=0, microsecond=0)
     current = "2.8.0-00000000"
     for age in range(nights, 0, -1):
-        night = fake_night(places, today - timedelta(days=age), dice, current)
-        save_night(places, night)
+        night = fake_night(layout, today - timedelta(days=age), dice, current)
+        save_night(layout, night)
         current = night.current or current
         built.setdefault(current, night.finished)
     for name in dict.fromkeys([next(iter(built)), *list(built)[-3:]]):
-        build = fake_build(places, name, built[name], files=files)
-    Builds(places).make_current(build)
+        build = fake_build(layout, name, built[name], files=files)
+    Builds(layout).make_current(build)
 
 
 def _timed(argv: Sequence[str], env: dict[str, str]) -> tuple[float, float]:
@@ -239,7 +239,7 @@ def main() -> None:
         home = Path(folder)
         for site in arguments.sites:
             (home / f"{site}.yaml").write_text(MANIFEST)
-            fake_history(Places(site, home, home, None), arguments.nights, files=FILES_IN_A_BUILD)
+            fake_history(Layout(site, home, home, None), arguments.nights, files=FILES_IN_A_BUILD)
         env = {**os.environ, "BUILDKIT_HOME": folder, "BUILDKIT_SITES": folder}
         sites = [word for site in arguments.sites for word in ("--site", site)]
         page = arguments.page or str(home / "report.html")

@@ -80,15 +80,15 @@ class Runner:
     env: Mapping[str, str]
     log: Path | None = None
     cwd: Path | None = None
-    #: The file descriptor that `run` and `ask` let a program read.
+    #: The file descriptor that `run` and `capture` let a program read.
     stdin: int = subprocess.DEVNULL
     #: False for sbatch and the like, whose jobs inherit the variables and must outlive this run.
     marks_children: bool = True
 
-    def within(self, cwd: Path) -> Runner:
+    def with_cwd(self, cwd: Path) -> Runner:
         return replace(self, cwd=cwd)
 
-    def setting(self, variables: Mapping[str, str]) -> Runner:
+    def with_env(self, variables: Mapping[str, str]) -> Runner:
         return replace(self, env={**self.env, **variables})
 
     def unlogged(self) -> Runner:
@@ -116,7 +116,7 @@ class Runner:
         done = self._execute(argv, timeout, on_line, capture=False)
         return done.checked() if check else done
 
-    def ask(self, argv: Argv, *, timeout: float | None = 60, check: bool = True) -> Completed:
+    def capture(self, argv: Argv, *, timeout: float | None = 60, check: bool = True) -> Completed:
         """Returns the program's standard output whole, and logs only its standard error."""
         done = self._execute(argv, timeout, None, capture=True)
         return done.checked() if check else done

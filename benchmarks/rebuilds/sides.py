@@ -89,7 +89,7 @@ def published_script(trial: Trial) -> Work:
         runner.run(["python", "setup.py", "install"])
 
     def tally() -> tuple[int, dict[str, float]]:
-        runner.within(venv).run(["python", "-c", "import torch.distributed"])
+        runner.with_cwd(venv).run(["python", "-c", "import torch.distributed"])
         built = _objects_built(trial.log)
         # The other hits are CMake's test programs.
         hits = [name for name in _HIT.findall(statistics.read_text()) if name in built]

@@ -64,7 +64,7 @@ class Subject:
             # The script goes without: they would spoil ccache, and are buildkit's own speed-up.
             patches = [patch for patch in lock.patches if "precompiled" not in patch.name]
             apply_patches(patches, tree, runner)
-            git = runner.within(tree)
+            git = runner.with_cwd(tree)
             git.run([*_GIT, "init", "--quiet", "--initial-branch=script"])
             git.run([*_GIT, "add", "--all", "--force"])
             git.run([*_GIT, "commit", "--quiet", "--message=The source"])

@@ -53,7 +53,7 @@ def measure(
     on_gpu: bool,
     series: str,
 ) -> list[Measurement]:
-    memory = measure_capacity(ranks.caller).memory
+    memory = measure_capacity(ranks.environ).memory
     arguments = [backend, "gpu" if on_gpu else "cpu", str(largest), str(memory), *operations]
     reports, size, done = ranks.run(
         "timing", arguments, timeout=_SECONDS_AN_OPERATION * len(operations)

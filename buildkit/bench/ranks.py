@@ -18,7 +18,7 @@ from buildkit.site.manifest import Manifest
 @dataclass(frozen=True)
 class Ranks:
     manifest: Manifest
-    caller: Mapping[str, str]
+    environ: Mapping[str, str]
     options: LaunchOptions
     log: Path
 
@@ -34,7 +34,7 @@ class Ranks:
         self.log.parent.mkdir(parents=True, exist_ok=True)
         options = replace(self.options, cwd=self.log.parent)  # No source tree shadows torch here.
         reports: list[dict[str, Any]] = []
-        with prepare_launch(self.manifest, self.caller, options, program) as ready:
+        with prepare_launch(self.manifest, self.environ, options, program) as ready:
             done = Runner(ready.env, self.log).run(
                 ready.argv,
                 timeout=timeout,
@@ -45,8 +45,8 @@ class Ranks:
 
 
 def at_least_two(
-    options: LaunchOptions, manifest: Manifest, caller: Mapping[str, str]
+    options: LaunchOptions, manifest: Manifest, environ: Mapping[str, str]
 ) -> LaunchOptions:
     """Two ranks share a host where a plain launch would start only one."""
-    with prepare_launch(manifest, caller, replace(options, skip_checks=True), ["true"]) as ready:
+    with prepare_launch(manifest, environ, replace(options, skip_checks=True), ["true"]) as ready:
         return options if ready.ranks > 1 else replace(options, per_node=2)

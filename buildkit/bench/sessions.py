@@ -92,17 +92,17 @@ class Session:
 
 @contextlib.contextmanager
 def open_session(
-    manifest: Manifest, caller: Mapping[str, str], options: LaunchOptions, reporter: Reporter
+    manifest: Manifest, environ: Mapping[str, str], options: LaunchOptions, reporter: Reporter
 ) -> Iterator[Session]:
-    runtime = open_runtime(manifest, caller, options)
+    runtime = open_runtime(manifest, environ, options)
     assert runtime.build
     if not options.ignores_active:
         reporter.note(f"Using build {runtime.build.id}.")
     options = replace(options, build=runtime.build.id, ignores_active=True)
-    options = at_least_two(options, manifest, caller)
-    with recorded_run(runtime.places, "collectives") as run:
+    options = at_least_two(options, manifest, environ)
+    with recorded_run(runtime.layout, "collectives") as run:
         run.build = runtime.build.id
-        yield Session(runtime, Ranks(manifest, caller, options, run.logs), Steps(run, reporter))
+        yield Session(runtime, Ranks(manifest, environ, options, run.logs), Steps(run, reporter))
 
 
 @dataclass
@@ -110,13 +110,13 @@ class FullTable:
     """`smoke --full`, which has its say between a build's proof and its promotion."""
 
     manifest: Manifest
-    caller: Mapping[str, str]
+    environ: Mapping[str, str]
     reporter: Reporter
     cells: list[Cell] = field(default_factory=list)
 
-    def objection(self, build: Build) -> str | None:
+    def pre_promote_check(self, build: Build) -> str | None:
         options = LaunchOptions(build=build.id, ignores_active=True)
-        with open_session(self.manifest, self.caller, options, self.reporter) as session:
+        with open_session(self.manifest, self.environ, options, self.reporter) as session:
             self.cells = session.check_operations()
         faults = sum(cell.is_fault for cell in self.cells)
         return (

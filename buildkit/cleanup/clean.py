@@ -17,8 +17,8 @@ from buildkit.errors import BuildkitError, InputError, SiteBusyError
 from buildkit.files import remove
 from buildkit.machine.environment import Environment
 from buildkit.process import Runner
-from buildkit.releases.publication import Shelf
-from buildkit.site.layout import Places, user_cache
+from buildkit.releases.publication import Publisher
+from buildkit.site.layout import Layout, user_cache
 from buildkit.site.manifest import Manifest
 from buildkit.site.model import Site
 from buildkit.store.builds import Build, Builds, Record, Retirement, grace_of, longest_job
@@ -73,43 +73,43 @@ class Cleaning:
         return sum(item.size for item in self.removed)
 
 
-def clean_site(manifest: Manifest, caller: Mapping[str, str], options: CleanOptions) -> Cleaning:
+def clean_site(manifest: Manifest, environ: Mapping[str, str], options: CleanOptions) -> Cleaning:
     """Holds the site's lock meanwhile. A dry run takes none, and writes nothing."""
-    site, places = locate_site(manifest, caller)
+    site, layout = locate_site(manifest, environ)
     times = ("clean.grace", "scheduler.longest")
-    if unset := [variable for variable in manifest.resolve(caller)[1] if variable.key in times]:
+    if unset := [variable for variable in manifest.resolve(environ)[1] if variable.key in times]:
         raise unset_error(unset, site)
-    runner, cleaning = Environment(caller).runner(), Cleaning()
-    if not (places.builds.parent.exists() or options.trees or options.caches):
+    runner, cleaning = Environment(environ).runner(), Cleaning()
+    if not (layout.builds.parent.exists() or options.trees or options.caches):
         return cleaning
     if options.trees:
-        check_owner(manifest, places.workspace / places.site, caller)
-    lock = SiteLock(places.site_lock, runner)
+        check_owner(manifest, layout.workspace / layout.site, environ)
+    lock = SiteLock(layout.site_lock, runner)
     if options.dry_run:
         is_busy = lock.holder() is not None
-        cleaning.kept, cleaning.removed = _plan(site, places, caller, options, is_busy=is_busy)
+        cleaning.kept, cleaning.removed = _plan(site, layout, environ, options, is_busy=is_busy)
         return cleaning
     with contextlib.ExitStack() as locks:
-        if not (is_locked := _try_lock(lock, places, locks)):
+        if not (is_locked := _try_lock(lock, layout, locks)):
             # No other run can take the lock on a full disk either. Delete until there is room.
-            for item in _plan(site, places, caller, options)[1]:
-                _remove(item, places, runner, cleaning)
-                if is_locked := _try_lock(lock, places, locks):
+            for item in _plan(site, layout, environ, options)[1]:
+                _remove(item, layout, runner, cleaning)
+                if is_locked := _try_lock(lock, layout, locks):
                     break
         if not is_locked:
             if cleaning.removed or cleaning.failed:
                 return cleaning
             raise BuildkitError(
-                f"There is no space left in {places.releases}, and nothing old to delete.",
+                f"There is no space left in {layout.releases}, and nothing old to delete.",
                 fix="Add --trees, --caches or a lower --keep, or free other files there.",
             )
-        cleaning.kept, doomed = _plan(site, places, caller, options, locks=locks)
+        cleaning.kept, doomed = _plan(site, layout, environ, options, locks=locks)
         cleaning.failed.clear()  # They are tried again.
         for item in doomed:
             lock.confirm()
-            _remove(item, places, runner, cleaning)
+            _remove(item, layout, runner, cleaning)
         for build in (Build(item.paths[0]) for item in cleaning.kept if item.reason == TO_WITHDRAW):
-            Shelf(places).withdraw(build)
+            Publisher(layout).withdraw(build)
             make_shared_folder(build.withdrawal_path.parent)
             Retirement(at=now()).save(build.withdrawal_path)
             share(build.withdrawal_path)
@@ -118,34 +118,34 @@ def clean_site(manifest: Manifest, caller: Mapping[str, str], options: CleanOpti
 
 def _plan(
     site: Site,
-    places: Places,
-    caller: Mapping[str, str],
+    layout: Layout,
+    environ: Mapping[str, str],
     options: CleanOptions,
     *,
     locks: contextlib.ExitStack | None = None,
     is_busy: bool = False,
 ) -> tuple[list[Item], list[Item]]:
     """What stays and what goes. `locks` takes those of the other sites that share the cache."""
-    runner = Environment(caller).runner()
+    runner = Environment(environ).runner()
     keep = site.clean.keep if options.keep is None else options.keep
-    retention = Retention(places, keep, grace_of(site), runner, options.mutable, is_busy)
+    retention = Retention(layout, keep, grace_of(site), runner, options.mutable, is_busy)
     kept: list[Item] = []
     doomed: list[Item] = []
     for ruling in retention.rulings():
         item = Item.of("build", ruling.build.prefix, ruling.reason)
         (kept if ruling.stays else doomed).append(item)
-    doomed += _old_logs(site, places, [Build(item.paths[0]) for item in kept])
-    doomed += _stale(site, places, caller)
-    cache_user = _cache_user(places, runner, locks) if options.caches else None
-    for item, is_asked in _workspace(places, options, cache_user):
+    doomed += _old_logs(site, layout, [Build(item.paths[0]) for item in kept])
+    doomed += _stale(site, layout, environ)
+    cache_user = _cache_user(layout, runner, locks) if options.caches else None
+    for item, is_asked in _workspace(layout, options, cache_user):
         (doomed if is_asked else kept).append(item)
     return kept, doomed
 
 
-def _try_lock(lock: SiteLock, places: Places, locks: contextlib.ExitStack) -> bool:
+def _try_lock(lock: SiteLock, layout: Layout, locks: contextlib.ExitStack) -> bool:
     """False if the site is free, but the disk or the quota has no room for the lock's file."""
     try:
-        _require_own(places)
+        _require_own(layout)
         locks.enter_context(lock)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
@@ -156,39 +156,39 @@ def _try_lock(lock: SiteLock, places: Places, locks: contextlib.ExitStack) -> bo
     return True
 
 
-def _require_own(places: Places) -> None:
-    make_shared_folder(home := places.builds.parent)
+def _require_own(layout: Layout) -> None:
+    make_shared_folder(home := layout.builds.parent)
     if not os.access(home, os.W_OK):
         raise InputError(
             f"You cannot write to {home}.", fix="Ask its owner to clean it, or add --dry-run."
         )
 
 
-def _old_logs(site: Site, places: Places, kept: Iterable[Build]) -> list[Item]:
+def _old_logs(site: Site, layout: Layout, kept: Iterable[Build]) -> list[Item]:
     """A build that stays keeps the logs of its making and of its last proof."""
-    builds, spared = Builds(places), set()
+    builds, spared = Builds(layout), set()
     for build in kept:
         record, proof = Record.load_if_intact(build.record_path), builds.last_proof(build)
         spared |= {record.run} if record else set()
         spared |= {proof.id} if proof else set()
     days = site.clean.log_days
-    logs = tuple(leftovers.old_logs(places, timedelta(days=min(days, 36500)), spared))
+    logs = tuple(leftovers.old_logs(layout, timedelta(days=min(days, 36500)), spared))
     name = f"{len(logs):,} logs and folders of job scripts"
     size = sum(map(leftovers.disk_usage, logs))
     return [Item("logs", name, logs, size, f"older than {days} days")] if logs else []
 
 
-def _stale(site: Site, places: Places, caller: Mapping[str, str]) -> Iterator[Item]:
+def _stale(site: Site, layout: Layout, environ: Mapping[str, str]) -> Iterator[Item]:
     longest = longest_job(site)
     launch_ages = {
-        places.builds.with_name("launches"): longest if site.scheduler else _UNBOUNDED,
-        user_cache(caller) / "launches": _UNBOUNDED,
+        layout.builds.with_name("launches"): longest if site.scheduler else _UNBOUNDED,
+        user_cache(environ) / "launches": _UNBOUNDED,
     }
-    for path in leftovers.half_deleted(places, launch_ages):
+    for path in leftovers.half_deleted(layout, launch_ages):
         yield Item.of("scratch", path, "an earlier `clean` began to delete it")
-    for path in leftovers.scratch(places, max(longest, _SHORTEST_SCRATCH_AGE)):
+    for path in leftovers.scratch(layout, max(longest, _SHORTEST_SCRATCH_AGE)):
         yield Item.of("scratch", path, "left by a killed run")
-    for copy in leftovers.tool_copies(places, _UNBOUNDED):
+    for copy in leftovers.tool_copies(layout, _UNBOUNDED):
         item = Item.of("cache", copy, "a copy of buildkit that no job has used for a month")
         yield replace(item, paths=(copy, copy.with_suffix(".json")))
     for parent, age in launch_ages.items():
@@ -196,15 +196,15 @@ def _stale(site: Site, places: Places, caller: Mapping[str, str]) -> Iterator[It
             yield Item.of("launch", path, "left by a killed launch")
 
 
-def _cache_user(places: Places, runner: Runner, locks: contextlib.ExitStack | None) -> str | None:
+def _cache_user(layout: Layout, runner: Runner, locks: contextlib.ExitStack | None) -> str | None:
     """Locks the other sites that share the cache. Returns why it must stay, if it must."""
-    names = {runs.parent.name for runs in places.releases.glob("*/runs")}
+    names = {runs.parent.name for runs in layout.releases.glob("*/runs")}
     # A site's folder there is empty until it compiles, or if it compiles on a node's own disk.
-    folders = (path for path in places.workspace.glob("[!.]*") if path.is_dir())
+    folders = (path for path in layout.workspace.glob("[!.]*") if path.is_dir())
     own = {"trees", OWNER_FILE}
     names |= {path.name for path in folders if {p.name for p in path.glob("*")} <= own}
-    for name in sorted(names - {places.site, places.cache.name}):
-        other = replace(places, site=name)
+    for name in sorted(names - {layout.site, layout.cache.name}):
+        other = replace(layout, site=name)
         if not other.runs.is_dir():
             return f"site {name} uses it too, and keeps its lock elsewhere"
         lock = SiteLock(other.site_lock, runner)
@@ -219,25 +219,25 @@ def _cache_user(places: Places, runner: Runner, locks: contextlib.ExitStack | No
 
 
 def _workspace(
-    places: Places, options: CleanOptions, cache_user: str | None
+    layout: Layout, options: CleanOptions, cache_user: str | None
 ) -> Iterator[tuple[Item, bool]]:
     """Only on request, since even measuring them takes minutes on a parallel file system."""
-    for path in leftovers.trees(places) if options.trees else ():
+    for path in leftovers.trees(layout) if options.trees else ():
         yield Item.of("tree", path, "asked for"), True
-    for path in leftovers.caches(places) if options.caches else ():
+    for path in leftovers.caches(layout) if options.caches else ():
         yield Item.of("cache", path, cache_user or "asked for"), not cache_user
 
 
-def _remove(item: Item, places: Places, runner: Runner, cleaning: Cleaning) -> None:
+def _remove(item: Item, layout: Layout, runner: Runner, cleaning: Cleaning) -> None:
     try:
         if item.kind != "build":
             for path in item.paths:
-                _discard_leftover(path, places)
+                _discard_leftover(path, layout)
         elif holder := held_by(build := Build(item.paths[0]), runner):  # Pinning takes no lock.
             cleaning.kept.append(replace(item, reason=holder))
             return
         else:
-            Shelf(places).withdraw(build)
+            Publisher(layout).withdraw(build)
             remove(build.pins)
             remove(build.retirement_path)
             remove(build.withdrawal_path)
@@ -249,7 +249,7 @@ def _remove(item: Item, places: Places, runner: Runner, cleaning: Cleaning) -> N
         cleaning.removed.append(item)
 
 
-def _discard_leftover(path: Path, places: Places) -> None:
+def _discard_leftover(path: Path, layout: Layout) -> None:
     leftovers.discard(path)
-    if path.parent.parent == places.logs and not any(path.parent.iterdir()):
+    if path.parent.parent == layout.logs and not any(path.parent.iterdir()):
         path.parent.rmdir()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from buildkit.files import remove
 from buildkit.plan.plan import STEPS
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.store.runs import RunResult, now
 
 _DISCARDED = r"\..+\.[0-9a-f]{8}\.deleting"
@@ -62,58 +62,58 @@ def _is_older(path: Path, age: timedelta) -> bool:
         return False
 
 
-def _working_folders(places: Places) -> list[Path]:
-    stores = list(caches(places))
+def _working_folders(layout: Layout) -> list[Path]:
+    stores = list(caches(layout))
     return [
         *(
-            places.releases,
-            places.builds.parent,
-            places.builds,
-            places.jobs,
-            *_named(_RUN, [places.runs]),
+            layout.releases,
+            layout.builds.parent,
+            layout.builds,
+            layout.jobs,
+            *_named(_RUN, [layout.runs]),
         ),
-        *(places.workspace, places.trees, *trees(places)),
-        *(places.cache, places.cache / "tools", *stores, *_named(r".+\.git", stores)),
+        *(layout.workspace, layout.trees, *trees(layout)),
+        *(layout.cache, layout.cache / "tools", *stores, *_named(r".+\.git", stores)),
     ]
 
 
-def half_deleted(places: Places, launch_parents: Iterable[Path]) -> Iterator[Path]:
-    return _named(_DISCARDED, [*_working_folders(places), *launch_parents])
+def half_deleted(layout: Layout, launch_parents: Iterable[Path]) -> Iterator[Path]:
+    return _named(_DISCARDED, [*_working_folders(layout), *launch_parents])
 
 
-def scratch(places: Places, age: timedelta) -> Iterator[Path]:
+def scratch(layout: Layout, age: timedelta) -> Iterator[Path]:
     """Other sites' runs and `bench` work without this site's lock, so only age shows death."""
-    return (path for path in _named(_SCRATCH, _working_folders(places)) if _is_older(path, age))
+    return (path for path in _named(_SCRATCH, _working_folders(layout)) if _is_older(path, age))
 
 
 def launches(parent: Path, age: timedelta) -> Iterator[Path]:
     return (path for path in _named(_LAUNCH, [parent]) if _is_older(path, age))
 
 
-def tool_copies(places: Places, age: timedelta) -> Iterator[Path]:
+def tool_copies(layout: Layout, age: timedelta) -> Iterator[Path]:
     """They are not among `caches`, since a queued launch needs one and holds no lock."""
-    copies = _named(r"[0-9a-f]{16}", [places.cache / "tools"])
+    copies = _named(r"[0-9a-f]{16}", [layout.cache / "tools"])
     return (copy for copy in copies if _is_older(copy.with_suffix(".json"), age))
 
 
-def trees(places: Places) -> Iterator[Path]:
-    return _named(_TREE, [places.trees])
+def trees(layout: Layout) -> Iterator[Path]:
+    return _named(_TREE, [layout.trees])
 
 
-def caches(places: Places) -> Iterator[Path]:
-    return _named(_CACHE, [places.cache])
+def caches(layout: Layout) -> Iterator[Path]:
+    return _named(_CACHE, [layout.cache])
 
 
-def old_logs(places: Places, age: timedelta, spared: Collection[str]) -> Iterator[Path]:
+def old_logs(layout: Layout, age: timedelta, spared: Collection[str]) -> Iterator[Path]:
     """The step logs and job folders of old runs, but for the runs in `spared`.
 
     A submitted launch's folder stays: it holds the output of the user's program.
     """
     limit = f"{now() - age:%Y%m%d-%H%M%S}"
-    wanted = [RunResult.load_if_intact(places.runs / run / "result.json") for run in spared]
+    wanted = [RunResult.load_if_intact(layout.runs / run / "result.json") for run in spared]
     spared_folders = {*spared, *(Path(run.logs).name for run in wanted if run)}
-    for run in _named(_RUN, [places.runs]):
+    for run in _named(_RUN, [layout.runs]):
         if run.name < limit and run.name not in spared_folders:
-            folders = [run, places.logs / run.name] if places.logs else [run]
+            folders = [run, layout.logs / run.name] if layout.logs else [run]
             yield from _named(rf"({'|'.join(_STEPS)})\.log", folders)
-            yield from [places.jobs / run.name] if (places.jobs / run.name).is_dir() else []
+            yield from [layout.jobs / run.name] if (layout.jobs / run.name).is_dir() else []

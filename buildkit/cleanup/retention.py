@@ -16,8 +16,8 @@ from buildkit.lock.lockfile import LockFile
 from buildkit.process import Runner
 from buildkit.releases.leases import leases_of
 from buildkit.releases.pins import pins_of
-from buildkit.releases.publication import Shelf
-from buildkit.site.layout import Places
+from buildkit.releases.publication import Publisher
+from buildkit.site.layout import Layout
 from buildkit.store.builds import Build, Builds, Record, Retirement, State, first_name
 from buildkit.store.inventory import Inventory
 from buildkit.store.runs import finished_runs, now
@@ -44,7 +44,7 @@ class Ruling:
 
 @dataclass(frozen=True)
 class Retention:
-    places: Places
+    layout: Layout
     keep: int
     #: How long a job may go on using a former `current`.
     grace: timedelta
@@ -57,7 +57,7 @@ class Retention:
 
     @cached_property
     def _builds(self) -> Builds:
-        return Builds(self.places)
+        return Builds(self.layout)
 
     def rulings(self) -> Iterator[Ruling]:
         """Newest first."""
@@ -117,7 +117,7 @@ class Retention:
         if not self.grace or not os.statvfs(build.prefix).f_flag & os.ST_NOATIME:
             return None
         withdrawal = Retirement.load_if_intact(build.withdrawal_path)
-        if not withdrawal or Shelf(self.places).module_of(build):
+        if not withdrawal or Publisher(self.layout).module_of(build):
             return TO_WITHDRAW
         if now() - withdrawal.at >= self.grace:
             return None
@@ -133,11 +133,11 @@ class Retention:
     @cached_property
     def _names_in_runs(self) -> set[str | None]:
         """A run that was killed names no build, but its lock file tells which it would make."""
-        locks = self.places.lock_files()
+        locks = self.layout.lock_files()
         killed = (
             LockFile.load_if_intact(p) for p in locks if not p.with_name("result.json").exists()
         )
-        named = {run.build for run in finished_runs(self.places)}
+        named = {run.build for run in finished_runs(self.layout)}
         return named | {first_name(lock) for lock in killed if lock}
 
 

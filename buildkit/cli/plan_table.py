@@ -17,7 +17,7 @@ def print_plan(plan: Plan, summary: Mapping[str, Any]) -> None:
     """Whatever may hold a secret is taken from `summary`, which has none."""
     site, out, unset = plan.site, console(), summary["unset"]
     gpu = " ".join([site.gpu.vendor, *site.gpu.archs])
-    places = dict.fromkeys([summary["workspace"], summary["releases"]])
+    layout = dict.fromkeys([summary["workspace"], summary["releases"]])
     modules = "; ".join(command.removeprefix("load ") for command in summary["modules"])
     lacks_mpi = any(variable.key.startswith("mpi.") for variable in plan.unset)
     fallbacks = [f"(else {ref})" for ref in summary["ref_fallbacks"]]
@@ -27,7 +27,7 @@ def print_plan(plan: Plan, summary: Mapping[str, Any]) -> None:
         ("torch", (summary["torch"] or "").split()),
         ("extras", summary["extras"]),
         ("modules", modules.split()),
-        ("build", f"{site.build.strategy}, gpu {gpu}, in {' and '.join(places)}".split()),
+        ("build", f"{site.build.strategy}, gpu {gpu}, in {' and '.join(layout)}".split()),
         ("python", [site.python or ""]),
         ("steps", list(plan.steps)),
         ("proof", plan.steps["smoke"].split()),

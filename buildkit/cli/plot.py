@@ -87,10 +87,10 @@ def _draw(
     for size in sizes[:: -math.ceil(len(sizes) / 6)]:
         _text(panel, x(size), _HEIGHT + 16, size_text(size), "middle")
     for series, colour in colours.items():
-        places = [(f"{x(size):.1f}", f"{y(v):.1f}") for name, size, v in points if name == series]
+        layout = [(f"{x(size):.1f}", f"{y(v):.1f}") for name, size, v in points if name == series]
         style = {"fill": "none", "stroke": colour, "stroke-width": "2"}
-        SubElement(panel, "polyline", style, points=" ".join(map(",".join, places)))
-        for cx, cy in places:
+        SubElement(panel, "polyline", style, points=" ".join(map(",".join, layout)))
+        for cx, cy in layout:
             SubElement(panel, "circle", cx=cx, cy=cy, r="2.5", fill=colour)
 
 

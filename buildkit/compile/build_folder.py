@@ -91,11 +91,11 @@ class BuildFolder:
         built = _Built.load(self._mark)
         if built.mpi == self._mpi:
             return
-        runner, reads = runner.unlogged().within(self.path), read_ninja_deps(self.path)
+        runner, reads = runner.unlogged().with_cwd(self.path), read_ninja_deps(self.path)
         stale = reads.objects_reading({path for path in reads.paths if path.endswith("/mpi.h")})
         mpi = self.lock.toolchain.mpi
         for library in {*mpi.c.libraries.values(), *mpi.cxx.libraries.values()}:
-            answer = runner.ask([ninja, "-t", "query", library], check=False).stdout
+            answer = runner.capture([ninja, "-t", "query", library], check=False).stdout
             stale += re.findall(r"^    (.+)", answer.partition("  outputs:\n")[2], re.MULTILINE)
         for name in stale:
             if is_inside((self.path / name).parent, self.tree.source):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from pathlib import Path
 
-from buildkit.compile.context import Workbench
+from buildkit.compile.context import BuildContext
 from buildkit.files import list_files, remove, scratch_beside
 from buildkit.mpi.headers import mpi_headers
 from buildkit.toolchain.cmake_pins import cache_entries, mpi_pins
@@ -23,25 +23,25 @@ variable_watch(HIP_HIPCC_EXECUTABLE buildkit_keep_hipcc)
 """
 
 
-def toolchain_file(bench: Workbench) -> Path:
-    return bench.tree.home / "mpi.cmake"
+def toolchain_file(ctx: BuildContext) -> Path:
+    return ctx.tree.home / "mpi.cmake"
 
 
-def write_cmake_inputs(bench: Workbench) -> Path:
+def write_cmake_inputs(ctx: BuildContext) -> Path:
     """Leaves alone what is right already. Returns the folder that CMake takes mpi.h from."""
-    mpi = bench.lock.toolchain.mpi
-    copy = _copy_mpi_headers(bench)
-    pins = mpi_pins(mpi, copy) + _hip_pins(bench) + _nnpack_pins(bench)
-    pins += _WITHOUT_A_DRIVER if bench.lock.toolchain.toolkit else ""
-    _write(toolchain_file(bench), pins.encode())
+    mpi = ctx.lock.toolchain.mpi
+    copy = _copy_mpi_headers(ctx)
+    pins = mpi_pins(mpi, copy) + _hip_pins(ctx) + _nnpack_pins(ctx)
+    pins += _WITHOUT_A_DRIVER if ctx.lock.toolchain.toolkit else ""
+    _write(toolchain_file(ctx), pins.encode())
     return copy or Path(mpi.header).parent
 
 
-def _copy_mpi_headers(bench: Workbench) -> Path | None:
+def _copy_mpi_headers(ctx: BuildContext) -> Path | None:
     """CMake puts the MPI's include folder on nearly every command, and three files need it."""
-    if not (headers := mpi_headers(bench.lock.toolchain.mpi)):
+    if not (headers := mpi_headers(ctx.lock.toolchain.mpi)):
         return None
-    folder = bench.tree.home.resolve() / "mpi-include"
+    folder = ctx.tree.home.resolve() / "mpi-include"
     for name in set(list_files(folder)) - headers.keys():
         remove(folder / name)
     for name, file in headers.items():
@@ -49,21 +49,21 @@ def _copy_mpi_headers(bench: Workbench) -> Path | None:
     return folder
 
 
-def _hip_pins(bench: Workbench) -> str:
+def _hip_pins(ctx: BuildContext) -> str:
     """FindHIP, unlike CMake's own HIP support, knows no launcher: it runs one program."""
-    toolkit = bench.lock.toolchain.toolkit
-    if not (toolkit and toolkit.vendor == "rocm" and bench.ccache):
+    toolkit = ctx.lock.toolchain.toolkit
+    if not (toolkit and toolkit.vendor == "rocm" and ctx.ccache):
         return ""
-    script = bench.tree.home.resolve() / "hipcc"
-    command = shlex.join([bench.ccache, toolkit.compiler.path])
+    script = ctx.tree.home.resolve() / "hipcc"
+    command = shlex.join([ctx.ccache, toolkit.compiler.path])
     _write(script, f'#!/bin/sh\nexec {command} "$@"\n'.encode())
     script.chmod(script.stat().st_mode | 0o100)
     return cache_entries({"HIP_HIPCC_EXECUTABLE": str(script)}) + _KEEP_HIPCC
 
 
-def _nnpack_pins(bench: Workbench) -> str:
+def _nnpack_pins(ctx: BuildContext) -> str:
     """Without a folder for it, NNPACK downloads six, which the build environment has."""
-    folder = bench.tree.source / "third_party/python-peachpy"
+    folder = ctx.tree.source / "third_party/python-peachpy"
     return cache_entries({"PYTHON_SIX_SOURCE_DIR": str(folder)} if folder.is_dir() else {})
 
 

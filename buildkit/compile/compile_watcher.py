@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from buildkit.compile.context import Workbench
+from buildkit.compile.context import BuildContext
 from buildkit.compile.dependencies import Dependencies
 from buildkit.compile.depfiles import read_make_deps, read_ninja_deps, shell_words
 from buildkit.process import Runner
@@ -18,9 +18,9 @@ from buildkit.store.outside_files import Digests, OutsideFiles
 class CompileWatcher:
     """Takes the flags from the commands that are printed, and the headers from the depfiles."""
 
-    def __init__(self, bench: Workbench, folder: Path, on_line: Callable[[str], None]) -> None:
+    def __init__(self, ctx: BuildContext, folder: Path, on_line: Callable[[str], None]) -> None:
         """The compile leaves its objects below `folder`."""
-        self._bench, self._folder, self._next = bench, folder, on_line
+        self._ctx, self._folder, self._next = ctx, folder, on_line
         self._started = time.time_ns()
         self._commands: list[list[str]] = []
 
@@ -30,7 +30,7 @@ class CompileWatcher:
         # GCC cuts the file's path at the first space, and would write to whatever that names.
         with tempfile.TemporaryDirectory(dir="/tmp") as plain:
             Path(plain, "folder").symlink_to(self._folder.resolve())
-            yield runner.setting(
+            yield runner.with_env(
                 {
                     "SUNPRO_DEPENDENCIES": f"{plain}/folder/gcc-headers.d",
                     "CC_PRINT_HEADERS": "1",
@@ -44,12 +44,12 @@ class CompileWatcher:
         self._next(line)
 
     def outside_files(self, runner: Runner) -> OutsideFiles:
-        bench, folder = self._bench, self._folder
+        ctx, folder = self._ctx, self._folder
         sources = read_make_deps(filter(Path.is_file, folder.rglob("*.d")), folder.resolve())
         for log in folder.rglob(".ninja_deps"):
             sources |= read_ninja_deps(log.parent).files
         flags = (runner.env.get(name, "") for name in ("CFLAGS", "CXXFLAGS", "LDFLAGS"))
         commands = [*self._commands, *map(shell_words, flags)]
-        found = Dependencies.of(sources, commands, bench.lock.toolchain, runner.within(folder))
-        digests = Digests(bench.places.cache)
-        return found.outside(bench.own_folders, digests, self._started, OutsideFiles())
+        found = Dependencies.of(sources, commands, ctx.lock.toolchain, runner.with_cwd(folder))
+        digests = Digests(ctx.layout.cache)
+        return found.outside(ctx.own_folders, digests, self._started, OutsideFiles())

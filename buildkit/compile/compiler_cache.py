@@ -107,7 +107,7 @@ class _Ccache(CompilerCache):
     def _configured_store(self, runner: Runner) -> dict[str, str]:
         """With CCACHE_DIR set, ccache no longer reads the ccache.conf in the user's home."""
         for key in ("remote_storage", "secondary_storage"):  # The second before ccache 4.7.
-            done = runner.unlogged().ask([self.program, "--get-config", key], check=False)
+            done = runner.unlogged().capture([self.program, "--get-config", key], check=False)
             if done.ok:
                 store = done.stdout.strip()
                 return {f"CCACHE_{key.upper()}": store} if store else {}
@@ -148,10 +148,10 @@ class _Sccache(CompilerCache):
     @contextlib.contextmanager
     def in_use(self, runner: Runner) -> Iterator[Counter]:
         access = {name: v for name, v in self.settings.items() if _STORE_ACCESS.fullmatch(name)}
-        server = runner.setting(access).within(Path("/"))
+        server = runner.with_env(access).with_cwd(Path("/"))
         try:
             # It fails if the user's own server runs already.
-            started = server.ask([self.program, "--start-server"], check=False)
+            started = server.capture([self.program, "--start-server"], check=False)
             if not started.ok and "in use" not in started.output:
                 raise CommandError(
                     "sccache's server did not start.",
@@ -168,13 +168,13 @@ class _Sccache(CompilerCache):
             yield count
         finally:
             if self._socket and self._socket.exists():
-                server.unlogged().ask([self.program, "--stop-server"], check=False)
+                server.unlogged().capture([self.program, "--stop-server"], check=False)
                 self._socket.unlink(missing_ok=True)
 
     def _totals(self, runner: Runner) -> CacheUse | None:
         question = [self.program, "--show-stats", "--stats-format=json"]
         try:
-            stats = json.loads(runner.unlogged().ask(question, check=False).stdout)["stats"]
+            stats = json.loads(runner.unlogged().capture(question, check=False).stdout)["stats"]
             hits, misses = (sum(stats[f"cache_{k}"]["counts"].values()) for k in ("hits", "misses"))
         except (ValueError, KeyError):
             return None

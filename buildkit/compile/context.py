@@ -17,7 +17,7 @@ from buildkit.plan.plan import count_jobs
 from buildkit.process import Runner
 from buildkit.redaction import restored
 from buildkit.releases.user_venvs import add_search_folders
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.site.variables import expand
 from buildkit.source.access import Access
 from buildkit.source.tree import Tree
@@ -29,12 +29,12 @@ from buildkit.toolchain.build_variables import overlay
 
 
 @dataclass(frozen=True)
-class Workbench:
+class BuildContext:
     lock: LockFile
-    places: Places
+    layout: Layout
     #: Where the result will be installed.
     build: Build
-    caller: Mapping[str, str]
+    environ: Mapping[str, str]
 
     @property
     def is_develop(self) -> bool:
@@ -44,7 +44,7 @@ class Workbench:
     def tree(self) -> Tree:
         if self.is_develop:
             return Tree(self.build.prefix / "src")
-        site, trees = self.lock.site, self.places.trees
+        site, trees = self.lock.site, self.layout.trees
         if self.local_disk:
             trees = private_folder(self.local_disk) / digest_of(str(trees))[:12]
         return Tree(trees / f"{site.build.strategy}-{site.gpu.vendor}")
@@ -52,27 +52,27 @@ class Workbench:
     @property
     def local_disk(self) -> Path | None:
         """`cache.trees`. It may use a variable that only a job has."""
-        folder, unset = expand(self.lock.site.cache.trees or "", self.caller)
+        folder, unset = expand(self.lock.site.cache.trees or "", self.environ)
         return Path(folder) if folder and not unset else None
 
     @property
     def jobs(self) -> int:
-        return count_jobs(self.lock.site, self.caller)
+        return count_jobs(self.lock.site, self.environ)
 
     @property
     def _environment(self) -> Environment:
-        return Environment(self.caller, {"PATH": self.lock.variables["PATH"]})
+        return Environment(self.environ, {"PATH": self.lock.variables["PATH"]})
 
     @cached_property
     def _compiler_cache(self) -> CompilerCache | None:
-        settings = {**restored(self.lock.site.cache.env, self.caller), **self.caller}
+        settings = {**restored(self.lock.site.cache.env, self.environ), **self.environ}
         if not (chosen := choose_compiler_cache(self.lock, settings, self._environment)):
             return None
         kind, program = chosen
-        home, workspace = self.tree.home, self.places.workspace
+        home, workspace = self.tree.home, self.layout.workspace
         # The workspace also has the build environment, with NumPy's headers.
         base = workspace if is_inside(home, workspace) else home
-        return kind(program, self.lock, settings, self.places.cache, base.resolve(), home)
+        return kind(program, self.lock, settings, self.layout.cache, base.resolve(), home)
 
     @property
     def ccache(self) -> str | None:
@@ -86,8 +86,8 @@ class Workbench:
     @property
     def own_folders(self) -> list[Path]:
         """All that a compile reads from these follows from the lock file."""
-        cache = self.places.cache
-        return [cache, cache / "venvs", self.places.trees, self.tree.home, self.build.prefix]
+        cache = self.layout.cache
+        return [cache, cache / "venvs", self.layout.trees, self.tree.home, self.build.prefix]
 
     @contextlib.contextmanager
     def caching_compilers(self, log: Path) -> Iterator[Counter]:
@@ -99,14 +99,14 @@ class Workbench:
             yield count
 
     def access(self, log: Path) -> Access:
-        return Access(self.places.cache, Runner(self._environment.runner().env, log), offline=True)
+        return Access(self.layout.cache, Runner(self._environment.runner().env, log), offline=True)
 
     def runner(self, log: Path) -> Runner:
         """For Python and pip, which may need their modules' libraries."""
-        return Runner(restored(self.lock.variables, self.caller) | pass_through(self.caller), log)
+        return Runner(restored(self.lock.variables, self.environ) | pass_through(self.environ), log)
 
     def wheelhouse(self, log: Path) -> Wheelhouse:
-        return Wheelhouse(self.places.cache, self.lock.toolchain.python, self.runner(log))
+        return Wheelhouse(self.layout.cache, self.lock.toolchain.python, self.runner(log))
 
     def prefix_venv(self, log: Path) -> Path:
         """The build's own environment, with all but the compiled wheel. Made on first use."""
@@ -125,7 +125,7 @@ class Workbench:
 
     def write_bytecode(self, log: Path) -> None:
         python = self.lock.toolchain.python
-        recorded = Builds(self.places).recorded()
+        recorded = Builds(self.layout).recorded()
         alike = (b.prefix for b in recorded if b.record.lock.toolchain.python == python)
         write_bytecode(self.build.prefix, self.runner(log), self.jobs, next(alike, None))
 

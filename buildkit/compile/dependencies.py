@@ -115,10 +115,12 @@ class Dependencies:
 
 def _default_folders(toolchain: Toolchain, runner: Runner) -> tuple[set[str], set[str]]:
     """The compiler's own folders for headers and libraries, and those of its variables."""
-    runner = runner.unlogged().setting({"LC_ALL": "C"})
-    listing = runner.ask([toolchain.cxx.path, "-E", "-v", "-xc++", os.devnull], check=False).output
+    runner = runner.unlogged().with_env({"LC_ALL": "C"})
+    listing = runner.capture(
+        [toolchain.cxx.path, "-E", "-v", "-xc++", os.devnull], check=False
+    ).output
     includes = re.findall(r"^ (/.*)", listing.partition("search starts here")[2], re.MULTILINE)
-    listing = runner.ask([toolchain.cxx.path, "-print-search-dirs"], check=False).stdout
+    listing = runner.capture([toolchain.cxx.path, "-print-search-dirs"], check=False).stdout
     libraries = ":".join(re.findall(r"^libraries: =?(.*)", listing, re.MULTILINE)).split(":")
     # The compiler does not list a folder that is missing, and one may be made later.
     for name in ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"):

@@ -64,18 +64,18 @@ def compile_first_objects(folder: Path, mpi: Mpi, runner: Runner) -> None:
     rules = (folder / "build.ninja").read_text(errors="surrogateescape")
     if not (chosen := dict(_choose(rules))):
         return
-    runner, ninja = runner.within(folder), [cache["CMAKE_MAKE_PROGRAM"], "-f", _RULES]
+    runner, ninja = runner.with_cwd(folder), [cache["CMAKE_MAKE_PROGRAM"], "-f", _RULES]
     (folder / _RULES).write_text(_without_waits(rules, set(chosen)), errors="surrogateescape")
     try:
         for target in list(chosen):
-            commands = runner.unlogged().ask([*ninja, "-t", "commands", target], timeout=None)
+            commands = runner.unlogged().capture([*ninja, "-t", "commands", target], timeout=None)
             if _LINKS_TORCH.search(commands.stdout):
                 runner.note(f"{target} needs most of the tree, so it is not compiled first.")
                 del chosen[target]
         if chosen:
             # With -k 0, one wait in the queue shows every failure among them.
             _compile(chosen, [*ninja, "-k", "0", "-j", runner.env["MAX_JOBS"]], runner)
-            read = runner.unlogged().ask([*ninja, "-t", "deps", *chosen], timeout=None).stdout
+            read = runner.unlogged().capture([*ninja, "-t", "deps", *chosen], timeout=None).stdout
             _refuse_another_mpi_header(read, folder, mpi)
     finally:
         (folder / _RULES).unlink()

@@ -32,7 +32,7 @@ def refuse_second_mpi(folder: Path, found: Configuration, mpi: Mpi, runner: Runn
     for library in _linked_libraries(folder):
         if library.resolve() in own:
             continue
-        needed = _NEEDED.findall(runner.unlogged().ask(["ldd", library], check=False).stdout)
+        needed = _NEEDED.findall(runner.unlogged().capture(["ldd", library], check=False).stdout)
         for name, file in needed:
             if MPI_LIBRARY.match(name) and name not in own_names:
                 faults.append(f"  {library} needs {file if file.startswith('/') else name}.")

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from buildkit.compile.context import Workbench
+from buildkit.compile.context import BuildContext
 from buildkit.compile.dependencies import Dependencies
 from buildkit.compile.depfiles import (
     NinjaFile,
@@ -47,19 +47,19 @@ class _LastCompile(Stored):
 
 @dataclass(frozen=True)
 class StaleObjects:
-    bench: Workbench
+    ctx: BuildContext
 
     @property
     def _folder(self) -> Path:
-        return self.bench.tree.source.resolve() / "build"
+        return self.ctx.tree.source.resolve() / "build"
 
     @property
     def _mark(self) -> Path:
-        return self.bench.tree.home / "last-compile.json"
+        return self.ctx.tree.home / "last-compile.json"
 
     @property
     def _digests(self) -> Digests:
-        return Digests(self.bench.places.cache)
+        return Digests(self.ctx.layout.cache)
 
     def reset(self) -> None:
         """For a build folder that has just been emptied."""
@@ -85,7 +85,7 @@ class StaleObjects:
     def removed_for_compile(self, runner: Runner) -> Iterator[None]:
         """Around a compile. Afterwards it records what was read, also if the compile failed."""
         self._folder.mkdir(exist_ok=True)  # The user of a develop tree may have removed it.
-        runner, started = runner.within(self._folder), time.time_ns()
+        runner, started = runner.with_cwd(self._folder), time.time_ns()
         known = self._remove_stale(runner, started)
         try:
             yield
@@ -97,7 +97,7 @@ class StaleObjects:
 
     def _remove_stale(self, runner: Runner, now: int) -> OutsideFiles:
         last, ninja = self._last or _LastCompile(), self._ninja_file()
-        if not self.bench.is_develop:  # There, a file of such a name may be the user's by now.
+        if not self.ctx.is_develop:  # There, a file of such a name may be the user's by now.
             self._remove_former_outputs(set(last.outputs) - ninja.outputs.keys())
         reads, files, outside = self._reads(ninja), self._tree_files(ninja), last.outside
         dependencies = self._dependencies(ninja, reads, runner)
@@ -132,7 +132,7 @@ class StaleObjects:
 
     def _remove_former_outputs(self, outputs: set[str]) -> None:
         """An earlier commit's generated header could still be included, or be packed."""
-        tree, root = self.bench.tree, f"{self._folder.parent}/"
+        tree, root = self.ctx.tree, f"{self._folder.parent}/"
         kept = tree.source_files() | tree.generated_files().keys() if outputs else set()
         for name in outputs:
             if name.startswith(root) and name.removeprefix(root) not in kept:
@@ -156,14 +156,14 @@ class StaleObjects:
         made_by_make = [] if ninja.outputs else self._folder.rglob("*.o.d")
         sources = reads.files | read_make_deps(made_by_make, self._folder)
         commands = [*ninja.flags, ninja.cmake_inputs]
-        return Dependencies.of(sources, commands, self.bench.lock.toolchain, runner)
+        return Dependencies.of(sources, commands, self.ctx.lock.toolchain, runner)
 
     def _outside(self, dependencies: Dependencies, since: int, known: OutsideFiles) -> OutsideFiles:
-        return dependencies.outside(self.bench.own_folders, self._digests, since, known)
+        return dependencies.outside(self.ctx.own_folders, self._digests, since, known)
 
     def _tree_files(self, ninja: NinjaFile) -> set[str]:
         """With those that ninja is yet to generate."""
         root = f"{self._folder.parent}/"
         outputs = (name.removeprefix(root) for name in ninja.outputs if name.startswith(root))
-        names = {*list_files(self.bench.tree.source), *outputs}
+        names = {*list_files(self.ctx.tree.source), *outputs}
         return {name for name in names if not _NEVER_INCLUDED.fullmatch(name)}

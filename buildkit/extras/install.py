@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from buildkit.compile.compile_watcher import CompileWatcher
-from buildkit.compile.context import Workbench
+from buildkit.compile.context import BuildContext
 from buildkit.errors import CommandError, CompileError
 from buildkit.extras.failures import about_extra
 from buildkit.files import digest_of, remove, scratch_beside, write_atomically
@@ -33,16 +33,16 @@ class InstalledExtra:
 
 
 def install_extras(
-    bench: Workbench, torch: Package | None, log: Path, reporter: Reporter, *, force: bool = False
+    ctx: BuildContext, torch: Package | None, log: Path, reporter: Reporter, *, force: bool = False
 ) -> list[InstalledExtra]:
     """The build has its torch, from the wheel `torch` unless it is editable, and no record yet."""
     installed: dict[str, InstalledExtra] = {}
-    for extra in bench.lock.extras:
+    for extra in ctx.lock.extras:
         earlier = (installed[name].compiled for name in extra.after if name in installed)
         beneath = [torch if extra.needs_torch else None, *(c.wheel for c in earlier if c)]
-        key = _wheel_key(bench.lock, extra, [wheel.sha256 for wheel in beneath if wheel])
+        key = _wheel_key(ctx.lock, extra, [wheel.sha256 for wheel in beneath if wheel])
         with about_extra(extra.name):
-            installed[extra.name] = _install(bench, extra, key, log, reporter, force)
+            installed[extra.name] = _install(ctx, extra, key, log, reporter, force)
     return list(installed.values())
 
 
@@ -57,42 +57,42 @@ def _wheel_key(lock: LockFile, extra: ExtraPin, compiled_against: list[str]) -> 
 
 
 def _install(
-    bench: Workbench, extra: ExtraPin, key: str, log: Path, reporter: Reporter, force: bool
+    ctx: BuildContext, extra: ExtraPin, key: str, log: Path, reporter: Reporter, force: bool
 ) -> InstalledExtra:
-    lock, wheelhouse = bench.lock, bench.wheelhouse(log)
-    bench.prefix_mark.unlink(missing_ok=True)  # If this is cut short, the next run starts afresh.
+    lock, wheelhouse = ctx.lock, ctx.wheelhouse(log)
+    ctx.prefix_mark.unlink(missing_ok=True)  # If this is cut short, the next run starts afresh.
     has_own = extra.source or extra.run_packages.version_of(extra.name)
     if has_own and lock.run_packages.version_of(extra.name):
-        command = [*pip(bench.build.python), "uninstall", "--yes", extra.name]
-        without_pip_settings(bench.runner(log)).run(command)
-    wheelhouse.install(bench.build.prefix, extra.run_packages.packages)
+        command = [*pip(ctx.build.python), "uninstall", "--yes", extra.name]
+        without_pip_settings(ctx.runner(log)).run(command)
+    wheelhouse.install(ctx.build.prefix, extra.run_packages.packages)
     if not extra.source:
         return InstalledExtra(f"{extra.name} prebuilt")
     # A torch that can change may not be the one that a kept wheel was compiled against.
     may_reuse = not force and not (lock.is_mutable and extra.needs_torch)
     kept = find_compiled(wheelhouse, key) if may_reuse else None
     kept = kept if kept and not kept.outdated_by(wheelhouse.cache) else None
-    compiled = kept or _compile(bench, extra, key, log, reporter)
-    wheelhouse.install(bench.build.prefix, [compiled.wheel])
+    compiled = kept or _compile(ctx, extra, key, log, reporter)
+    wheelhouse.install(ctx.build.prefix, [compiled.wheel])
     how = "reused" if kept else "compiled"
     return InstalledExtra(f"{extra.name} {compiled.wheel.version} {how}", compiled)
 
 
 def _compile(
-    bench: Workbench, extra: ExtraPin, key: str, log: Path, reporter: Reporter
+    ctx: BuildContext, extra: ExtraPin, key: str, log: Path, reporter: Reporter
 ) -> Compiled:
     assert extra.source
     reporter.note(f"Compiling {extra.name} ({extra.source}).")
-    home, access = bench.places.trees / "extras" / extra.name, bench.access(log)
+    home, access = ctx.layout.trees / "extras" / extra.name, ctx.access(log)
     remove(home)  # A failed attempt's, which was left to be looked at.
-    home.mkdir(0o700 if extra.secrets or bench.lock.secrets else 0o777, parents=True)
+    home.mkdir(0o700 if extra.secrets or ctx.lock.secrets else 0o777, parents=True)
     export_source(extra.source, access, home / "source")
     apply_patches(extra.patches, home / "source", access.runner)
-    runner = _prepare(bench, extra, home, log).within(home / "source" / extra.folder)
-    with scratch_beside(bench.places.cache / "compiled" / "wheel") as output:
+    runner = _prepare(ctx, extra, home, log).with_cwd(home / "source" / extra.folder)
+    with scratch_beside(ctx.layout.cache / "compiled" / "wheel") as output:
         options = ["--verbose", "--no-index", "--no-deps", "--no-build-isolation", "--use-pep517"]
         command = [*pip(home / "venv/bin/python"), "wheel", *options, "--no-cache-dir"]
-        watcher = CompileWatcher(bench, home / "source", follow_ninja(reporter))
+        watcher = CompileWatcher(ctx, home / "source", follow_ninja(reporter))
         with watcher.listing_headers(runner) as listing:
             done = listing.run([*command, "-w", output, "."], on_line=watcher.on_line, check=False)
         if not done.ok:
@@ -104,17 +104,17 @@ def _compile(
         (wheel,) = output.glob("*.whl")
         if (built := describe_wheel(wheel).name) != extra.name:
             raise CompileError(f"Its source is that of {built}.", fix=f"Name the extra {built}.")
-        kept = keep_compiled(bench.wheelhouse(log), key, wheel, [], watcher.outside_files(runner))
+        kept = keep_compiled(ctx.wheelhouse(log), key, wheel, [], watcher.outside_files(runner))
     remove(home)
     return kept
 
 
-def _prepare(bench: Workbench, extra: ExtraPin, home: Path, log: Path) -> Runner:
+def _prepare(ctx: BuildContext, extra: ExtraPin, home: Path, log: Path) -> Runner:
     """An environment of its own tools, on top of the build, that knows only the build's MPI."""
-    venv, toolchain = home / "venv", bench.lock.toolchain
-    bench.wheelhouse(log).make_venv(venv, extra.build_packages.packages)
+    venv, toolchain = home / "venv", ctx.lock.toolchain
+    ctx.wheelhouse(log).make_venv(venv, extra.build_packages.packages)
     if extra.needs_torch:
-        add_search_folders(venv, "build", [str(site_packages(bench.build.prefix))])
+        add_search_folders(venv, "build", [str(site_packages(ctx.build.prefix))])
     write_atomically(home / "mpi.cmake", mpi_pins(toolchain.mpi))
     own = {
         "MPICC": toolchain.mpi.c.path,
@@ -123,17 +123,15 @@ def _prepare(bench: Workbench, extra: ExtraPin, home: Path, log: Path) -> Runner
         **{f"{mpi}_CC": toolchain.c.path for mpi in ("OMPI", "MPICH", "I_MPI")},
         **{f"{mpi}_CXX": toolchain.cxx.path for mpi in ("OMPI", "MPICH", "I_MPI")},
         "CMAKE_TOOLCHAIN_FILE": str(home / "mpi.cmake"),
-        "MAX_JOBS": str(bench.jobs),
-        "CMAKE_BUILD_PARALLEL_LEVEL": str(bench.jobs),
-        "MAKEFLAGS": f"-j{bench.jobs}",
+        "MAX_JOBS": str(ctx.jobs),
+        "CMAKE_BUILD_PARALLEL_LEVEL": str(ctx.jobs),
+        "MAKEFLAGS": f"-j{ctx.jobs}",
         "GIT_CEILING_DIRECTORIES": str(home),
         "LC_ALL": "C.UTF-8",
         "PYTHONUNBUFFERED": "1",
     }
     env = overlay(
-        overlay(
-            dict(without_pip_settings(bench.runner(log)).env) | own, toolchain.mpi.search_paths
-        ),
-        restored(extra.variables, bench.caller),
+        overlay(dict(without_pip_settings(ctx.runner(log)).env) | own, toolchain.mpi.search_paths),
+        restored(extra.variables, ctx.environ),
     )
     return Runner(overlay(env, {"PATH": str(venv / "bin"), "VIRTUAL_ENV": str(venv)}), log)

@@ -47,13 +47,13 @@ def _nvidia_fault(environment: Environment) -> str | None:
         has_driver = Path("/dev/nvidiactl").exists() and _pci_gpus(_NVIDIA)
         return "NVIDIA's driver is loaded, but nvidia-smi is not on PATH." if has_driver else None
     question = [program, "--query-gpu=compute_cap", "--format=csv,noheader"]
-    done = environment.runner().ask(question, timeout=30, check=False)
+    done = environment.runner().capture(question, timeout=30, check=False)
     if done.ok and re.search(r"^\d+\.\d$", done.stdout, re.MULTILINE):
         return None
     said = " ".join(done.output.split())[:300]
-    caller = environment.caller
-    is_job_without_gpus = current_allocation(caller) and not listed_devices(
-        caller, "CUDA_VISIBLE_DEVICES"
+    environ = environment.environ
+    is_job_without_gpus = current_allocation(environ) and not listed_devices(
+        environ, "CUDA_VISIBLE_DEVICES"
     )
     if _NO_DEVICES in said and is_job_without_gpus:  # The scheduler hides the node's GPUs.
         return None

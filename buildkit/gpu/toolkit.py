@@ -69,7 +69,7 @@ def find_toolkit(vendor: Vendor, home: str | None, environment: Environment) -> 
         )
     if vendor == "rocm":  # Otherwise hipcc hands over to an nvcc that it finds.
         variables = {**environment.from_modules, "HIP_PLATFORM": "amd"}
-        environment = Environment(environment.caller, variables)
+        environment = Environment(environment.environ, variables)
     compiler = describe_compiler(f"{found}/bin/{name}", "gpu.home", environment)
     rocm_release = Path(found, ".info", "version")
     text = rocm_release.read_text() if rocm_release.is_file() else compiler.version
@@ -82,7 +82,7 @@ def _home_of(compiler: str, environment: Environment) -> str:
     if Path(compiler).name == "nvcc" and not (home / "include/cuda_runtime.h").is_file():
         # A script that starts the real nvcc, which knows where it lives.
         question = [compiler, "--dryrun", "-E", "-x", "cu", "/dev/null"]
-        top = re.search(r"\bTOP=(.+)", environment.runner().ask(question, check=False).output)
+        top = re.search(r"\bTOP=(.+)", environment.runner().capture(question, check=False).output)
         if top and Path(top[1], "bin/nvcc").is_file():
             home = Path(top[1]).resolve()
     return str(home)

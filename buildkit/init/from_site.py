@@ -40,14 +40,14 @@ class Choices:
             draft.put("scheduler.account", self.account)
 
 
-def account_of(caller: Mapping[str, str]) -> str | None:
-    return next((caller[name] for name in _ACCOUNT_VARIABLES if caller.get(name)), None)
+def account_of(environ: Mapping[str, str]) -> str | None:
+    return next((environ[name] for name in _ACCOUNT_VARIABLES if environ.get(name)), None)
 
 
-def draft_extension(parent: str, name: str, caller: Mapping[str, str], choices: Choices) -> Draft:
+def draft_extension(parent: str, name: str, environ: Mapping[str, str], choices: Choices) -> Draft:
     """The parent's variables are written out, so that cron and other shells need none of them."""
-    manifest = load_manifest(parent, caller)
-    site, _ = manifest.resolve(caller)
+    manifest = load_manifest(parent, environ)
+    site, _ = manifest.resolve(environ)
     draft = Draft(f"Your own settings. All else comes from {manifest.name}.")
     is_path = "/" in parent or parent.endswith(SUFFIXES)
     draft.put("extends", literal(str(manifest.path)) if is_path else parent)
@@ -59,7 +59,7 @@ def draft_extension(parent: str, name: str, caller: Mapping[str, str], choices: 
         "mpi.home": (site.mpi.home, f"the prefix that holds bin/mpicc. {site.mpi.obtain}".strip()),
     }
     if site.scheduler:
-        account = account_of(caller) or site.scheduler.account
+        account = account_of(environ) or site.scheduler.account
         wanted["scheduler.account"] = (account, "the account to charge")
         draft.put("scheduler.account", None, "if the scheduler has no default for you")
     for key, (value, advice) in wanted.items():

@@ -35,17 +35,17 @@ class Cluster:
 
 
 def find_cluster(environment: Environment, partition: str | None = None) -> Cluster | None:
-    caller, sinfo = environment.caller, environment.which("sinfo")
+    environ, sinfo = environment.environ, environment.which("sinfo")
     # A workstation may have the distribution's Slurm package, and no cluster.
-    is_set_up = "SLURM_CONF" in caller or any(Path(name).exists() for name in _SLURM_SETTINGS)
+    is_set_up = "SLURM_CONF" in environ or any(Path(name).exists() for name in _SLURM_SETTINGS)
     if sinfo and (is_set_up or Path(sinfo).resolve().parent != Path("/usr/bin")):
         question = [sinfo, "--noheader", "--format=%P %G"]
-        if (done := environment.runner().ask(question, timeout=10, check=False)).ok:
-            return _slurm_cluster(done.stdout, partition or caller.get("SLURM_JOB_PARTITION"))
-    if caller.get("SLURM_JOB_ID"):
-        return Cluster("slurm", caller.get("SLURM_JOB_PARTITION"))
-    if caller.get("PBS_JOBID") or environment.which("pbsnodes"):
-        return Cluster("pbs", caller.get("PBS_QUEUE"))
+        if (done := environment.runner().capture(question, timeout=10, check=False)).ok:
+            return _slurm_cluster(done.stdout, partition or environ.get("SLURM_JOB_PARTITION"))
+    if environ.get("SLURM_JOB_ID"):
+        return Cluster("slurm", environ.get("SLURM_JOB_PARTITION"))
+    if environ.get("PBS_JOBID") or environment.which("pbsnodes"):
+        return Cluster("pbs", environ.get("PBS_QUEUE"))
     return None
 
 

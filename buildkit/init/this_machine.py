@@ -32,12 +32,12 @@ _COMPILERS = (("gcc", "g++"), ("cc", "c++"), ("clang", "clang++"))
 _NCCL_HOME = re.compile(r"(\w+_)?NCCL_(HOME|ROOT|DIR|ROOT_DIR|PATH)|EBROOTNCCL")
 
 
-def draft_this_machine(caller: Mapping[str, str], choices: Choices) -> Draft:
+def draft_this_machine(environ: Mapping[str, str], choices: Choices) -> Draft:
     draft = Draft("Written by `init` from what it found. Check it with `doctor`.")
     draft.put("description", literal(socket.gethostname()))
-    environment = _modules(draft, caller)
+    environment = _modules(draft, environ)
     cluster = find_cluster(environment)
-    _identity(draft, caller, cluster)
+    _identity(draft, environ, cluster)
     _python(draft, environment)
     _compilers(draft, environment)
     vendor = _gpu(draft, environment, cluster)
@@ -52,24 +52,24 @@ def draft_this_machine(caller: Mapping[str, str], choices: Choices) -> Draft:
     if cluster:
         draft.put("scheduler.kind", cluster.kind)
         draft.put("scheduler.partition", cluster.partition)
-        draft.put("scheduler.account", account_of(caller))
+        draft.put("scheduler.account", account_of(environ))
         draft.put("scheduler.compile.time", "8:00:00")
     choices.apply(draft, has_scheduler=cluster is not None)
     return draft
 
 
-def _modules(draft: Draft, caller: Mapping[str, str]) -> Environment:
-    names = [name for name in caller.get("LOADEDMODULES", "").split(":") if name]
+def _modules(draft: Draft, environ: Mapping[str, str]) -> Environment:
+    names = [name for name in environ.get("LOADEDMODULES", "").split(":") if name]
     if not names:
-        return Environment(caller)
-    files = caller.get("_LMFILES_", "").split(":")
+        return Environment(environ)
+    files = environ.get("_LMFILES_", "").split(":")
     folders = [
         file.removesuffix(".lua").removesuffix(f"/{name}")
         for name, file in zip(names, files, strict=False)
     ]
     uses = [f"use {shlex.quote(folder)}" for folder in dict.fromkeys(folders) if folder]
     # As cron will load them: without the folders that this shell was told to `use`.
-    fresh = {name: value for name, value in caller.items() if name != "MODULEPATH"}
+    fresh = {name: value for name, value in environ.items() if name != "MODULEPATH"}
     reason = ""
     for commands in (names, [*uses, *names]):
         try:
@@ -84,26 +84,26 @@ def _modules(draft: Draft, caller: Mapping[str, str]) -> Environment:
         draft.put(
             "modules", [literal(entry) for entry in commands], "Drop those not for the build."
         )
-        return Environment(caller, loaded.from_modules, loaded.from_login)
+        return Environment(environ, loaded.from_modules, loaded.from_login)
     draft.leave_open("modules", names, f"these do not load in a fresh login. {reason[:200]}")
-    return Environment(caller)
+    return Environment(environ)
 
 
 def _command(entry: str) -> str:
     return entry if entry.startswith(("use ", "unload ")) else f"load {shlex.quote(entry)}"
 
 
-def _identity(draft: Draft, caller: Mapping[str, str], cluster: Cluster | None) -> None:
+def _identity(draft: Draft, environ: Mapping[str, str], cluster: Cluster | None) -> None:
     try:
-        default_site({name: value for name, value in caller.items() if name != "BUILDKIT_SITE"})
+        default_site({name: value for name, value in environ.items() if name != "BUILDKIT_SITE"})
     except InputError:  # Otherwise a manifest has this host, and two would be ambiguous.
         host = socket.gethostname()
         # A cluster's login nodes differ by their numbers.
         pattern = re.sub(r"\d+(?=\.|$)", "*", host, count=1) if cluster else host
         draft.put("hosts", [pattern], "On these, --site may be left out.")
-    if caller.get("SCRATCH"):
+    if environ.get("SCRATCH"):
         draft.put("workspace", "${SCRATCH}/buildkit")
-        kept = "${WORK}" if caller.get("WORK") else "${HOME}"
+        kept = "${WORK}" if environ.get("WORK") else "${HOME}"
         draft.put("releases", f"{kept}/buildkit", "Scratch space gets purged.")
     else:
         draft.put("workspace", None, "Default: ~/.local/share/buildkit. A full build takes 25 GB.")
@@ -145,7 +145,7 @@ def _compilers(draft: Draft, environment: Environment) -> None:
 
 
 def _toolkit(vendor: Vendor, environment: Environment) -> Toolkit | None:
-    exported = environment.caller.get("CUDA_HOME" if vendor == "cuda" else "ROCM_PATH")
+    exported = environment.environ.get("CUDA_HOME" if vendor == "cuda" else "ROCM_PATH")
     for home in dict.fromkeys([exported, None]):
         with contextlib.suppress(BuildkitError):
             return find_toolkit(vendor, home, environment)
@@ -202,7 +202,7 @@ def _mpi(draft: Draft, environment: Environment, chosen: str) -> Mpi | None:
     # Also an active conda's, which is named by its path from here on.
     wrapper = shutil.which("mpicc", path=variables.get("PATH")) or environment.which("mpicc")
     on_path = wrapper and str(Path(wrapper).parent.parent)
-    exported = environment.caller.get("MPI_HOME")
+    exported = environment.environ.get("MPI_HOME")
     if chosen:
         wanted = [model.Mpi(home=str(Path(chosen).expanduser().absolute()))]
     else:
@@ -230,7 +230,7 @@ def _launch(
 ) -> None:
     env = {
         name: literal(value)
-        for name, value in sorted(environment.caller.items())
+        for name, value in sorted(environment.environ.items())
         if is_run_time_variable(name) and environment.from_modules.get(name) != value
     }
     has_slurm = cluster is not None and cluster.kind == "slurm"

@@ -52,16 +52,16 @@ class Probe:
         command = shlex.join(["env", *paths, "/bin/sh", "-c", self._script("0", "0")])
         ssh = ["ssh", "-x", "-o", "BatchMode=yes", "-o", f"ConnectTimeout={_CONNECT_SECONDS}", "--"]
 
-        def ask(host: str) -> Report:
+        def query(host: str) -> Report:
             if is_this_host(host):
                 return self.here()
-            done = self.runner.ask([*ssh, host, command], timeout=self.timeout, check=False)
+            done = self.runner.capture([*ssh, host, command], timeout=self.timeout, check=False)
             said = done.stderr.strip().rpartition("\n")[2].rstrip(".") or f"ssh {done.ending}"
             return self._read(done.stdout).get(0) or {"fault": f"cannot be reached: {said}"}
 
         pool = ThreadPoolExecutor(_AT_ONCE)
         try:
-            return dict(zip(hosts, pool.map(ask, hosts), strict=True))
+            return dict(zip(hosts, pool.map(query, hosts), strict=True))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
@@ -73,7 +73,9 @@ class Probe:
         for rank_name, local_name in reversed(PLACE_VARIABLES[kind]):
             rank, local_rank = f"${{{rank_name}:-{rank}}}", f"${{{local_name}:-{local_rank}}}"
         script = self.folder.write("probe.sh", self._script(rank, local_rank) + "\n")
-        done = self.runner.ask([*launcher, "/bin/sh", script], timeout=self.timeout, check=False)
+        done = self.runner.capture(
+            [*launcher, "/bin/sh", script], timeout=self.timeout, check=False
+        )
         by_rank = self._read(done.stdout)
         found = {host: by_rank[n] for n, host in enumerate(placement.hosts) if n in by_rank}
         said = " ".join(re.sub(r"-{5,}", "", done.stderr).split())[:600]

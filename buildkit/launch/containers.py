@@ -108,7 +108,7 @@ def find_container(
             fix="Give an image on a file system that all hosts share. `apptainer pull` makes one "
             "from an address, once and not on every rank.",
         )
-    callers = environment.caller.get("PATH", "").split(":")
+    callers = environment.environ.get("PATH", "").split(":")
     found = (environment.which(name, first=callers) for name in ("apptainer", "singularity"))
     program = next(filter(None, found), "apptainer" if dry_run else None)
     if not program:

@@ -15,7 +15,7 @@ ALL_CORES = "*"
 
 
 @dataclass(frozen=True)
-class Layout:
+class CoreLayout:
     """The cores that a job has on a host, numbered from 0, socket by socket."""
 
     #: Each socket's cores.
@@ -24,7 +24,7 @@ class Layout:
     near: tuple[tuple[int, ...], ...] = ()
 
     @classmethod
-    def counted(cls, socket_of_core: Sequence[int], near: Sequence[Sequence[int]]) -> Layout:
+    def counted(cls, socket_of_core: Sequence[int], near: Sequence[Sequence[int]]) -> CoreLayout:
         groups = itertools.groupby(range(len(socket_of_core)), socket_of_core.__getitem__)
         return cls(tuple(tuple(cores) for _, cores in groups), tuple(map(tuple, near)))
 
@@ -32,20 +32,22 @@ class Layout:
     def cores(self) -> list[int]:
         return [core for socket in self.sockets for core in socket]
 
-    def overridden(self, options: LaunchOptions) -> Layout:
+    def overridden(self, options: LaunchOptions) -> CoreLayout:
         """Fewer sockets or cores than were counted leave the last of each unused."""
         sockets = options.sockets or len(self.sockets)
         cores = options.cores or max(1, len(self.cores) // max(sockets, len(self.sockets)))
-        layout = self
+        core_layout = self
         if sockets <= len(self.sockets) and cores <= max(map(len, self.sockets)):
             kept = tuple(socket[: options.cores] for socket in self.sockets[:sockets])
-            layout = replace(self, sockets=kept)
+            core_layout = replace(self, sockets=kept)
         else:
             socket_of_core = [number // cores for number in range(sockets * cores)]
-            layout = Layout.counted(socket_of_core, [() for _ in self.near])
+            core_layout = CoreLayout.counted(socket_of_core, [() for _ in self.near])
         if options.gpus:
-            layout = replace(layout, near=(*layout.near, *[()] * options.gpus)[: options.gpus])
-        return layout
+            core_layout = replace(
+                core_layout, near=(*core_layout.near, *[()] * options.gpus)[: options.gpus]
+            )
+        return core_layout
 
     def __str__(self) -> str:
         counts = {"GPU": len(self.near), "socket": len(self.sockets), "core": len(self.cores)}
@@ -53,16 +55,16 @@ class Layout:
 
 
 @functools.cache
-def divide_cores(layout: Layout, ranks: int) -> tuple[str, ...]:
+def divide_cores(core_layout: CoreLayout, ranks: int) -> tuple[str, ...]:
     """A slot for each local rank: equal shares, from near its GPU as far as those cores go."""
-    free = layout.cores
+    free = core_layout.cores
     share = len(free) // ranks
     if not share:
         return (ALL_CORES,) * ranks
     taken: list[list[int]] = []
     for rank in range(ranks):
-        near = layout.near[rank % len(layout.near)] if layout.near else ()
-        wanted = near or layout.sockets[rank * len(layout.sockets) // ranks]
+        near = core_layout.near[rank % len(core_layout.near)] if core_layout.near else ()
+        wanted = near or core_layout.sockets[rank * len(core_layout.sockets) // ranks]
         taken.append([core for core in free if core in wanted][:share])
         free = [core for core in free if core not in taken[-1]]
     for cores in taken:
@@ -78,7 +80,7 @@ def _as_ranges(numbers: list[int]) -> str:
     return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
-def rankfile_text(placement: Placement, layouts: Mapping[str, Layout]) -> str:
+def rankfile_text(placement: Placement, layouts: Mapping[str, CoreLayout]) -> str:
     """In Open MPI's syntax. A host without a layout gives each rank all its cores.
 
     Lines are padded to one length, so that a rank finds its own without reading the others.

@@ -117,7 +117,7 @@ def _system_files(build: Build, copied: list[str]) -> list[str]:
     programs = [python, Path(lock.toolchain.mpi.library), *home.glob(f"{release}/lib-dynload/*.so")]
     programs += build.prefix.glob(f"{release}/site-packages/**/*.so")
     runner = Runner({"PATH": SYSTEM_PATH, **lock.variables})
-    loaded = re.findall(r"=> (/.*) \(0x", runner.ask(["ldd", *programs], check=False).stdout)
+    loaded = re.findall(r"=> (/.*) \(0x", runner.capture(["ldd", *programs], check=False).stdout)
     files = {*map(Path, loaded), python, *home.glob(f"{release}/json/__init__.py")}
     return sorted(
         str(file.resolve())
@@ -131,10 +131,12 @@ def _owners(files: list[str]) -> list[str]:
     if Path("/etc/debian_version").exists():
         # dpkg knows some of /usr/lib's files by their old place in /lib.
         names = [*files, *(file.removeprefix("/usr") for file in files)]
-        said = runner.ask(["dpkg-query", "--search", *names], check=False).stdout
+        said = runner.capture(["dpkg-query", "--search", *names], check=False).stdout
         return sorted(set(re.findall(r"^([\w.+-]+)(?::\w+)?: /", said, re.MULTILINE)))
     if Path("/usr/bin/rpm").exists():
-        said = runner.ask(["rpm", "-qf", "--queryformat", "%{NAME}\\n", *files], check=False).stdout
+        said = runner.capture(
+            ["rpm", "-qf", "--queryformat", "%{NAME}\\n", *files], check=False
+        ).stdout
         return sorted(set(re.findall(r"^[\w.+-]+$", said, re.MULTILINE)))
     return []
 

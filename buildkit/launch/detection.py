@@ -54,7 +54,7 @@ def _kind_by_name(path: str, flavor: Flavor) -> Kind | None:
 
 
 def _kind_by_asking(path: str, mpi: Mpi, environment: Environment) -> Kind:
-    said = environment.runner().ask([path, "--version"], timeout=20, check=False).output
+    said = environment.runner().capture([path, "--version"], timeout=20, check=False).output
     if "HYDRA" in said:
         return "hydra"
     is_open_mpi = "Open MPI" in said or "OpenRTE" in said or mpi.flavor == "openmpi"
@@ -69,7 +69,7 @@ def _intel_needs(kind: Kind, flavor: Flavor) -> list[str]:
 
 def _srun_needs(path: str, launch: Launch, mpi: Mpi, environment: Environment) -> list[str]:
     # Under `srun --pty bash`, a further step would wait for the shell's to end.
-    args = ["--overlap"] if "SLURM_STEP_ID" in environment.caller else []
+    args = ["--overlap"] if "SLURM_STEP_ID" in environment.environ else []
     if not any(word.startswith("--mpi") for word in launch.args) and _lacks_protocol(
         path, environment
     ):
@@ -80,11 +80,11 @@ def _srun_needs(path: str, launch: Launch, mpi: Mpi, environment: Environment) -
 
 def _lacks_protocol(srun: str, environment: Environment) -> bool:
     """Whether a plain srun would start every process as rank 0 of 1."""
-    if "SLURM_MPI_TYPE" in environment.variables or "SLURM_JOB_ID" not in environment.caller:
+    if "SLURM_MPI_TYPE" in environment.variables or "SLURM_JOB_ID" not in environment.environ:
         return False
     try:
         scontrol = Path(srun).with_name("scontrol")
-        said = environment.runner().ask([scontrol, "show", "config"], timeout=20).stdout
+        said = environment.runner().capture([scontrol, "show", "config"], timeout=20).stdout
     except CommandError:
         return False
     return re.search(r"^MpiDefault\s*= (none|\(null\))", said, re.MULTILINE) is not None

@@ -34,7 +34,7 @@ def inspect_image(
     said = ""
     for attempt in [container, *([container.with_build(build)] if build else [])]:
         command = [*attempt.command(), "/bin/sh", "-c", _DESCRIBE, script]
-        done = runner.setting(attempt.variables(runner.env)).ask(
+        done = runner.with_env(attempt.variables(runner.env)).capture(
             command, timeout=_IMPORT_SECONDS, check=False
         )
         python_path = re.search(r"BUILDKIT-PYTHONPATH (.*)", done.stdout)

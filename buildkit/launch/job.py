@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from buildkit.launch.containers import Container, forced_names
-from buildkit.launch.cores import Layout, rankfile_text
+from buildkit.launch.cores import CoreLayout, rankfile_text
 from buildkit.launch.folder import LaunchFolder, check_fits, encode
 from buildkit.launch.launchers import Launcher, Request
 from buildkit.launch.placement import Placement
@@ -79,7 +79,7 @@ class Job:
         check_fits(argv)
         return argv
 
-    def files(self, layouts: Mapping[str, Layout]) -> dict[str, str]:
+    def files(self, layouts: Mapping[str, CoreLayout]) -> dict[str, str]:
         """The host file and the rank file, by name."""
         return {
             self.folder.hostfile.name: self.launcher.hostfile_text(self.placement),

@@ -14,7 +14,7 @@ from buildkit.launch import variables as rank_variables
 from buildkit.launch.algorithms import select_algorithm, selecting_variables
 from buildkit.launch.checks import Probe, Report
 from buildkit.launch.containers import Container, find_container
-from buildkit.launch.cores import Layout
+from buildkit.launch.cores import CoreLayout
 from buildkit.launch.detection import find_launcher, presumed_launcher
 from buildkit.launch.folder import LaunchFolder, launch_folder
 from buildkit.launch.hosts import allocated_hosts, is_this_host
@@ -49,7 +49,7 @@ class ReadyLaunch:
     rank_env: dict[str, str]
     placement: Placement
     #: The first host's hardware. None if it was not counted.
-    layout: Layout | None
+    core_layout: CoreLayout | None
     #: The texts of the host file and the rank file, by name.
     files: dict[str, str]
     folder: LaunchFolder
@@ -89,12 +89,12 @@ class ReadyLaunch:
 
 @contextlib.contextmanager
 def prepare_launch(
-    manifest: Manifest, caller: Mapping[str, str], options: LaunchOptions, program: Sequence[str]
+    manifest: Manifest, environ: Mapping[str, str], options: LaunchOptions, program: Sequence[str]
 ) -> Iterator[ReadyLaunch]:
     """Checks the hosts and writes the launch's files, which last as long as the context."""
     if not program:
         raise InputError("No program was given.", fix="End the command with -- python train.py.")
-    runtime = open_runtime(manifest, caller, options)
+    runtime = open_runtime(manifest, environ, options)
     launcher = _choose_launcher(runtime, options)
     placement = _place(runtime, launcher, options)
     with contextlib.ExitStack() as stack:
@@ -102,7 +102,7 @@ def prepare_launch(
             folder = LaunchFolder(runtime.launch_folders[0] / "${LAUNCH}")
         else:
             if runtime.build:
-                stack.enter_context(leased(runtime.build, caller))
+                stack.enter_context(leased(runtime.build, environ))
             folder = stack.enter_context(launch_folder(runtime.launch_folders))
         job = _describe_job(runtime, launcher, placement, folder, options)
         notes: list[str] = []
@@ -112,21 +112,21 @@ def prepare_launch(
         reports = _ask_hosts(job, runtime, options)
         layouts = _layouts(reports, options)
         job = _with_rendezvous(job, reports, options)
-        layout = layouts.get(placement.hosts[0])
+        core_layout = layouts.get(placement.hosts[0])
         is_unbound = options.all_cores or launcher.binds
         files = job.files({} if is_unbound else layouts)
         if not options.dry_run:
-            gpus = len(layout.near) if layout else options.gpus or 0
+            gpus = len(core_layout.near) if core_layout else options.gpus or 0
             description = job.description(gpus=gpus, grace=runtime.site.launch.grace)
             for name, text in (files | {"job.json": description}).items():
                 folder.write(name, text)
-            notes += _remarks(runtime, placement, layout)
+            notes += _remarks(runtime, placement, core_layout)
         yield ReadyLaunch(
             argv=job.command(program),
             env=job.launcher_env,
             rank_env=dict(job.variables),
             placement=placement,
-            layout=layout,
+            core_layout=core_layout,
             files=files,
             folder=folder,
             build=runtime.build,
@@ -163,14 +163,14 @@ def _choose_launcher(runtime: Runtime, options: LaunchOptions) -> Launcher:
 
 
 def _place(runtime: Runtime, launcher: Launcher, options: LaunchOptions) -> Placement:
-    caller = runtime.environment.caller
-    allocation = current_allocation(caller)
+    environ = runtime.environment.environ
+    allocation = current_allocation(environ)
     if launcher.needs_allocation and not allocation and not options.dry_run:
         raise PreflightError(
             f"{launcher.path} needs an allocation, and this shell is not in one.",
             fix="Add --submit, or run this in a job from sbatch, salloc, idev or qsub.",
         )
-    allocated = allocated_hosts(allocation, caller) if allocation else []
+    allocated = allocated_hosts(allocation, environ) if allocation else []
     per_node = options.gpus or _gpus_per_node(runtime)
     placement = place_ranks(options, allocated, per_node, runtime.site.launch.rack_pattern)
     if launcher.needs_allocation and not allocation and not (options.hosts or options.hostfile):
@@ -205,7 +205,7 @@ def _describe_job(
     # The build stays in front of a search path, as in the usual `-x PATH -x LD_LIBRARY_PATH`.
     paths = {name: value for name, value in options.variables.items() if name in SEARCH_PATHS}
     exports = {name: value for name, value in options.variables.items() if name not in paths}
-    inherited = overlay({**environment.caller, **paths}, dict(environment.from_modules))
+    inherited = overlay({**environment.environ, **paths}, dict(environment.from_modules))
     inherited = rank_variables.without_stale(inherited)
     cache = rank_variables.cache_folder(runtime.site.launch.cache)
     defaults = rank_variables.cache_variables(cache / runtime.prefix.name)
@@ -220,7 +220,7 @@ def _describe_job(
     variables = {name: value for name, value in variables.items() if name not in displaced}
     variables |= chosen | exports | {"WORLD_SIZE": str(len(placement.hosts))}
     python_path = variables.get("PYTHONPATH") or join_paths(
-        inherited.get("PYTHONPATH"), environment.caller.get("PYTHONPATH")
+        inherited.get("PYTHONPATH"), environment.environ.get("PYTHONPATH")
     )
     variables["PYTHONPATH"] = join_paths(folder.exit_hook, python_path)
     return Job(
@@ -306,16 +306,18 @@ def _ask_hosts(job: Job, runtime: Runtime, options: LaunchOptions) -> dict[str, 
     return reports
 
 
-def _layouts(reports: Mapping[str, Report], options: LaunchOptions) -> dict[str, Layout]:
-    by_report: dict[int, Layout] = {}
+def _layouts(reports: Mapping[str, Report], options: LaunchOptions) -> dict[str, CoreLayout]:
+    by_report: dict[int, CoreLayout] = {}
     for host, report in reports.items():
         if id(report) in by_report:
             continue
-        counted = Layout.counted(report["sockets"], report["near"])
-        layout = by_report[id(report)] = counted.overridden(options)
-        if len(layout.cores) > len(counted.cores) and not (options.dry_run or options.skip_checks):
+        counted = CoreLayout.counted(report["sockets"], report["near"])
+        core_layout = by_report[id(report)] = counted.overridden(options)
+        if len(core_layout.cores) > len(counted.cores) and not (
+            options.dry_run or options.skip_checks
+        ):
             raise InputError(
-                f"--sockets and --cores come to {len(layout.cores)} cores, and {host} has only "
+                f"--sockets and --cores come to {len(core_layout.cores)} cores, and {host} has only "
                 f"{len(counted.cores)} for this job.",
                 fix="Lower them, or leave them out. --cores counts one socket's.",
             )
@@ -329,13 +331,13 @@ def _with_rendezvous(job: Job, reports: Mapping[str, Report], options: LaunchOpt
     return replace(job, variables={"MASTER_ADDR": first, "MASTER_PORT": str(port), **job.variables})
 
 
-def _remarks(runtime: Runtime, placement: Placement, layout: Layout | None) -> list[str]:
+def _remarks(runtime: Runtime, placement: Placement, core_layout: CoreLayout | None) -> list[str]:
     notes = ["The ranks run as root."] if os.geteuid() == 0 else []
-    if not layout:
+    if not core_layout:
         return [*notes, "No rank is bound to cores, since no host was asked for its own."]
     host, ranks = next(iter(placement.counts.items()))
-    if ranks > len(layout.cores):
-        notes.append(f"{host} has more ranks ({ranks}) than cores ({len(layout.cores)}).")
-    if runtime.vendor in ("cuda", "rocm") and not layout.near:
+    if ranks > len(core_layout.cores):
+        notes.append(f"{host} has more ranks ({ranks}) than cores ({len(core_layout.cores)}).")
+    if runtime.vendor in ("cuda", "rocm") and not core_layout.near:
         notes.append(f"The build is for GPUs, and {host} shows none.")
     return notes

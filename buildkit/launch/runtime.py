@@ -15,7 +15,7 @@ from buildkit.machine.modules import load_modules
 from buildkit.mpi.detection import Mpi, find_mpi
 from buildkit.releases.activation import own_variables
 from buildkit.releases.selection import Selection, refuse_other_environment, select_build
-from buildkit.site.layout import Places, places_of, user_cache
+from buildkit.site.layout import Layout, layout_of, user_cache
 from buildkit.site.manifest import Manifest
 from buildkit.site.model import Flavor, Site
 from buildkit.store.builds import Build, Builds
@@ -28,7 +28,7 @@ from buildkit.toolchain.host_probe import unset_error
 class Runtime:
     #: The manifest as it is now, for its launch settings.
     site: Site
-    places: Places
+    layout: Layout
     environment: Environment
     #: None in a dry run, or for an image that brings its own torch.
     selection: Selection | None
@@ -43,7 +43,7 @@ class Runtime:
     @property
     def prefix(self) -> Path:
         absent = "${BUILD}" if self.dry_run else "image"
-        return self.build.prefix if self.build else self.places.builds / absent
+        return self.build.prefix if self.build else self.layout.builds / absent
 
     @property
     def python(self) -> str:
@@ -78,19 +78,19 @@ class Runtime:
     @property
     def launch_folders(self) -> list[Path]:
         """Where all hosts can read. The second serves those who use another's builds."""
-        own = user_cache(self.environment.caller)
-        return [self.places.builds.with_name("launches"), own / "launches"]
+        own = user_cache(self.environment.environ)
+        return [self.layout.builds.with_name("launches"), own / "launches"]
 
 
-def open_runtime(manifest: Manifest, caller: Mapping[str, str], options: LaunchOptions) -> Runtime:
+def open_runtime(manifest: Manifest, environ: Mapping[str, str], options: LaunchOptions) -> Runtime:
     if options.dry_run:
-        return _presumed_runtime(manifest, caller, options)
-    site, places = locate_site(manifest, caller)
-    selection = select_build(places, {} if options.ignores_active else caller, options.build)
+        return _presumed_runtime(manifest, environ, options)
+    site, layout = locate_site(manifest, environ)
+    selection = select_build(layout, {} if options.ignores_active else environ, options.build)
     if not selection and not options.container:
-        selection = Selection(Builds(places).chosen(None))  # Raises, and says what to do.
+        selection = Selection(Builds(layout).chosen(None))  # Raises, and says what to do.
     build = selection.build if selection else None
-    environment = load_modules((build.record.lock.site if build else site).modules, caller)
+    environment = load_modules((build.record.lock.site if build else site).modules, environ)
     if selection and not options.container:
         refuse_other_environment(selection, environment)
     site, unset = manifest.resolve(environment.variables)
@@ -98,21 +98,21 @@ def open_runtime(manifest: Manifest, caller: Mapping[str, str], options: LaunchO
     if missing := [variable for variable in unset if variable.key.startswith(needed)]:
         raise unset_error(missing, site)
     mpi = build.record.lock.toolchain.mpi if build else find_mpi(site.mpi, "none", environment)
-    return Runtime(site, places, environment, selection, mpi, dry_run=False)
+    return Runtime(site, layout, environment, selection, mpi, dry_run=False)
 
 
 def _presumed_runtime(
-    manifest: Manifest, caller: Mapping[str, str], options: LaunchOptions
+    manifest: Manifest, environ: Mapping[str, str], options: LaunchOptions
 ) -> Runtime:
     """Loads no module. It uses a build and an MPI only if they happen to be there."""
-    site, _ = manifest.resolve(caller)
-    places, environment = places_of(manifest.name, site, caller), Environment(caller)
-    selection = select_build(places, {} if options.ignores_active else caller, options.build)
+    site, _ = manifest.resolve(environ)
+    layout, environment = layout_of(manifest.name, site, environ), Environment(environ)
+    selection = select_build(layout, {} if options.ignores_active else environ, options.build)
     mpi = selection.build.record.lock.toolchain.mpi if selection else None
     if not mpi and not site.modules and not site.mpi.flavor:
         with contextlib.suppress(PreflightError):
             mpi = find_mpi(site.mpi, "none", environment)
-    return Runtime(site, places, environment, selection, mpi, dry_run=True)
+    return Runtime(site, layout, environment, selection, mpi, dry_run=True)
 
 
 def _presumed_flavor(site: Site) -> Flavor:

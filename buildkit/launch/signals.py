@@ -61,7 +61,7 @@ class SignalRelay:
         """Sends SIGTERM early, because at the limit a scheduler also ends the launcher."""
         lead = self._grace + _LIMIT_MARGIN_SECONDS
 
-        def ask() -> float:
+        def query() -> float:
             while True:
                 with contextlib.suppress(CommandError):
                     if (left := seconds_left()) is not None:
@@ -70,11 +70,11 @@ class SignalRelay:
 
         def watch() -> None:
             time.sleep(_FIRST_QUESTION_SECONDS)
-            if not lead < (left := ask()) < math.inf:
+            if not lead < (left := query()) < math.inf:
                 return  # A program that was started this late is meant to use what is left.
             while left > lead:  # The limit may have been extended meanwhile.
                 time.sleep(min(left - lead, 86400))
-                left = ask()
+                left = query()
             self._tell(f"The job reaches its time limit in {left:.0f} s.")
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 

@@ -36,18 +36,18 @@ _SCHEDULERS = re.compile(r"TMPDIR|\w+_VISIBLE_DEVICES")
 _LAUNCHERS = re.compile(r"(OMPI|OPAL|ORTE|PRTE|PMIX?|HYDRA|HYDI|I_MPI|MPIR_CVAR_CH3)_\w+")
 
 
-def parse_exports(exports: Iterable[str], caller: Mapping[str, str]) -> dict[str, str]:
+def parse_exports(exports: Iterable[str], environ: Mapping[str, str]) -> dict[str, str]:
     """Each is NAME=VALUE, or the name of one of the caller's variables."""
     variables = {}
     for export in exports:
         name, equals, value = export.partition("=")
         if not re.fullmatch(NAME, name):
             raise InputError(f"-x {export}: not a variable.", fix="Write NAME or NAME=VALUE.")
-        if not equals and name not in caller:
+        if not equals and name not in environ:
             raise InputError(f"-x {name}: it is not set.", fix=f"Export it, or write {name}=VALUE.")
         if name in (*PER_RANK, "WORLD_SIZE"):
             raise InputError(f"-x {name}: each rank gets its own.", fix="Leave it out.")
-        variables[name] = value if equals else caller[name]
+        variables[name] = value if equals else environ[name]
     return variables
 
 

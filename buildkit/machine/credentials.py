@@ -47,7 +47,7 @@ def git_login(address: str, runner: Runner) -> tuple[str, Runner]:
     earlier = runner.env.get("GIT_CONFIG_PARAMETERS", "")
     parameters = " ".join([earlier, *(f"'{setting}'" for setting in settings)]).strip()
     variables = {"GIT_CONFIG_PARAMETERS": parameters, name: user, secret: password}
-    return address.replace(found[0], origin, 1), runner.setting(variables)
+    return address.replace(found[0], origin, 1), runner.with_env(variables)
 
 
 @contextlib.contextmanager
@@ -66,7 +66,9 @@ def pip_logins(arguments: Sequence[str], runner: Runner) -> Iterator[tuple[list[
             requirements = files.enter_context(_nameless_file("\n".join(private)))
             public.insert(0, f"--requirement={requirements}")
         if netrc:
-            runner = runner.setting(indexes | {"NETRC": files.enter_context(_nameless_file(netrc))})
+            runner = runner.with_env(
+                indexes | {"NETRC": files.enter_context(_nameless_file(netrc))}
+            )
         yield public, runner
 
 

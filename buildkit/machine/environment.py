@@ -47,7 +47,7 @@ def join_paths(*parts: str | Path | None) -> str:
 class Environment:
     """The caller's variables, and what the site's modules make of them."""
 
-    caller: Mapping[str, str]
+    environ: Mapping[str, str]
     #: What the modules set. Children get these.
     from_modules: Mapping[str, str] = field(default_factory=dict)
     #: What a fresh login sets, such as $SCRATCH. Only manifests read these.
@@ -58,19 +58,19 @@ class Environment:
     @property
     def variables(self) -> dict[str, str]:
         """What `${NAME}` reads."""
-        by_hand = {name: self.caller[name] for name in self.exported}
-        return {**self.from_login, **self.caller, **self.from_modules, **by_hand}
+        by_hand = {name: self.environ[name] for name in self.exported}
+        return {**self.from_login, **self.environ, **self.from_modules, **by_hand}
 
     @property
     def search_path(self) -> str:
         """Where a program's name is looked up. An active conda or venv plays no part."""
-        own = _without_active_environments(self.caller)
+        own = _without_active_environments(self.environ)
         return join_paths(self.from_modules.get("PATH"), *own, SYSTEM_PATH)
 
     def runner(self) -> Runner:
         """For asking the machine's tools questions."""
         basics = {"PATH": self.search_path, "LC_ALL": "C"}
-        return Runner({**self.from_modules, **pass_through(self.caller), **basics})
+        return Runner({**self.from_modules, **pass_through(self.environ), **basics})
 
     def which(self, name: str, first: Iterable[str | Path] = ()) -> str | None:
         found = shutil.which(name, path=join_paths(*first, self.search_path))
@@ -91,21 +91,21 @@ class Environment:
         """The absolute path of the program that the manifest's `key` names."""
         if found := self.which(name):
             return found
-        if hidden := shutil.which(name, path=self.caller.get("PATH", "")):
+        if hidden := shutil.which(name, path=self.environ.get("PATH", "")):
             fix = f"An active conda or venv is ignored. To use its copy, set {key} to {hidden}."
         else:
             fix = f"Install it, add its module to `modules`, or set {key} to its path."
         raise PreflightError(f"{name} ({key}) was not found.", fix=fix)
 
 
-def _without_active_environments(caller: Mapping[str, str]) -> list[str]:
+def _without_active_environments(environ: Mapping[str, str]) -> list[str]:
     active = [
         value
-        for name, value in caller.items()
+        for name, value in environ.items()
         if value and re.fullmatch(r"VIRTUAL_ENV|CONDA_PREFIX(_\d+)?", name)
     ]
     return [
         entry
-        for entry in caller.get("PATH", "").split(os.pathsep)
+        for entry in environ.get("PATH", "").split(os.pathsep)
         if entry.startswith("/") and not any(Path(entry).is_relative_to(root) for root in active)
     ]

@@ -56,11 +56,11 @@ _BOOKKEEPING = re.compile(
 _LISTS = re.compile(r"[A-Z]*PATH|\w*(LIBRARY|INCLUDE|PREFIX|CONFIG)_PATH|LOADEDMODULES")
 
 
-def load_modules(commands: Sequence[str], caller: Mapping[str, str]) -> Environment:
+def load_modules(commands: Sequence[str], environ: Mapping[str, str]) -> Environment:
     """Runs commands such as `load gcc/13`. What the caller has loaded plays no part."""
     if not commands:
-        return Environment(caller)
-    done = _run(commands, "env -0 >&3", caller)
+        return Environment(environ)
+    done = _run(commands, "env -0 >&3", environ)
     if done.status == _NO_MODULE_SYSTEM:
         raise PreflightError(
             "The manifest lists modules, but this machine has no `module` command.",
@@ -69,7 +69,7 @@ def load_modules(commands: Sequence[str], caller: Mapping[str, str]) -> Environm
         )
     before, _, after = done.stdout.partition("\0\0")
     if not done.ok:
-        raise _load_error(done, commands, caller)
+        raise _load_error(done, commands, environ)
     login, loaded = _parse(before), _parse(after)
     changed = {
         name: value
@@ -79,8 +79,8 @@ def load_modules(commands: Sequence[str], caller: Mapping[str, str]) -> Environm
     if cray := cray_library_path(changed):
         name = "LD_LIBRARY_PATH"
         changed[name] = join_paths(cray[name], changed.get(name))
-    exported = _exported_by_hand(changed, caller)
-    return Environment(caller, from_modules=changed, from_login=login, exported=exported)
+    exported = _exported_by_hand(changed, environ)
+    return Environment(environ, from_modules=changed, from_login=login, exported=exported)
 
 
 def cray_library_path(variables: Mapping[str, str]) -> dict[str, str]:
@@ -138,7 +138,7 @@ def _run(commands: Sequence[str], last_line: str, environ: Mapping[str, str]) ->
     start = {**pass_through(environ), "PATH": SYSTEM_PATH}
     start["MODULESHOME"] = environ.get("MODULESHOME", "")
     script = "\n".join([_SCRIPT, *steps, last_line])
-    return Runner(start).ask(
+    return Runner(start).capture(
         ["bash", "--norc", "-c", script], timeout=_TIMEOUT_SECONDS, check=False
     )
 

@@ -51,7 +51,7 @@ def find_python(name: str | None, environment: Environment) -> Python:
 
 def _describe_python(path: str, environment: Environment) -> Python:
     fix = "Set `python` to a working Python of 3.10 or later, or add its module to `modules`."
-    done = environment.runner().ask([path, "-I", "-c", _DESCRIBE_PYTHON], check=False)
+    done = environment.runner().capture([path, "-I", "-c", _DESCRIBE_PYTHON], check=False)
     try:
         facts = json.loads(done.stdout)
     except ValueError:
@@ -73,7 +73,7 @@ def find_compiler(name: str, key: str, environment: Environment) -> Compiler:
 
 
 def describe_compiler(path: str, key: str, environment: Environment) -> Compiler:
-    done = environment.runner().ask([path, "--version"], check=False)
+    done = environment.runner().capture([path, "--version"], check=False)
     lines = [line for line in done.stdout.splitlines() if re.search(r"\d\.\d", line)]
     if not done.ok or not lines:
         raise PreflightError(

@@ -136,7 +136,7 @@ def _ask_wrapper(path: str, environment: Environment, *, is_cray: bool) -> MpiWr
     questions = ["--cray-print-opts=cflags", "--cray-print-opts=libs"] if is_cray else ["-show"]
     words: list[str] = []
     for question in questions:
-        done = environment.runner().ask([path, question], check=False)
+        done = environment.runner().capture([path, question], check=False)
         if not done.ok and "-wrapper-data.txt" in done.output:
             raise _moved_open_mpi(path)
         if not done.ok:

@@ -34,9 +34,9 @@ def mpi_headers(mpi: Mpi) -> dict[str, Path] | None:
             beside = os.path.normpath(Path(name).parent / included)
             if not included or beside.startswith(("../", "/")):  # Named by a macro, or outside.
                 return None
-            places = [(beside, found[name].parent / included)]
-            places += [(os.path.normpath(included), folder / included) for folder in folders]
-            label, file = next((place for place in places if place[1].is_file()), ("", None))
+            layout = [(beside, found[name].parent / included)]
+            layout += [(os.path.normpath(included), folder / included) for folder in folders]
+            label, file = next((place for place in layout if place[1].is_file()), ("", None))
             is_system = str(folders[0]) == "/usr/include" and "mpi" not in label
             if label.startswith("../"):
                 return None

@@ -10,8 +10,8 @@ from pathlib import Path
 from buildkit.lock.changes import Change, changed_inputs
 from buildkit.lock.lockfile import LockFile
 from buildkit.nightly.nights import Night
-from buildkit.pipeline.autodetect import settled_survey
-from buildkit.site.layout import Places
+from buildkit.pipeline.autodetect import autodetected_host
+from buildkit.site.layout import Layout
 from buildkit.site.manifest import Manifest
 from buildkit.store.builds import Build, Builds
 from buildkit.toolchain.host_probe import Toolchain
@@ -22,11 +22,11 @@ _DRIVERS = {
 }
 
 
-def last_good_build(places: Places, last_good: Night | None) -> Build | None:
+def last_good_build(layout: Layout, last_good: Night | None) -> Build | None:
     """`current`, unless the nights' builds do not become current, as with --set."""
-    current = Builds(places).current()
+    current = Builds(layout).current()
     if last_good and last_good.build and last_good.current == (current and current.id):
-        return Build(places.builds / last_good.build)
+        return Build(layout.builds / last_good.build)
     return current
 
 
@@ -49,13 +49,13 @@ def toolchain_changes(old: LockFile, toolchain: Toolchain) -> list[str]:
     return list(map(str, changed_inputs(old, old.model_copy(update={"toolchain": toolchain}))))
 
 
-def surveyed_changes(old: LockFile, manifest: Manifest, caller: Mapping[str, str]) -> list[str]:
+def surveyed_changes(old: LockFile, manifest: Manifest, environ: Mapping[str, str]) -> list[str]:
     """The same, for a night that wrote no lock file."""
-    survey = settled_survey(manifest, caller)
-    parts = {name: getattr(survey, name) for name in ("python", "c", "cxx", "mpi", "toolkit")}
+    host_probe = autodetected_host(manifest, environ)
+    parts = {name: getattr(host_probe, name) for name in ("python", "c", "cxx", "mpi", "toolkit")}
     found = {name: part for name, part in parts.items() if part}
-    libraries = old.toolchain.libraries | survey.libraries
+    libraries = old.toolchain.libraries | host_probe.libraries
     changes = toolchain_changes(
         old, old.toolchain.model_copy(update=found | {"libraries": libraries})
     )
-    return [*(f"{part}: no longer found" for part in survey.problems), *changes]
+    return [*(f"{part}: no longer found" for part in host_probe.problems), *changes]

@@ -21,21 +21,21 @@ def commits_between(
 ) -> tuple[list[Commit], int] | None:
     """The newest that `new` has and `old` lacks, and their number. None if git cannot tell."""
     if source.path:
-        return _log(old, new, access.runner.within(Path(source.path)))
+        return _log(old, new, access.runner.with_cwd(Path(source.path)))
     url = source.git or (source.fallback and source.fallback.git)
     if not url:
         return None
     mirror = Mirror(url, access)
     if mirror.probe("merge-base", old, new).ok:
-        return _log(old, new, access.runner.setting({"GIT_DIR": str(mirror.path)}))
+        return _log(old, new, access.runner.with_env({"GIT_DIR": str(mirror.path)}))
     # The backend strategy keeps no mirror, and a purged one has lost its history.
     with mirror.partial_clone(new, depth=_DEEPEST_FETCH, timeout=_FETCH_SECONDS) as partial:
-        return _log(old, new, access.runner.setting({"GIT_DIR": str(partial.path)}))
+        return _log(old, new, access.runner.with_env({"GIT_DIR": str(partial.path)}))
 
 
 def _log(old: str, new: str, runner: Runner) -> tuple[list[Commit], int] | None:
     shape = ["--no-show-signature", "--encoding=UTF-8", "--format=%H%n%an%n%s"]
-    done = runner.ask(["git", "log", "-z", *shape, f"{old}..{new}", "--"], check=False)
+    done = runner.capture(["git", "log", "-z", *shape, f"{old}..{new}", "--"], check=False)
     if not done.ok:
         return None
     text = os.fsencode(done.stdout).decode(errors="replace")

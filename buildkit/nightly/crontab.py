@@ -63,7 +63,7 @@ class Table:
     def read(cls, program: str, runner: Runner) -> Table:
         """Only "no crontab" counts as empty. A table that cannot be read must not be replaced."""
         try:
-            done = runner.ask([program, "-l"], check=False)
+            done = runner.capture([program, "-l"], check=False)
         except CommandError as error:
             raise PreflightError(error.message) from error
         if not done.ok and "no crontab for" not in done.output:
@@ -105,7 +105,7 @@ class Table:
     def _install(self, lines: Sequence[str]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "table").write_bytes(os.fsencode("".join(f"{line}\n" for line in lines)))
-            done = self.runner.within(Path(folder)).ask([self.program, "table"], check=False)
+            done = self.runner.with_cwd(Path(folder)).capture([self.program, "table"], check=False)
         if not done.ok:
             raise InputError(
                 f"{self.program} refused the table, which stays as it was: "

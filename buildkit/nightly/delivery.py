@@ -52,22 +52,22 @@ class Recipients:
                     fix="Write one plain address, and repeat the flag for more.",
                 )
 
-    def redactor(self, caller: Mapping[str, str]) -> Redactor:
+    def redactor(self, environ: Mapping[str, str]) -> Redactor:
         """A webhook's address is its password."""
         parts = urlsplit(self.webhook)
         words = re.findall(r"[\w%.~-]{16,}", f"{parts.path}?{parts.query}")
-        return Redactor(caller, {"WEBHOOK_SECRET": "\n".join([self.webhook, *words])})
+        return Redactor(environ, {"WEBHOOK_SECRET": "\n".join([self.webhook, *words])})
 
-    def deliver(self, notice: Notice, caller: Mapping[str, str]) -> list[str]:
+    def deliver(self, notice: Notice, environ: Mapping[str, str]) -> list[str]:
         """Returns a message for each recipient that was not reached."""
         document = json.dumps(mail.document(notice)).encode() + b"\n"
         ways: list[tuple[str, object, Callable[[], None]]] = [
-            ("--mail-to", self.addresses, lambda: _send_mail(notice, self.addresses, caller)),
+            ("--mail-to", self.addresses, lambda: _send_mail(notice, self.addresses, environ)),
             ("The webhook", self.webhook, lambda: _post(self.webhook, document)),
             (
                 "The hook",
                 self.hook,
-                lambda: _feed(["/bin/sh", "-c", "--", self.hook], document, caller),
+                lambda: _feed(["/bin/sh", "-c", "--", self.hook], document, environ),
             ),
         ]
         problems = []
@@ -78,7 +78,7 @@ class Recipients:
             except CommandError as error:
                 tail = (f"  | {line}" for line in error.output.splitlines()[-_TAIL_LINES:])
                 problems.append("\n".join([f"{name} did not get this: {error.message}", *tail]))
-        return [mail.printable(self.redactor(caller).text(problem)) for problem in problems]
+        return [mail.printable(self.redactor(environ).text(problem)) for problem in problems]
 
 
 def _is_web_address(url: str) -> bool:
@@ -89,7 +89,7 @@ def _is_web_address(url: str) -> bool:
         return False
 
 
-def _feed(argv: list[str], data: bytes, caller: Mapping[str, str]) -> None:
+def _feed(argv: list[str], data: bytes, environ: Mapping[str, str]) -> None:
     """Through a pipe, because the news may be that the disk is full."""
     reading, writing = os.pipe()
 
@@ -99,27 +99,27 @@ def _feed(argv: list[str], data: bytes, caller: Mapping[str, str]) -> None:
 
     threading.Thread(target=write, daemon=True).start()
     try:
-        done = Runner(caller, stdin=reading).run(argv, timeout=_PROGRAM_SECONDS, check=False)
+        done = Runner(environ, stdin=reading).run(argv, timeout=_PROGRAM_SECONDS, check=False)
     finally:
         os.close(reading)
     if not done.ok:
         raise CommandError(f"it {done.ending}.", output=done.output)
 
 
-def find_sendmail(caller: Mapping[str, str]) -> str:
-    path = join_paths(caller.get("PATH"), "/usr/sbin", "/usr/lib")
+def find_sendmail(environ: Mapping[str, str]) -> str:
+    path = join_paths(environ.get("PATH"), "/usr/sbin", "/usr/lib")
     if not (program := shutil.which("sendmail", path=path)):
         raise CommandError("This host has no sendmail.", fix="Use --hook or --webhook instead.")
     return program
 
 
-def _send_mail(notice: Notice, addresses: tuple[str, ...], caller: Mapping[str, str]) -> None:
+def _send_mail(notice: Notice, addresses: tuple[str, ...], environ: Mapping[str, str]) -> None:
     message = EmailMessage()
     message["To"] = ", ".join(addresses)
     message["Subject"] = mail.subject(notice)
     message["Auto-Submitted"] = "auto-generated"
     message.set_content(mail.text(notice))
-    _feed([find_sendmail(caller), "-oi", "--", *addresses], message.as_bytes(), caller)
+    _feed([find_sendmail(environ), "-oi", "--", *addresses], message.as_bytes(), environ)
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):

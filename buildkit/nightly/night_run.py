@@ -31,7 +31,7 @@ from buildkit.pipeline.operations import build_site
 from buildkit.pipeline.options import BuildOptions
 from buildkit.process import Runner
 from buildkit.redaction import Redactor
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.site.manifest import Manifest, charging, load_manifest
 from buildkit.site.model import Site
 from buildkit.site.nightly import Nightly
@@ -58,8 +58,8 @@ class NightOptions:
     promote: bool = False
     skip: tuple[str, ...] = ()
 
-    def manifest(self, site: str, caller: Mapping[str, str]) -> Manifest:
-        return charging(load_manifest(site, caller, self.overrides), self.account, caller)
+    def manifest(self, site: str, environ: Mapping[str, str]) -> Manifest:
+        return charging(load_manifest(site, environ, self.overrides), self.account, environ)
 
 
 def site_name(site: str) -> str:
@@ -78,20 +78,20 @@ class Audience:
 
 
 def run_night(
-    site: str, caller: Mapping[str, str], options: NightOptions, audience: Audience
+    site: str, environ: Mapping[str, str], options: NightOptions, audience: Audience
 ) -> None:
     """Raises nothing but `Interrupted`, and that after the audience was told."""
-    _Tonight(site, caller, options, audience).run()
+    _Tonight(site, environ, options, audience).run()
 
 
 class _Tonight:
     def __init__(
-        self, site: str, caller: Mapping[str, str], options: NightOptions, audience: Audience
+        self, site: str, environ: Mapping[str, str], options: NightOptions, audience: Audience
     ) -> None:
-        self._site, self._caller, self._options, self._audience = site, caller, options, audience
+        self._site, self._environ, self._options, self._audience = site, environ, options, audience
         self._tally = Tally(audience.reporter, on_step=self._mark)
         self._settings = Nightly.model_construct()
-        self._places: Places | None = None
+        self._layout: Layout | None = None
         #: Set while this night holds the site's nights.
         self._unfinished: Path | None = None
         self._troubles: list[str] = []
@@ -111,10 +111,10 @@ class _Tonight:
             with self._deciding():
                 self._work(held)
             self._note(finished=now(), steps=self._tally.steps)
-            if places := self._places:
+            if layout := self._layout:
                 with self._aside("This night could not be recorded"):
-                    self._note(current=(current := Builds(places).current()) and current.id)
-                    save_night(places, self._redacted(self._night))
+                    self._note(current=(current := Builds(layout).current()) and current.id)
+                    save_night(layout, self._redacted(self._night))
                     if self._unfinished:
                         self._unfinished.unlink(missing_ok=True)
             with self._aside("The lock could not be given back"):
@@ -124,32 +124,32 @@ class _Tonight:
             raise self._stop
 
     def _work(self, held: contextlib.ExitStack) -> None:
-        manifest = self._options.manifest(self._site, self._caller)
-        site, places = locate_site(manifest, self._caller)
-        self._settings, self._places = site.nightly, places
+        manifest = self._options.manifest(self._site, self._environ)
+        site, layout = locate_site(manifest, self._environ)
+        self._settings, self._layout = site.nightly, layout
         for variables in site.variable_sections:
             for name, value in variables.items():
                 self._audience.redactor.learn(f"{name}={value}")
-        self._take_over(places, held)
-        last_good = next((night for night in read_nights(places) if night.is_good), None)
-        before = comparing.last_good_build(places, last_good)
-        earlier_runs = _runs(places)
+        self._take_over(layout, held)
+        last_good = next((night for night in read_nights(layout) if night.is_good), None)
+        before = comparing.last_good_build(layout, last_good)
+        earlier_runs = _runs(layout)
         with self._deciding():
-            self._build(manifest, places, before.id if before else None)
+            self._build(manifest, layout, before.id if before else None)
         if not self._night.failure or self._night.failure.exit_code != SiteBusyError.exit_code:
-            self._note_runs(places, sorted(_runs(places) - earlier_runs))
+            self._note_runs(layout, sorted(_runs(layout) - earlier_runs))
         if self._stop or self._night.outcome == "not run":
             return
         with self._aside("What changed could not be found out"):
             self._note(
-                **explanation(self._night, before, last_good, manifest, self._caller, places)
+                **explanation(self._night, before, last_good, manifest, self._environ, layout)
             )
         if not self._stop:
             self._clean(manifest, site)
 
-    def _take_over(self, places: Places, held: contextlib.ExitStack) -> None:
+    def _take_over(self, layout: Layout, held: contextlib.ExitStack) -> None:
         """Keeps other nights out, and settles the one before if it was killed."""
-        folder = nights_folder(places)
+        folder = nights_folder(layout)
         make_shared_folder(folder)
         # Without the scheduler's variables: scrontab's job keeps its id, so it never looks ended.
         held.enter_context(SiteLock(folder / "holder.json", Runner({})))
@@ -157,8 +157,8 @@ class _Tonight:
         killed = Night.load_if_intact(self._unfinished)
         if killed and not (folder / f"{killed.id}.json").exists():
             self._tell(killed, [])
-            save_night(places, killed)
-        self._note(current=(current := Builds(places).current()) and current.id)
+            save_night(layout, killed)
+        self._note(current=(current := Builds(layout).current()) and current.id)
         self._mark("")
 
     def _mark(self, step: str) -> None:
@@ -170,37 +170,37 @@ class _Tonight:
             night = self._night.model_copy(update={**facts, "finished": now()})
             self._redacted(night).save(self._unfinished)
 
-    def _build(self, manifest: Manifest, places: Places, before: str | None) -> None:
+    def _build(self, manifest: Manifest, layout: Layout, before: str | None) -> None:
         options = BuildOptions(
             submit=True,
             queue_seconds=wall_seconds(self._settings.queue),
             trial=bool(self._options.overrides),
             promote=self._options.promote,
             skip=self._options.skip,
-            rolled_back=Builds(places).rolled_back(),
+            rolled_back=Builds(layout).rolled_back(),
         )
-        outcome = build_site(manifest, self._caller, options, self._tally)
+        outcome = build_site(manifest, self._environ, options, self._tally)
         assert outcome.build and outcome.proof
         self._tally.steps_are_final = True
         self._note(build=outcome.build.id)
 
         def again() -> Allreduce:
             offline = dataclasses.replace(options, offline=True)
-            proof = build_site(manifest, self._caller, offline, self._tally).proof
+            proof = build_site(manifest, self._environ, offline, self._tally).proof
             assert proof
             return _allreduce(proof)
 
         first = _allreduce(outcome.proof)
         self._note(allreduce=first)
         try:
-            self._note(slowdowns=History(read_nights(places), first).slowdowns(first, again))
+            self._note(slowdowns=History(read_nights(layout), first).slowdowns(first, again))
         except BuildkitError as error:
             if error.exit_code not in NOT_RUN_CODES:  # One time alone is no reason for a mail.
                 raise
         self._note(outcome="unchanged" if outcome.build.id == before else "built")
 
-    def _note_runs(self, places: Places, runs: list[str]) -> None:
-        results = (RunResult.load_if_intact(places.runs / run / "result.json") for run in runs)
+    def _note_runs(self, layout: Layout, runs: list[str]) -> None:
+        results = (RunResult.load_if_intact(layout.runs / run / "result.json") for run in runs)
         self._note(runs=runs)
         for result in filter(None, results):
             self._note(
@@ -210,7 +210,7 @@ class _Tonight:
     def _clean(self, manifest: Manifest, site: Site) -> None:
         with self._aside("`clean` failed"), contextlib.suppress(SiteBusyError):
             if site.nightly.clean:
-                failed = clean_site(manifest, self._caller, CleanOptions()).failed
+                failed = clean_site(manifest, self._environ, CleanOptions()).failed
                 self._troubles += [f"`clean` left {item.name}: {item.reason}" for item in failed]
 
     @contextlib.contextmanager
@@ -243,8 +243,8 @@ class _Tonight:
         if isinstance(error, BuildkitError):
             return error
         if isinstance(error, OSError):
-            places = self._places
-            path = error.filename or (places.releases if places else "")
+            layout = self._layout
+            path = error.filename or (layout.releases if layout else "")
             message = f"{error.strerror or error}: {path}" if path else str(error)
             return BuildkitError(
                 message, fix="Check that folder's free space, quota and permissions."
@@ -268,7 +268,7 @@ class _Tonight:
     def _tell(self, night: Night, troubles: list[str]) -> None:
         def earlier() -> Iterator[Night]:
             with contextlib.suppress(OSError, BuildkitError):  # The news matters more.
-                nights = read_nights(self._places) if self._places else ()
+                nights = read_nights(self._layout) if self._layout else ()
                 yield from (old for old in nights if old.id < night.id)
 
         notice = notice_of(
@@ -280,8 +280,8 @@ class _Tonight:
         self._audience.tell(notice)
 
 
-def _runs(places: Places) -> set[str]:
-    return {run.name for kind in ("build", "proof") for run in places.runs.glob(f"*-{kind}-*")}
+def _runs(layout: Layout) -> set[str]:
+    return {run.name for kind in ("build", "proof") for run in layout.runs.glob(f"*-{kind}-*")}
 
 
 def _allreduce(proof: Proof) -> Allreduce:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from buildkit.formats import Frozen, Stored
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.store.permissions import share
 from buildkit.store.runs import Diagnosis, StepResult
 
@@ -89,17 +89,17 @@ class Night(Stored):
         return self.outcome in ("built", "unchanged")
 
 
-def nights_folder(places: Places) -> Path:
-    return places.releases / places.site / "nights"
+def nights_folder(layout: Layout) -> Path:
+    return layout.releases / layout.site / "nights"
 
 
-def save_night(places: Places, night: Night) -> None:
-    night.save(path := nights_folder(places) / f"{night.id}.json")
+def save_night(layout: Layout, night: Night) -> None:
+    night.save(path := nights_folder(layout) / f"{night.id}.json")
     share(path)
 
 
-def read_nights(places: Places) -> Iterator[Night]:
+def read_nights(layout: Layout) -> Iterator[Night]:
     """Newest first, read as they are asked for. A damaged file is passed over."""
-    for path in sorted(nights_folder(places).glob("[0-9]*.json"), key=str, reverse=True):
+    for path in sorted(nights_folder(layout).glob("[0-9]*.json"), key=str, reverse=True):
         if night := Night.load_if_intact(path):
             yield night

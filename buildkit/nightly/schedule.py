@@ -26,7 +26,7 @@ from buildkit.site.search import user_sites
 from buildkit.store.locks import exclusive
 from buildkit.store.ownership import Owner
 from buildkit.store.site_lookup import locate_site
-from buildkit.toolchain.host_probe import survey_machine, unset_error
+from buildkit.toolchain.host_probe import probe_host, unset_error
 
 #: Its job waits for the whole chain. Later options overrule these.
 _SCRON_DEFAULTS = ("--time=23:00:00", "--output=/dev/null")
@@ -50,7 +50,7 @@ class Schedule:
 
 def install_schedule(
     sites: Sequence[str],
-    caller: Mapping[str, str],
+    environ: Mapping[str, str],
     options: NightOptions,
     recipients: Recipients,
     *,
@@ -66,10 +66,10 @@ def install_schedule(
                 f"--set {shown} holds a secret, which `ps` would show to every user each night.",
                 fix="Export the secret, and write '${NAME}' in its place, in single quotes.",
             )
-    manifests = [options.manifest(site, caller) for site in sites]
+    manifests = [options.manifest(site, environ) for site in sites]
     if len({manifest.name for manifest in manifests}) < len({m.path for m in manifests}):
         raise InputError("Two of these manifests have the same name.", fix="Rename one of them.")
-    variables = saved_variables(manifests, caller)
+    variables = saved_variables(manifests, environ)
     variables |= {WEBHOOK_VARIABLE: recipients.webhook} if recipients.webhook else {}
     resolved = [_rehearse(manifest, variables) for manifest in manifests]
     for manifest in manifests:
@@ -87,13 +87,13 @@ def install_schedule(
         *(("account", options.account), ("hook", recipients.hook), ("junit", junit)),
     ]
     arguments = [f"--{flag}={value}" for flag, value in flags if value]
-    command = [*own_program(caller), "nightly", *arguments, *["--promote"] * options.promote]
-    label, folder = _label(sites), _folder(caller)
+    command = [*own_program(environ), "nightly", *arguments, *["--promote"] * options.promote]
+    label, folder = _label(sites), _folder(environ)
     with exclusive(folder / "table"):
-        table = open_tables(resolved[0].nightly.table, Environment(caller).runner())[0]
+        table = open_tables(resolved[0].nightly.table, Environment(environ).runner())[0]
         replaced = _covered(table, label)
         for manifest in manifests:
-            _refuse_namesake(manifest, [_script(folder, old, table) for old in replaced], caller)
+            _refuse_namesake(manifest, [_script(folder, old, table) for old in replaced], environ)
         script = _script(folder, label, table)
         log = script.with_suffix(".log") if table.program == "scrontab" else None
         start = ["/usr/bin/env", "-i", "/bin/sh", str(script)]
@@ -112,34 +112,36 @@ def install_schedule(
     )
 
 
-def remove_schedule(sites: Sequence[str], caller: Mapping[str, str]) -> tuple[list[str], list[str]]:
+def remove_schedule(
+    sites: Sequence[str], environ: Mapping[str, str]
+) -> tuple[list[str], list[str]]:
     """Returns the hosts on which these sites' line was removed, and those on which it remains."""
-    label, folder = _label(sites), _folder(caller)
+    label, folder = _label(sites), _folder(environ)
     removed = []
     with exclusive(folder / "table"):
-        for table in open_tables("auto", Environment(caller).runner()):
+        for table in open_tables("auto", Environment(environ).runner()):
             labels = _covered(table, label)
-            for manifest in _loadable(sites, caller):
-                _refuse_namesake(manifest, [_script(folder, old, table) for old in labels], caller)
+            for manifest in _loadable(sites, environ):
+                _refuse_namesake(manifest, [_script(folder, old, table) for old in labels], environ)
             table.replace(labels, [])
             _remove_scripts(folder, {*labels, label}, table)
             removed += [_host(table)] if labels else []
     return removed, _hosts_with(folder, label)
 
 
-def _loadable(sites: Iterable[str], caller: Mapping[str, str]) -> Iterator[Manifest]:
+def _loadable(sites: Iterable[str], environ: Mapping[str, str]) -> Iterator[Manifest]:
     for site in sites:
         with contextlib.suppress(InputError):  # A broken or deleted manifest's line must go too.
-            yield load_manifest(site, caller)
+            yield load_manifest(site, environ)
 
 
-def _refuse_namesake(manifest: Manifest, scripts: list[Path], caller: Mapping[str, str]) -> None:
+def _refuse_namesake(manifest: Manifest, scripts: list[Path], environ: Mapping[str, str]) -> None:
     """A line is known by its sites' names, so it may be that of another manifest of this name."""
     texts = (os.fsdecode(script.read_bytes()) for script in scripts if _is_own(script))
     words = (word for text in texts for word in shlex.split(text, comments=True))
     paths = [word.removeprefix("--site=") for word in words if word.startswith("--site=")]
-    for other in _loadable((path for path in paths if site_name(path) == manifest.name), caller):
-        if not Owner.of(other, caller).is_same_site(Owner.of(manifest, caller), caller):
+    for other in _loadable((path for path in paths if site_name(path) == manifest.name), environ):
+        if not Owner.of(other, environ).is_same_site(Owner.of(manifest, environ), environ):
             remove = shlex.join(["nightly", f"--site={other.path}", "--remove-cron"])
             raise InputError(
                 f"The line for {manifest.name} runs {other.path}, and not {manifest.path}.",
@@ -150,14 +152,14 @@ def _refuse_namesake(manifest: Manifest, scripts: list[Path], caller: Mapping[st
 
 def _rehearse(manifest: Manifest, variables: Mapping[str, str]) -> Site:
     """Refuses now what would fail every night: a missing variable or module."""
-    survey = survey_machine(manifest, variables)
+    host_probe = probe_host(manifest, variables)
     for part in ("modules", "variables"):
-        if part in survey.problems:
-            raise survey.problems[part]
-    unset = manifest.resolve(survey.environment.variables)[1]
+        if part in host_probe.problems:
+            raise host_probe.problems[part]
+    unset = manifest.resolve(host_probe.environment.variables)[1]
     if missing := [name for name in unset if name.key.startswith("scheduler")]:
-        raise unset_error(missing, survey.site)
-    return survey.site
+        raise unset_error(missing, host_probe.site)
+    return host_probe.site
 
 
 def _scron_options(site: Site) -> list[str]:
@@ -169,8 +171,8 @@ def _scron_options(site: Site) -> list[str]:
     ]
 
 
-def _folder(caller: Mapping[str, str]) -> Path:
-    return user_sites(caller).absolute().with_name("nightly")
+def _folder(environ: Mapping[str, str]) -> Path:
+    return user_sites(environ).absolute().with_name("nightly")
 
 
 def _label(sites: Sequence[str]) -> str:

@@ -28,21 +28,21 @@ _OWN = re.compile(
 _PASSING = ("SSH_AUTH_SOCK", "KRB5CCNAME", "XDG_RUNTIME_DIR", "GIT_ASKPASS")
 
 
-def saved_variables(manifests: Sequence[Manifest], caller: Mapping[str, str]) -> dict[str, str]:
+def saved_variables(manifests: Sequence[Manifest], environ: Mapping[str, str]) -> dict[str, str]:
     """All that a night needs of this shell's environment."""
     named = {name for manifest in manifests for name in _names_in(manifest.document)}
     saved = {
         name: value
-        for name, value in outside_allocation(caller).items()
+        for name, value in outside_allocation(environ).items()
         if name in named or _OWN.fullmatch(name) or (is_pass_through(name) and name not in _PASSING)
     }
     if home := saved.get("BUILDKIT_HOME"):
         saved["BUILDKIT_HOME"] = str(Path(home).expanduser().absolute())
-    if current_allocation(caller):
+    if current_allocation(environ):
         saved.pop("TMPDIR", None)
     return {
         **{name: value for name, value in saved.items() if re.fullmatch(NAME, name)},
-        "PATH": Environment(caller).search_path,
+        "PATH": Environment(environ).search_path,
     }
 
 
@@ -54,10 +54,10 @@ def _names_in(value: Value) -> Iterator[str]:
             yield from _names_in(inner)
 
 
-def own_program(caller: Mapping[str, str]) -> list[str]:
+def own_program(environ: Mapping[str, str]) -> list[str]:
     """The words that start this tool from anywhere."""
-    started = Path(caller.get("BUILDKIT_COMMAND") or sys.argv[0])
-    if "BUILDKIT_COMMAND" in caller or not shipped.CHECKOUT or started.name == "buildkit":
+    started = Path(environ.get("BUILDKIT_COMMAND") or sys.argv[0])
+    if "BUILDKIT_COMMAND" in environ or not shipped.CHECKOUT or started.name == "buildkit":
         return [str(started.parent.resolve() / started.name)]
     return [sys.executable, "-I", str(shipped.CHECKOUT / "tasks.py")]
 

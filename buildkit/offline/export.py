@@ -26,7 +26,7 @@ from buildkit.pipeline.step_log import Steps, recorded_run
 from buildkit.pipeline.strategies.backend import Backend
 from buildkit.pipeline.strategies.stock_torch import Offer, torch_offers
 from buildkit.process import Runner
-from buildkit.site.layout import places_of
+from buildkit.site.layout import layout_of
 from buildkit.site.manifest import Manifest
 from buildkit.site.model import Site
 from buildkit.source.access import Access
@@ -92,15 +92,15 @@ class _AskedProject(Project):
 def fetch_to(
     folder: Path,
     manifest: Manifest,
-    caller: Mapping[str, str],
+    environ: Mapping[str, str],
     destination: Destination,
     reporter: Reporter,
 ) -> Packed:
     """Loads no module, and looks for no compiler or MPI."""
-    site, unset = manifest.resolve(caller)
+    site, unset = manifest.resolve(environ)
     if missing := [variable for variable in unset if _NEEDED_KEYS.match(variable.key)]:
         raise unset_error(missing, site)
-    environment = Environment(caller)
+    environment = Environment(environ)
     targets = _targets(site, destination, environment)
     toolkit = _toolkit(site, destination)
     glibc = int(_checked("--glibc", destination.glibc or "2.28", r"2\.\d\d", "2.28")[2:])
@@ -110,15 +110,15 @@ def fetch_to(
     claim_folder(folder)
     # The manifest's places are the cluster's, and these runs are no part of the site's history.
     own = site.model_copy(update={"workspace": None, "releases": None})
-    places = places_of(f"{manifest.name}-carried", own, caller)
+    layout = layout_of(f"{manifest.name}-carried", own, environ)
     with (
-        SiteLock(places.site_lock, environment.runner()),
-        recorded_run(places, "build") as run,
-        Steps(run, reporter, folders=(places.cache, folder)).step("fetch") as step,
-        scratch_beside(places.cache / "packages" / "carried") as wheels,
+        SiteLock(layout.site_lock, environment.runner()),
+        recorded_run(layout, "build") as run,
+        Steps(run, reporter, folders=(layout.cache, folder)).step("fetch") as step,
+        scratch_beside(layout.cache / "packages" / "carried") as wheels,
     ):
         access = Access(
-            places.cache, Runner(environment.runner().env, step.log), site.source.timeout
+            layout.cache, Runner(environment.runner().env, step.log), site.source.timeout
         )
         pin, project = _pin_source(site, toolkit, environment, access, reporter)
         extras: dict[str, SourcePin] = {}
@@ -279,7 +279,7 @@ class _Downloader:
         )
 
     def _download(self, arguments: Sequence[str], folder: Path) -> None:
-        with pip_logins(arguments, self.runner.within(folder)) as (public, runner):
+        with pip_logins(arguments, self.runner.with_cwd(folder)) as (public, runner):
             done = runner.run([*self._command(), *public], timeout=3600, check=False)
         if not done.ok:
             lacking = re.search("No matching distribution found for (.+)", done.output)

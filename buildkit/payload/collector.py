@@ -368,7 +368,7 @@ class Collection:
     def which(self, name: str) -> Optional[str]:
         return shutil.which(name, path=self.environ.get("PATH", os.defpath))
 
-    def ask(self, argv: Sequence[object], cwd: object = None, **variables: str) -> Answer:
+    def capture(self, argv: Sequence[object], cwd: object = None, **variables: str) -> Answer:
         """Output goes to files, since a daemon may hold a pipe for ever."""
         words = [str(word) for word in argv]
         program = self.which(words[0])
@@ -412,7 +412,7 @@ class Collection:
         """Keeps what those of the commands print that are installed, and returns each output."""
         transcript, outputs = "", []
         for argv in commands:
-            answer = self.ask(argv) if self.which(argv[0]) else None
+            answer = self.capture(argv) if self.which(argv[0]) else None
             outputs.append(answer.stdout if answer and answer.status == 0 else "")
             if answer:
                 said = _first_lines(answer.stdout + answer.stderr, _FILE_BYTES // 8)
@@ -704,7 +704,7 @@ def _add_slurm_job(collection: Collection, job: str, about: str, scripts: bool) 
     for log in sorted(map(Path, named)) or start.glob("*[-._o]{}.*".format(job)):
         add_log(collection, log, "the job's output")
     for command in (["scontrol", "write", "batch_script", job, "-"], ["sacct", "-B", "-j", job]):
-        script = "".join(collection.ask(command).stdout.partition("#!")[1:]) if scripts else ""
+        script = "".join(collection.capture(command).stdout.partition("#!")[1:]) if scripts else ""
         if script:
             collection.add("scripts/job-{}.sh".format(job), script, "the job's script")
             _follow_script(collection, script, [start])
@@ -714,7 +714,7 @@ def _add_slurm_job(collection: Collection, job: str, about: str, scripts: bool) 
 
 def _add_pbs_job(collection: Collection, job: str, about: str) -> bool:
     # qstat folds long lines in the middle of words, and lists every variable of the job.
-    shown = collection.ask(["qstat", "-xf", job]).stdout.replace("\n\t", "")
+    shown = collection.capture(["qstat", "-xf", job]).stdout.replace("\n\t", "")
     if shown:
         collection.add("job.txt", re.sub(r" *Variable_List = .*\n?", "", shown), about)
     for log in sorted(set(re.findall(r"(?:Output|Error)_Path = [^:\n]*:(.+)", shown))):
@@ -797,7 +797,7 @@ def add_tools(collection: Collection) -> None:
     for name in _TOOLS.split() + (["srun"] if has_slurm else []):
         path = collection.which(name)
         if path:
-            answer = collection.ask([path, "--version"])
+            answer = collection.capture([path, "--version"])
             lines = (answer.stdout + answer.stderr).splitlines()[:5]
             wanted = [line for line in lines if re.search(r"\d\.\d|HYDRA", line)]
             version = " ".join(" ".join(wanted[: 1 + ("HYDRA" in "".join(lines))]).split())
@@ -871,7 +871,7 @@ def add_torch(collection: Collection, python: str) -> Optional[Path]:
     """Returns the folder that torch was built in, if its install tells."""
     facts: Dict[str, Any] = {"python": python}
     with tempfile.TemporaryDirectory() as empty:  # No source tree there shadows torch.
-        answer = collection.ask([python, "-B", "-c", _PROBE, "facts"], cwd=empty)
+        answer = collection.capture([python, "-B", "-c", _PROBE, "facts"], cwd=empty)
         for line in _read(Path(empty, "facts")).split("\n")[:-1]:
             facts.update(json.loads(line))
     collection.index["torch"] = facts
@@ -1022,7 +1022,7 @@ class _Checkout:
 
     def git(self, *arguments: str) -> str:
         folder = self.tree if self._variables else self.path
-        answer = self._collection.ask(["git", *arguments], folder, **self._variables)
+        answer = self._collection.capture(["git", *arguments], folder, **self._variables)
         if answer.status != 0:
             raise ValueError(
                 "git cannot read {}: {}".format(self.path, answer.stderr.strip()[:300])

@@ -14,7 +14,7 @@ from buildkit.lock.secrets import with_secret_digests
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.strategies.base import Sourcing, Strategy
 from buildkit.process import Runner
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.source.access import Access
 from buildkit.source.additions import pin_additions
 from buildkit.source.addresses import without_credentials
@@ -32,13 +32,13 @@ from buildkit.store.builds import Builds
 from buildkit.store.packages import Wheelhouse
 from buildkit.store.shared_wheels import shared_pins
 from buildkit.toolchain.build_variables import build_variables
-from buildkit.toolchain.host_probe import Survey
+from buildkit.toolchain.host_probe import HostProbe
 
 
 def make_lock(
-    survey: Survey,
+    host_probe: HostProbe,
     strategy: Strategy,
-    places: Places,
+    layout: Layout,
     log: Path,
     reporter: Reporter,
     *,
@@ -46,7 +46,7 @@ def make_lock(
     afresh: bool,
     trial: bool = False,
     repeat: LockFile | None = None,
-    lenders: Sequence[Path] = (),
+    fallback_caches: Sequence[Path] = (),
     as_built: Mapping[str, str] | None = None,
     carried: Path | None = None,
     skip: Sequence[str] = (),
@@ -55,16 +55,16 @@ def make_lock(
 
     A `trial` takes them for itself alone. The later keywords are those of `BuildOptions`.
     """
-    site, toolchain = survey.site, survey.toolchain()
-    runner = Runner(survey.environment.runner().env, log)
-    access = Access(places.cache, runner, site.source.timeout, offline, tuple(lenders))
+    site, toolchain = host_probe.site, host_probe.toolchain()
+    runner = Runner(host_probe.environment.runner().env, log)
+    access = Access(layout.cache, runner, site.source.timeout, offline, tuple(fallback_caches))
     if not repeat:
         entries = [entry for extra in site.extras.values() for entry in extra.patches]
-        folders = [places.workspace, places.builds]
+        folders = [layout.workspace, layout.builds]
         folders += [Path(site.cache.wheels)] if site.cache.wheels else []
         refuse_private_patches([*site.patches, *entries], folders)
-    folder = None if repeat else open_carried(carried, places, offline=offline)
-    builds = Builds(places)
+    folder = None if repeat else open_carried(carried, layout, offline=offline)
+    builds = Builds(layout)
     trials_last = sorted(builds.recorded(), key=builds.is_trial)
     recorded = {build.id: build.record.lock for build in trials_last}
     last_good = recorded.get(current.id) if (current := builds.current()) else None
@@ -94,23 +94,23 @@ def make_lock(
             )
     else:
         patches = choose_patches(site.patches, release)
-    variables = build_variables(site, toolchain, dict(survey.environment.from_modules))
+    variables = build_variables(site, toolchain, dict(host_probe.environment.from_modules))
     variables |= as_built or {}
     checks_minimums = not only and "minimums" not in (*skip, *site.doctor.skip)
     if not only:
         project = Project(as_patched(project.read, patches, access))
         if checks_minimums:  # Before the downloads, which take minutes.
-            refuse_old_tools(survey, project, tool_versions(survey, variables))
+            refuse_old_tools(host_probe, project, tool_versions(host_probe, variables))
         toolkit = toolchain.toolkit.version if toolchain.toolkit else None
         wanted = find_wanted(project.read, variables, toolkit)
         pin = pin_additions(pin, wanted, access, repeat.source.clones if repeat else ())
         patches = [*patches, *wanted.redirect]
 
-    wheelhouse = Wheelhouse(places.cache, toolchain.python, runner)
+    wheelhouse = Wheelhouse(layout.cache, toolchain.python, runner)
     if folder:
         wheelhouse, offline = folder.wheelhouse(wheelhouse), False  # The folder is pip's index.
     elif repeat:
-        wheelhouse = RepeatingWheelhouse(places.cache, toolchain.python, runner, repeat, access)
+        wheelhouse = RepeatingWheelhouse(layout.cache, toolchain.python, runner, repeat, access)
     earlier = [pins for old in recorded.values() for pins in package_sets(old)]
     earlier += shared_pins(site.cache.wheels)
 
@@ -129,10 +129,10 @@ def make_lock(
         Sourcing(site, toolchain, project, wheelhouse, reporter, offline, resolve, afresh)
     )
     if checks_minimums and (cmake := packages.build.version_of("cmake")):
-        refuse_old_tools(survey, project, {"CMake": cmake})
+        refuse_old_tools(host_probe, project, {"CMake": cmake})
     manifest = site.model_dump_json(by_alias=True, exclude_none=True)
     lock = LockFile(
-        site_name=places.site,
+        site_name=layout.site,
         manifest=json.loads(without_credentials(manifest)),
         source=pin,
         release=release,
@@ -146,7 +146,7 @@ def make_lock(
         key_version=repeat.key_version if repeat else KEY_VERSION,  # An old lock keeps its key.
     )
     if not site.extras:
-        return with_secret_digests(lock, survey, places)
+        return with_secret_digests(lock, host_probe, layout)
     pinning = ExtraPinning(
         Torch.of(lock, project),
         toolchain.python.base,
@@ -159,4 +159,4 @@ def make_lock(
         reporter=reporter,
     )
     lock = lock.model_copy(update={"extras": pinning.pin(site.extras)})
-    return with_secret_digests(lock, survey, places)
+    return with_secret_digests(lock, host_probe, layout)

@@ -6,7 +6,7 @@ import functools
 
 from buildkit import __version__
 from buildkit.compile.build_folder import BuildFolder
-from buildkit.compile.context import Workbench
+from buildkit.compile.context import BuildContext
 from buildkit.errors import CompileError
 from buildkit.extras.install import install_extras
 from buildkit.files import remove, scratch_beside
@@ -31,7 +31,7 @@ class Making:
 
     def __init__(
         self,
-        bench: Workbench,
+        ctx: BuildContext,
         strategy: Strategy,
         steps: Steps,
         *,
@@ -40,19 +40,19 @@ class Making:
         resumes: bool = False,
     ) -> None:
         """`resumes` goes on with a stopped compile, whose configure stands despite `force`."""
-        self._bench, self._strategy, self._steps = bench, strategy, steps
+        self._ctx, self._strategy, self._steps = ctx, strategy, steps
         self._force, self._trial, self._resumes = force, trial, resumes
-        self._lock = bench.lock
-        self._reuse = Reuse(bench, steps.reporter, steps.run.logs / "fetch.log")
+        self._lock = ctx.lock
+        self._reuse = Reuse(ctx, steps.reporter, steps.run.logs / "fetch.log")
         self._compiled: Compiled | None = None
         self._tree_is_ready = False
 
     @property
     def _tree(self) -> Tree:
-        return self._bench.tree
+        return self._ctx.tree
 
     def run(self, names: list[str]) -> None:
-        bench = self._bench
+        ctx = self._ctx
         actions = {
             "patch": self._patch,
             "hipify": self._hipify,
@@ -60,7 +60,7 @@ class Making:
             "compile": self._compile,
             "install": self._install,
         }
-        if names and not self._force and not self._lock.is_mutable and not bench.build.is_recorded:
+        if names and not self._force and not self._lock.is_mutable and not ctx.build.is_recorded:
             self._compiled = self._reuse.find()
             if not self._compiled and (reason := self._reuse.why_not_found()):
                 self._steps.reporter.note(reason)
@@ -68,8 +68,8 @@ class Making:
             with self._steps.step(name) as step:
                 is_compile = name == "compile"
                 # An editable tree may hold the user's edits, so it is compiled as it stands.
-                if bench.build.is_recorded and not (bench.is_develop and is_compile):
-                    step.reused(f"build {bench.build.id}" if name == "install" else "")
+                if ctx.build.is_recorded and not (ctx.is_develop and is_compile):
+                    step.reused(f"build {ctx.build.id}" if name == "install" else "")
                 elif self._compiled and name != "install":
                     origin = f", from {self._reuse.origin}" if self._reuse.origin else ""
                     step.reused(self._compiled.wheel.file + origin if is_compile else "")
@@ -80,7 +80,7 @@ class Making:
 
     def _patch(self, step: Step) -> None:
         lock, tree = self._lock, self._tree
-        if lock.site.cache.trees and not self._bench.local_disk:
+        if lock.site.cache.trees and not self._ctx.local_disk:
             self._steps.reporter.note(
                 f"Compiling in the workspace: cache.trees, {lock.site.cache.trees}, is not set."
             )
@@ -88,14 +88,14 @@ class Making:
             tree.home.mkdir(parents=True, exist_ok=True)
             tree.home.chmod(0o700)
         # A develop tree is written once. From then on it is the user's.
-        is_users = self._bench.is_develop and tree.source.exists()
+        is_users = self._ctx.is_develop and tree.source.exists()
         self._tree_is_ready = is_users or tree.holds(lock.tree_key)
         if self._tree_is_ready:
             if not (is_users and (tree.source / ".git/index").exists()):
                 self._mark_commit(step)
             step.reused("the tree is kept as it is" if is_users else "the tree is up to date")
             return
-        access = self._bench.access(step.log)
+        access = self._ctx.access(step.log)
         remove(tree.staging)
         export_source(lock.source, access, tree.staging)
         only = self._strategy.source_files
@@ -110,7 +110,7 @@ class Making:
         if self._tree_is_ready:
             step.reused("")
             return
-        self._strategy.hipify(self._bench, step.log)
+        self._strategy.hipify(self._ctx, step.log)
         self._adopt_staging(step)
 
     def _adopt_staging(self, step: Step) -> None:
@@ -126,34 +126,34 @@ class Making:
         step.detail = "; ".join(filter(None, [step.detail, f"{changed:,} files written"]))
 
     def _mark_commit(self, step: Step) -> None:
-        bench = self._bench
+        ctx = self._ctx
         if not self._strategy.source_files:
-            access = bench.access(step.log)
-            mark_commit(self._lock.source, access, self._tree.source, whole=bench.is_develop)
+            access = ctx.access(step.log)
+            mark_commit(self._lock.source, access, self._tree.source, whole=ctx.is_develop)
 
     def _configure(self, step: Step) -> None:
         if self._force and not self._resumes:
             BuildFolder(self._tree, self._lock).distrust()
-        elif self._strategy.is_configured(self._bench):
+        elif self._strategy.is_configured(self._ctx):
             step.reused("")
             return
-        with self._bench.caching_compilers(step.log):
-            self._strategy.configure(self._bench, step.log)
+        with self._ctx.caching_compilers(step.log):
+            self._strategy.configure(self._ctx, step.log)
         mpi = self._lock.toolchain.mpi
         step.detail = f"{mpi.flavor} {mpi.version} in {mpi.home}"
 
     def _compile(self, step: Step) -> None:
-        bench = self._bench
-        step.detail = f"{bench.jobs} jobs"
-        with scratch_beside(bench.places.cache / "compiled" / "wheel") as output:
-            with bench.caching_compilers(step.log) as count:
+        ctx = self._ctx
+        step.detail = f"{ctx.jobs} jobs"
+        with scratch_beside(ctx.layout.cache / "compiled" / "wheel") as output:
+            with ctx.caching_compilers(step.log) as count:
                 try:
-                    outside = self._strategy.compile(bench, step.log, self._steps.reporter, output)
+                    outside = self._strategy.compile(ctx, step.log, self._steps.reporter, output)
                 finally:
                     step.cache = count()
             if step.cache:
                 step.detail += f", {step.cache.misses:,} files compiled, {step.cache.hits:,} cached"
-            if bench.is_develop:
+            if ctx.is_develop:
                 return
             wheels = list(output.glob("*.whl"))
             if len(wheels) != 1:
@@ -161,25 +161,25 @@ class Making:
                     f"The compile exited with status 0, but made {len(wheels)} wheels.",
                     fix="Read the log for what it did instead.",
                 )
-            key, lacks = self._lock.compile_key, self._strategy.lacks(bench)
-            wheelhouse = bench.wheelhouse(step.log)
+            key, lacks = self._lock.compile_key, self._strategy.lacks(ctx)
+            wheelhouse = ctx.wheelhouse(step.log)
             self._compiled = keep_compiled(wheelhouse, key, wheels[0], lacks, outside)
 
     def _install(self, step: Step) -> None:
-        bench, lock, compiled = self._bench, self._lock, self._compiled
-        build = bench.build
-        bench.prefix_venv(step.log)
+        ctx, lock, compiled = self._ctx, self._lock, self._compiled
+        build = ctx.build
+        ctx.prefix_venv(step.log)
         if compiled:
-            bench.prefix_mark.unlink()  # If this is cut short, the next run starts afresh.
-            bench.wheelhouse(step.log).install(build.prefix, [compiled.wheel])
+            ctx.prefix_mark.unlink()  # If this is cut short, the next run starts afresh.
+            ctx.wheelhouse(step.log).install(build.prefix, [compiled.wheel])
         wheel = compiled.wheel if compiled else None
-        extras = install_extras(bench, wheel, step.log, self._steps.reporter, force=self._force)
+        extras = install_extras(ctx, wheel, step.log, self._steps.reporter, force=self._force)
         unmet = "\n".join(unmet_requirements(build.prefix, lock.toolchain.python.version))
         if unmet and not lock.foreign_torch:
             raise CompileError(
                 unmet, fix="The source must list its requirements in setup.py or pyproject.toml."
             )
-        bench.write_bytecode(step.log)
+        ctx.write_bytecode(step.log)
         wheels = filter(None, [compiled, *(extra.compiled for extra in extras)])
         read = (each.outside for each in wheels if each.outside)
         functools.reduce(OutsideFiles.plus, read, OutsideFiles()).save(build_file(build.prefix))
@@ -193,7 +193,7 @@ class Making:
                 build_key=lock.build_key,
                 trial=self._trial,
                 mutable=lock.is_mutable,
-                lacks=compiled.lacks if compiled else self._strategy.lacks(bench),
+                lacks=compiled.lacks if compiled else self._strategy.lacks(ctx),
                 wheel=wheel,
                 lock=lock,
             )

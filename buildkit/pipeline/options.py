@@ -32,7 +32,7 @@ class BuildOptions:
     #: An earlier build's lock file, whose commits, patches and packages `fetch` takes again.
     repeat: LockFile | None = None
     #: Other workspaces' caches, which `fetch` only reads, for what the network no longer has.
-    lenders: tuple[Path, ...] = ()
+    fallback_caches: tuple[Path, ...] = ()
     #: Variables that a build made by hand had. They overrule those that follow from the manifest.
     as_built: Mapping[str, str] = field(default_factory=dict)
     #: A folder that `fetch --to` wrote, to use in place of the network.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from buildkit.bench.cell import Cell
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.store.builds import Build, Builds
 from buildkit.store.chains import Chain
 from buildkit.store.runs import Proof
@@ -15,7 +15,7 @@ from buildkit.store.runs import Proof
 
 @dataclass(frozen=True)
 class Outcome:
-    places: Places
+    layout: Layout
     logs: Path | None = None
     #: None if the run stopped before `install`, or left its jobs running.
     build: Build | None = None
@@ -26,4 +26,4 @@ class Outcome:
 
     @property
     def is_current(self) -> bool:
-        return self.build is not None and Builds(self.places).current() == self.build
+        return self.build is not None and Builds(self.layout).current() == self.build

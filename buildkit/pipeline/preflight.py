@@ -7,8 +7,8 @@ from pathlib import Path
 
 from buildkit.checks.doctor import (
     CHECKS,
-    Case,
     Check,
+    CheckContext,
     KnownSource,
     Verdict,
     examine,
@@ -21,93 +21,101 @@ from buildkit.pipeline.autodetect import adapt, install_mpi_wheel, needs_mpi_whe
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.options import BuildOptions
 from buildkit.process import Runner
-from buildkit.site.layout import Places, places_of
+from buildkit.site.layout import Layout, layout_of
 from buildkit.site.manifest import Manifest
 from buildkit.source.access import Access
 from buildkit.source.kinds import read_source_file
 from buildkit.source.patches import read_series
 from buildkit.source.project import Project
-from buildkit.toolchain.host_probe import Survey, survey_machine
+from buildkit.toolchain.host_probe import HostProbe, probe_host
 
 
 def examine_site(
     manifest: Manifest,
-    caller: Mapping[str, str],
+    environ: Mapping[str, str],
     skip: Sequence[str],
     reporter: Reporter,
     image: str | None = None,
 ) -> dict[str, Verdict]:
     """`doctor` by itself: every check, and nothing written."""
-    survey = survey_machine(manifest, caller)
-    places = places_of(manifest.name, survey.site, caller)
-    _refuse_bad_input(survey, skip)
-    adapt(survey, places, reporter)
-    case = Case(
-        survey,
-        places,
-        known_source(survey.site, places),
-        awaits_mpi=needs_mpi_wheel(survey),
+    host_probe = probe_host(manifest, environ)
+    layout = layout_of(manifest.name, host_probe.site, environ)
+    _refuse_bad_input(host_probe, skip)
+    adapt(host_probe, layout, reporter)
+    case = CheckContext(
+        host_probe,
+        layout,
+        known_source(host_probe.site, layout),
+        awaits_mpi=needs_mpi_wheel(host_probe),
         image=image,
     )
-    return examine(case, CHECKS, [*skip, *survey.site.doctor.skip])
+    return examine(case, CHECKS, [*skip, *host_probe.site.doctor.skip])
 
 
 def preflight(
-    survey: Survey,
-    places: Places,
+    host_probe: HostProbe,
+    layout: Layout,
     options: BuildOptions,
     log: Path,
     reporter: Reporter,
     refusals: Sequence[PreflightError] = (),
 ) -> str:
     """Returns a line on what was found. `refusals` are reported along with the checks' own."""
-    _refuse_bad_input(survey, options.skip, is_pinned=options.repeat is not None)
-    if needs_mpi_wheel(survey) and len(survey.problems) == 1:
-        install_mpi_wheel(survey, places, log, offline=options.offline, carried=options.carried)
-    adapt(survey, places, reporter)
-    source = known_source(survey.site, places)
+    _refuse_bad_input(host_probe, options.skip, is_pinned=options.repeat is not None)
+    if needs_mpi_wheel(host_probe) and len(host_probe.problems) == 1:
+        install_mpi_wheel(host_probe, layout, log, offline=options.offline, carried=options.carried)
+    adapt(host_probe, layout, reporter)
+    source = known_source(host_probe.site, layout)
     will_prove = options.includes("smoke") or options.until == "preflight"
-    case = Case(survey, places, source, options.offline, needs_mpi_wheel(survey), will_prove)
+    case = CheckContext(
+        host_probe, layout, source, options.offline, needs_mpi_wheel(host_probe), will_prove
+    )
     verdicts = _examine(case, CHECKS, options, log, reporter)
     # No build goes without a part, also when the check that reports on it was left out.
     told = " ".join(verdict.detail for verdict in verdicts.values())
     unskippable = [
         Verdict("fail", error.message, error.fix)
-        for part, error in survey.problems.items()
+        for part, error in host_probe.problems.items()
         if error.message not in told and not (part == "mpi" and case.awaits_mpi)
     ]
     unskippable += [Verdict("fail", error.message, error.fix) for error in refusals]
     _refuse(verdicts, unskippable)
-    toolchain = survey.toolchain()
+    toolchain = host_probe.toolchain()
     return f"{toolchain.mpi.flavor} {toolchain.mpi.version}, Python {toolchain.python.version}"
 
 
 def check_fetched(
-    survey: Survey,
-    places: Places,
+    host_probe: HostProbe,
+    layout: Layout,
     options: BuildOptions,
     lock: LockFile,
     log: Path,
     reporter: Reporter,
 ) -> None:
     """Runs again the checks that read the source. Given preflight's log, it repeats no warning."""
-    access = Access(places.cache, Runner(survey.environment.runner().env), offline=True)
+    access = Access(layout.cache, Runner(host_probe.environment.runner().env), offline=True)
     project = Project(lambda path: read_source_file(lock.source, access, path))
-    case = Case(survey, places, KnownSource(lock.release, project), options.offline)
+    case = CheckContext(host_probe, layout, KnownSource(lock.release, project), options.offline)
     checks = [check for check in CHECKS if check.reads_source]
     _refuse(_examine(case, checks, options, log, reporter))
 
 
-def _refuse_bad_input(survey: Survey, skip: Sequence[str], *, is_pinned: bool = False) -> None:
+def _refuse_bad_input(
+    host_probe: HostProbe, skip: Sequence[str], *, is_pinned: bool = False
+) -> None:
     refuse_unknown_checks(skip, "--skip")
-    refuse_unknown_checks(survey.site.doctor.skip, "doctor.skip")
-    for series in survey.site.patches:
+    refuse_unknown_checks(host_probe.site.doctor.skip, "doctor.skip")
+    for series in host_probe.site.patches:
         if "${" not in series and not is_pinned:
             read_series(series)
 
 
 def _examine(
-    case: Case, checks: Sequence[Check], options: BuildOptions, log: Path, reporter: Reporter
+    case: CheckContext,
+    checks: Sequence[Check],
+    options: BuildOptions,
+    log: Path,
+    reporter: Reporter,
 ) -> dict[str, Verdict]:
     wants_all = options.includes("configure") or options.until == "preflight"
     chosen = [check for check in checks if wants_all or not check.is_for_compile]

@@ -19,9 +19,9 @@ from buildkit.pipeline.step_log import Step, StepError, Steps, recorded_run
 from buildkit.pipeline.verify import verify
 from buildkit.process import Runner
 from buildkit.releases.activation import own_variables, run_time_variables
-from buildkit.releases.publication import Shelf, withdrawing_unproved
+from buildkit.releases.publication import Publisher, withdrawing_unproved
 from buildkit.releases.repair import repair
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.site.model import Site
 from buildkit.store.builds import Build, Builds
 from buildkit.store.locks import SiteLock
@@ -43,30 +43,30 @@ class Proving:
     build: Build
     #: The manifest as it is now, for its launch settings.
     site: Site
-    places: Places
+    layout: Layout
     environment: Environment
     site_lock: SiteLock
     #: Why this proof is a trial, if it is. A trial moves no `current` and fails no build.
     keep_current: str | None
     #: A further test of a proved build. It returns why the build must not become `current`.
-    objection: Callable[[Build], str | None] | None = None
+    pre_promote_check: Callable[[Build], str | None] | None = None
 
     def run(self, names: list[str], reporter: Reporter, logs: Path | None = None) -> Proof | None:
         """The build's contents are read only before `current` moves, and after a failure."""
-        with withdrawing_unproved(self.places):
+        with withdrawing_unproved(self.layout):
             checks_first = "promote" in names and self._would_move_current()
             try:
                 return self._attempt(names, reporter, logs, checks_contents=checks_first)
             except StepError as error:
                 if checks_first or error.step == "promote":
                     raise
-                if not (repaired := repair(self.build, self.places)):
+                if not (repaired := repair(self.build, self.layout)):
                     raise
             reporter.note(f"{repaired} Its proof starts again.")
             return self._attempt(names, reporter, logs, checks_contents=False)
 
     def _would_move_current(self) -> bool:
-        current = Builds(self.places).current()
+        current = Builds(self.layout).current()
         return current != self.build and not (current and self.keep_current)
 
     def _attempt(
@@ -76,7 +76,7 @@ class Proving:
         own = own_variables(toolchain, launch, self.build.prefix)
         variables = run_time_variables(own, self.environment)
         with (
-            recorded_run(self.places, "proof", logs) as run,
+            recorded_run(self.layout, "proof", logs) as run,
             # Empty, so that no source tree shadows torch; shared, so that other nodes have it.
             scratch_beside(run.folder / "empty") as empty,
         ):
@@ -85,7 +85,7 @@ class Proving:
             steps = Steps(run, reporter, [Path(rules) for rules in self.site.rules])
             try:
                 with steps.step("verify") as step:
-                    if checks_contents and (repaired := repair(self.build, self.places)):
+                    if checks_contents and (repaired := repair(self.build, self.layout)):
                         reporter.note(repaired)
                     verified = verify(self.build, Runner(variables, step.log, empty))
                     step.detail = verified.summary
@@ -102,17 +102,19 @@ class Proving:
                     raise UnprovedError(error.message, self) from error
                 raise
             if "promote" in names:
-                objection = self.objection(self.build) if self.objection else None
+                pre_promote_check = (
+                    self.pre_promote_check(self.build) if self.pre_promote_check else None
+                )
                 with steps.step("promote") as step:
-                    if objection:
-                        step.status, step.detail = "skipped", objection
+                    if pre_promote_check:
+                        step.status, step.detail = "skipped", pre_promote_check
                     else:
                         self._promote(step)
             return run.proof
 
     def _describe(self, proof: Proof) -> str:
         allowed = ["as root"] if os.geteuid() == 0 else []
-        if len(os.sched_getaffinity(0)) < 2 and not current_allocation(self.environment.caller):
+        if len(os.sched_getaffinity(0)) < 2 and not current_allocation(self.environment.environ):
             allowed.append("more ranks than cores")
         if proof.gpu_aware:
             is_confirmed = proof.gpu_aware == "yes"
@@ -121,8 +123,8 @@ class Proving:
         return f"2 ranks summed 8 B and 64 MB exactly ({where})"
 
     def _promote(self, step: Step) -> None:
-        Shelf(self.places).offer(self.build, self.site.launch, replace=not self.keep_current)
-        builds = Builds(self.places)
+        Publisher(self.layout).offer(self.build, self.site.launch, replace=not self.keep_current)
+        builds = Builds(self.layout)
         current = builds.current()
         if current == self.build:
             step.reused("it is current already")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from buildkit.compile.context import Workbench
+from buildkit.compile.context import BuildContext
 from buildkit.lock.changes import changed_inputs
 from buildkit.lock.lockfile import LockFile
 from buildkit.pipeline.events import Reporter
@@ -34,9 +34,9 @@ def _why_not_shared(folder: str, lock: LockFile) -> str | None:
 class Reuse:
     """Trouble with the shared folder is worth a note, and never fails a build."""
 
-    def __init__(self, bench: Workbench, reporter: Reporter, log: Path) -> None:
-        self._bench, self._lock, self._reporter = bench, bench.lock, reporter
-        self._wheelhouse = bench.wheelhouse(log)
+    def __init__(self, ctx: BuildContext, reporter: Reporter, log: Path) -> None:
+        self._ctx, self._lock, self._reporter = ctx, ctx.lock, reporter
+        self._wheelhouse = ctx.wheelhouse(log)
         folder = self._lock.site.cache.wheels
         self._refusal = _why_not_shared(folder, self._lock) if folder else None
         can_share = not self._lock.is_mutable and not self._refusal
@@ -92,7 +92,7 @@ class Reuse:
         """What differs from the most similar earlier compile. None for the first."""
         if self._outdated_by:
             return _listed("Changed since the wheel was compiled:", self._outdated_by)
-        recorded = Builds(self._bench.places).recorded()[:_CANDIDATES]
+        recorded = Builds(self._ctx.layout).recorded()[:_CANDIDATES]
         earlier: dict[str, LockFile] = {f"build {b.id}": b.record.lock for b in recorded}
         for lock in self._shared.recent_locks(_CANDIDATES) if self._shared else ():
             earlier[f"the shared wheel {lock.compile_key[:8]}"] = lock

@@ -31,7 +31,7 @@ def smoke(
 ) -> Proof:
     lock = build.record.lock
     on_gpu = lock.site.gpu.vendor != "none"
-    allocation = current_allocation(environment.caller)
+    allocation = current_allocation(environment.environ)
     if on_gpu and not gpus_here and not allocation:
         raise ProofUnavailableError("The site has GPUs, and none is in reach here.")
     launcher = find_launcher(launch, lock.toolchain.mpi, environment)

@@ -20,7 +20,7 @@ from buildkit.errors import (
 )
 from buildkit.pipeline.events import Reporter
 from buildkit.redaction import without_secrets
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.source.addresses import without_credentials
 from buildkit.store.runs import CacheUse, Diagnosis, Kind, Run, StepResult, StepStatus
 
@@ -139,8 +139,8 @@ class Steps:
 
 
 @contextlib.contextmanager
-def recorded_run(places: Places, kind: Kind, logs: Path | None = None) -> Iterator[Run]:
-    run = Run.begin(places, kind, logs)
+def recorded_run(layout: Layout, kind: Kind, logs: Path | None = None) -> Iterator[Run]:
+    run = Run.begin(layout, kind, logs)
     try:
         yield run
     except (BuildkitError, Interrupted) as error:

@@ -12,7 +12,7 @@ from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.step_log import recorded_run
 from buildkit.redaction import restored
 from buildkit.releases.activation import activation_script
-from buildkit.releases.publication import Shelf, withdrawing_unproved
+from buildkit.releases.publication import Publisher, withdrawing_unproved
 from buildkit.releases.repair import repair
 from buildkit.releases.user_venvs import build_beneath, make_overlay, reopen_overlay
 from buildkit.site.manifest import Manifest
@@ -24,30 +24,30 @@ from buildkit.store.site_lookup import locate_site
 
 
 def use_build(
-    manifest: Manifest, caller: Mapping[str, str], build_id: str, reporter: Reporter | None = None
+    manifest: Manifest, environ: Mapping[str, str], build_id: str, reporter: Reporter | None = None
 ) -> Build:
     """Makes a proved build `current`, after checking its contents."""
-    site, places = locate_site(manifest, caller)
-    builds = Builds(places)
+    site, layout = locate_site(manifest, environ)
+    builds = Builds(layout)
     build = builds.get(build_id)
-    with SiteLock(places.site_lock, Environment(caller).runner()), withdrawing_unproved(places):
-        if (repaired := repair(build, places)) and reporter:
+    with SiteLock(layout.site_lock, Environment(environ).runner()), withdrawing_unproved(layout):
+        if (repaired := repair(build, layout)) and reporter:
             reporter.note(repaired)
         if (state := builds.state(build)) != "proved":
             raise InputError(
                 f"Build {build.id} is {state}, and only a proved build can be current.",
                 fix=f"Prove it with `smoke --build {build.id}`.",
             )
-        with recorded_run(places, "use") as run:
+        with recorded_run(layout, "use") as run:
             run.build = build.id
-            Shelf(places).offer(build, _launch_settings(site, build), replace=False)
+            Publisher(layout).offer(build, _launch_settings(site, build), replace=False)
             builds.make_current(build)
     return build
 
 
 def activation_for(
     manifest: Manifest,
-    caller: Mapping[str, str],
+    environ: Mapping[str, str],
     reporter: Reporter,
     *,
     build_id: str = "",
@@ -57,15 +57,15 @@ def activation_for(
 
     `venv` is made on top of the build. If it exists, it keeps the build that it was made on.
     """
-    site, places = locate_site(manifest, caller)
+    site, layout = locate_site(manifest, environ)
     beneath = build_beneath(venv) if venv else None
-    build = beneath or Builds(places).chosen(build_id)
+    build = beneath or Builds(layout).chosen(build_id)
     if beneath and build_id not in ("", beneath.id):
         raise InputError(f"{venv} stands on build {beneath.id}.", fix="Give --venv a new folder.")
     if venv and beneath:
         reopen_overlay(venv, build)
     elif venv:
-        make_overlay(venv, build, load_modules(build.record.lock.site.modules, caller).runner())
+        make_overlay(venv, build, load_modules(build.record.lock.site.modules, environ).runner())
         reporter.note(
             f"{venv} keeps build {build.id} from `clean` until you delete and `unpin` it."
         )

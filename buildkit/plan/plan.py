@@ -12,7 +12,7 @@ from buildkit.machine.capacity import measure_capacity
 from buildkit.plan.conflicts import named_toolkit, refuse_conflicts
 from buildkit.schedulers import JobShape
 from buildkit.schedulers.job_shapes import planned_jobs
-from buildkit.site.layout import Places, places_of
+from buildkit.site.layout import Layout, layout_of
 from buildkit.site.manifest import Manifest, Unset
 from buildkit.site.model import Site
 from buildkit.toolchain.build_variables import intended_variables
@@ -40,7 +40,7 @@ _FOR_EXTRAS = re.compile(
 class Plan:
     name: str
     site: Site
-    places: Places
+    layout: Layout
     #: Variables that the manifest uses and the caller has not set. Modules may set them.
     unset: list[Unset]
     env: dict[str, str]
@@ -58,15 +58,15 @@ def make_plan(manifest: Manifest, environ: Mapping[str, str]) -> Plan:
     refuse_conflicts(site)
     compilers = count_jobs(site, environ)
     details = _describe_steps(site, compilers)
-    places = places_of(manifest.name, site, environ)
+    layout = layout_of(manifest.name, site, environ)
     return Plan(
         name=manifest.name,
         site=site,
-        places=places,
+        layout=layout,
         unset=unset,
         env=_variables_that_apply(site) | {"MAX_JOBS": str(compilers)},
         steps={name: details[name] for name in steps_of(site)},
-        jobs=planned_jobs(site, site.scheduler, places.jobs) if site.scheduler else [],
+        jobs=planned_jobs(site, site.scheduler, layout.jobs) if site.scheduler else [],
         torch=_describe_torch(site) if site.build.strategy == "backend" else None,
     )
 

@@ -39,8 +39,8 @@ def summarize_plan(plan: Plan, manifest: Manifest, environ: Mapping[str, str]) -
             "steps": [{"name": name, "detail": text} for name, text in plan.steps.items()],
             "jobs": [asdict(charge) for charge in _charges(plan, environ)],
             "launch": {"command": _launch_line(plan, manifest, environ), "env": site.launch.env},
-            "workspace": str(plan.places.workspace),
-            "releases": str(plan.places.releases),
+            "workspace": str(plan.layout.workspace),
+            "releases": str(plan.layout.releases),
         }
     )
     return summary

@@ -23,7 +23,7 @@ def own_variables(toolchain: Toolchain, launch: Launch, prefix: Path | None) -> 
 
 def run_time_variables(own: dict[str, str], environment: Environment) -> dict[str, str]:
     """The whole environment for a program: `own`, the modules', and the pass-through variables."""
-    base = {"PATH": SYSTEM_PATH, **environment.from_modules, **pass_through(environment.caller)}
+    base = {"PATH": SYSTEM_PATH, **environment.from_modules, **pass_through(environment.environ)}
     return overlay(base, own)
 
 

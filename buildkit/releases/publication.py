@@ -15,7 +15,7 @@ from buildkit.machine.modules import cray_library_path
 from buildkit.redaction import Redactor, restored
 from buildkit.releases.activation import activation_script, own_variables
 from buildkit.releases.modulefiles import MODULE_NAME, Modulefile, lua_default, tcl_default
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.site.model import Launch
 from buildkit.store.builds import Build, Builds, Record
 from buildkit.store.permissions import closed_folders, make_shared_folder, share
@@ -23,14 +23,14 @@ from buildkit.toolchain.build_variables import overlay
 
 
 @dataclass(frozen=True)
-class Shelf:
+class Publisher:
     """What a site offers. It is kept beside the builds, since launch settings change."""
 
-    places: Places
+    layout: Layout
 
     @property
     def _home(self) -> Path:
-        return self.places.builds.parent
+        return self.layout.builds.parent
 
     @property
     def lua_modules(self) -> Path:
@@ -56,7 +56,7 @@ class Shelf:
 
     def offer(self, build: Build, launch: Launch, *, replace: bool) -> None:
         """For a build that has passed its proof. `replace` also renews files that are there."""
-        current = (builds := Builds(self.places)).current()
+        current = (builds := Builds(self.layout)).current()
         # One from before modulefiles existed. Without its own, the default would be this build.
         is_left_out = current and current != build and not self.module_of(current)
         if current and is_left_out and builds.state(current) == "proved":
@@ -65,7 +65,7 @@ class Shelf:
 
     def _write(self, build: Build, launch: Launch, *, replace: bool) -> None:
         build.make_pins_folder()
-        lock, current = build.record.lock, self.places.current
+        lock, current = build.record.lock, self.layout.current
         mpi = lock.toolchain.mpi
         without_secrets = restored(Redactor(os.environ, launch.env).variables(launch.env), {})
         launch = launch.model_copy(update={"env": without_secrets})
@@ -102,7 +102,7 @@ class Shelf:
 
     def closed_to_group(self) -> list[Path]:
         """Folders that the tool did not make, and that bar the way to what `current` needs."""
-        current = Builds(self.places).current()
+        current = Builds(self.layout).current()
         if not current or not (record := Record.load_if_intact(current.record_path)):
             return []
         toolchain = record.lock.toolchain
@@ -110,7 +110,7 @@ class Shelf:
 
     def offered(self) -> list[Build]:
         scripts = (self._home / "activate").glob("[!.]*.sh")
-        return [Build(self.places.builds / script.stem) for script in scripts]
+        return [Build(self.layout.builds / script.stem) for script in scripts]
 
 
 def _read(path: Path) -> str:
@@ -118,7 +118,7 @@ def _read(path: Path) -> str:
 
 
 @contextlib.contextmanager
-def withdrawing_unproved(places: Places) -> Iterator[None]:
+def withdrawing_unproved(layout: Layout) -> Iterator[None]:
     """Goes round a run that may fail a build or move `current`.
 
     `current` keeps its module after a failed proof: one bad node must not stop every user's job.
@@ -126,7 +126,7 @@ def withdrawing_unproved(places: Places) -> Iterator[None]:
     try:
         yield
     finally:
-        builds, shelf = Builds(places), Shelf(places)
+        builds, shelf = Builds(layout), Publisher(layout)
         for build in shelf.offered():
             if build != builds.current() and builds.state(build) != "proved":
                 shelf.withdraw(build)

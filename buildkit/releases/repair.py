@@ -9,7 +9,7 @@ from pathlib import Path
 from buildkit.errors import BuildkitError, ProofError
 from buildkit.files import scratch_beside
 from buildkit.process import Runner
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.store.builds import Build, Damage
 from buildkit.store.checksums import Checksums
 from buildkit.store.inventory import Inventory
@@ -18,7 +18,7 @@ from buildkit.store.permissions import make_shared_folder, share
 from buildkit.store.wheel_install import unpack_wheel
 
 
-def repair(build: Build, places: Places) -> str | None:
+def repair(build: Build, layout: Layout) -> str | None:
     """Reads the whole build. Returns what was repaired, in words, or None if all was intact.
 
     The files go back in place, so that environments and modules on top of the build work again.
@@ -29,7 +29,7 @@ def repair(build: Build, places: Places) -> str | None:
     sizes = inventory.files
     checksums = Checksums.of(build.prefix, sizes)
     damaged = checksums.damaged_files(build.prefix, sizes)
-    if left := _reinstall(build, places, checksums, {name: sizes[name] for name in damaged}):
+    if left := _reinstall(build, layout, checksums, {name: sizes[name] for name in damaged}):
         make_shared_folder(build.damage_path.parent)
         Damage(file=left[0]).save(build.damage_path)
         share(build.damage_path)
@@ -46,11 +46,11 @@ def repair(build: Build, places: Places) -> str | None:
 
 
 def _reinstall(
-    build: Build, places: Places, checksums: Checksums, sizes: dict[str, int]
+    build: Build, layout: Layout, checksums: Checksums, sizes: dict[str, int]
 ) -> list[str]:
     """Returns the files that no kept wheel has."""
     left = list(sizes)
-    for wheel in _kept_wheels(build, places):
+    for wheel in _kept_wheels(build, layout):
         if not left:
             break
         with scratch_beside(build.prefix) as scratch:
@@ -76,14 +76,14 @@ def _put_back(fresh: Path, target: Path) -> None:
     fresh.replace(target)
 
 
-def _kept_wheels(build: Build, places: Places) -> Iterator[Path]:
+def _kept_wheels(build: Build, layout: Layout) -> Iterator[Path]:
     record, lock = build.record, build.record.lock
-    wheelhouse = Wheelhouse(places.cache, lock.toolchain.python, Runner({}))
+    wheelhouse = Wheelhouse(layout.cache, lock.toolchain.python, Runner({}))
     pinned = [record.wheel, *lock.run_packages.packages]
     pinned += [package for extra in lock.extras for package in extra.run_packages.packages]
     yield from filter(Path.is_file, (wheelhouse.path(package) for package in pinned if package))
     for extra in lock.extras:  # The record does not name their compiled wheels.
-        yield from places.cache.glob(f"packages/*/{extra.name.replace('-', '_')}-*.whl")
+        yield from layout.cache.glob(f"packages/*/{extra.name.replace('-', '_')}-*.whl")
 
 
 def _damaged_error(build: Build, name: str) -> ProofError:

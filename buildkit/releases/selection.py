@@ -12,7 +12,7 @@ from buildkit.errors import InputError
 from buildkit.files import is_inside
 from buildkit.machine.environment import Environment
 from buildkit.releases.user_venvs import build_beneath
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.store.builds import Build, Builds
 
 
@@ -39,17 +39,17 @@ class Selection:
 
 
 def select_build(
-    places: Places, environ: Mapping[str, str], build_id: str | None
+    layout: Layout, environ: Mapping[str, str], build_id: str | None
 ) -> Selection | None:
     """--build, else what is active, else `current`. None if there is none of them.
 
     Activation sets VIRTUAL_ENV, whether it comes from `env`, `activate.sh` or the modulefile.
     """
-    builds = Builds(places)
+    builds = Builds(layout)
     named = builds.get(build_id) if build_id else None
     folder = Path(environ["VIRTUAL_ENV"]) if environ.get("VIRTUAL_ENV") else None
     if folder and (beneath := build_beneath(folder)):
-        build = _of_this_site(beneath, folder, places)
+        build = _of_this_site(beneath, folder, layout)
         if named and named != build:
             raise InputError(
                 f"--build names {named.id}, but the active environment {folder} was made on build "
@@ -60,29 +60,29 @@ def select_build(
     if named:
         return Selection(named, "named")
     if folder and Build(folder).is_recorded:
-        return Selection(_of_this_site(Build(folder), folder, places), "active")
+        return Selection(_of_this_site(Build(folder), folder, layout), "active")
     current = builds.current()
     return Selection(current) if current else None
 
 
-def _of_this_site(build: Build, active: Path, places: Places) -> Build:
+def _of_this_site(build: Build, active: Path, layout: Layout) -> Build:
     if not build.is_recorded:
         raise InputError(
             f"The active environment {active} was made on {build.prefix}, which is gone.",
             fix="Make a new environment with `env --venv`, and install your packages there.",
         )
-    if build.prefix.resolve().parent != places.builds.resolve():
+    if build.prefix.resolve().parent != layout.builds.resolve():
         raise InputError(
             f"The active environment {active} belongs to the site {build.record.lock.site_name} "
-            f"({build.prefix.parent}), and not to {places.site} ({places.builds}).",
+            f"({build.prefix.parent}), and not to {layout.site} ({layout.builds}).",
             fix="Name that site with --site, or leave the environment with `unset VIRTUAL_ENV`.",
         )
-    return Builds(places).get(build.prefix.resolve().name)
+    return Builds(layout).get(build.prefix.resolve().name)
 
 
 def refuse_other_environment(selection: Selection, environment: Environment) -> None:
     """Raises if `current` would run in place of a venv or conda environment that is active."""
-    environ = environment.caller
+    environ = environment.environ
     is_conda_base = environ.get("CONDA_DEFAULT_ENV", "base") == "base"  # Every login has it.
     name = "VIRTUAL_ENV" if environ.get("VIRTUAL_ENV") or is_conda_base else "CONDA_PREFIX"
     active = environ.get(name)

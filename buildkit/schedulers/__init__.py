@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from buildkit.process import Runner
-from buildkit.schedulers.base import After, Batch, JobShape, JobState
+from buildkit.schedulers.base import After, BatchSystem, JobShape, JobState
 from buildkit.schedulers.pbs import Pbs
 from buildkit.schedulers.slurm import Slurm
 
-__all__ = ["After", "Batch", "JobShape", "JobState", "batch_system"]
+__all__ = ["After", "BatchSystem", "JobShape", "JobState", "batch_system"]
 
-_KINDS: dict[str, type[Batch]] = {"slurm": Slurm, "pbs": Pbs}
+_KINDS: dict[str, type[BatchSystem]] = {"slurm": Slurm, "pbs": Pbs}
 
 
-def batch_system(kind: str, runner: Runner) -> Batch:
+def batch_system(kind: str, runner: Runner) -> BatchSystem:
     return _KINDS[kind](runner)

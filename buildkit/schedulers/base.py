@@ -87,7 +87,7 @@ class After:
 
 
 @dataclass(frozen=True)
-class Batch(abc.ABC):
+class BatchSystem(abc.ABC):
     """Questions raise CommandError if the scheduler does not answer."""
 
     runner: Runner
@@ -112,12 +112,12 @@ class Batch(abc.ABC):
         return []
 
     def _ask_submitter(
-        self, words: Sequence[str], caller: Mapping[str, str], cwd: Path | None = None
+        self, words: Sequence[str], environ: Mapping[str, str], cwd: Path | None = None
     ) -> Completed:
         from_modules = {n: v for n, v in self.runner.env.items() if not _OURS.fullmatch(n)}
-        runner = Runner({**from_modules, **caller}, cwd=cwd, marks_children=False)
+        runner = Runner({**from_modules, **environ}, cwd=cwd, marks_children=False)
         program = shutil.which(self.submitter, path=self.runner.env["PATH"]) or self.submitter
-        return runner.ask([program, *words], timeout=ANSWER_SECONDS, check=False)
+        return runner.capture([program, *words], timeout=ANSWER_SECONDS, check=False)
 
     def refusal(self, done: Completed) -> BuildkitError:
         said = done.output[-1500:] or done.ending
@@ -132,11 +132,13 @@ class Batch(abc.ABC):
     def _directives(self, shape: JobShape) -> list[list[str]]: ...
 
     @abc.abstractmethod
-    def rehearse(self, shape: JobShape, script: Path, caller: Mapping[str, str]) -> None:
+    def rehearse(self, shape: JobShape, script: Path, environ: Mapping[str, str]) -> None:
         """Raises what `submit` is certain to raise, and submits nothing."""
 
     @abc.abstractmethod
-    def submit(self, shape: JobShape, script: Path, caller: Mapping[str, str], after: After) -> str:
+    def submit(
+        self, shape: JobShape, script: Path, environ: Mapping[str, str], after: After
+    ) -> str:
         """Returns the job's id. The job gets the caller's variables."""
 
     @abc.abstractmethod

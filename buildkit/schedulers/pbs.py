@@ -8,7 +8,7 @@ from pathlib import Path
 
 from buildkit.errors import InputError
 from buildkit.process import Completed
-from buildkit.schedulers.base import ANSWER_SECONDS, After, Batch, JobShape, JobState, clock
+from buildkit.schedulers.base import ANSWER_SECONDS, After, BatchSystem, JobShape, JobState, clock
 from buildkit.site.values import wall_seconds
 
 _ENDED_ALREADY = re.compile("Unknown Job Id|Job has finished")
@@ -19,7 +19,7 @@ _DELETED = 271
 _ENDED_THERE = ("91", "92", "93")
 
 
-class Pbs(Batch):
+class Pbs(BatchSystem):
     submitter = "qsub"
     prefix = "#PBS"
     passing = re.compile(r"cannot connect|Connection refused|not enabled|would exceed", re.I)
@@ -57,18 +57,20 @@ class Pbs(Batch):
         chooses = any(re.search("ncpus=|place=", " ".join(words)) for words in shape.options)
         return [] if chooses else ["unset NCPUS OMP_NUM_THREADS"]
 
-    def rehearse(self, shape: JobShape, script: Path, caller: Mapping[str, str]) -> None:
+    def rehearse(self, shape: JobShape, script: Path, environ: Mapping[str, str]) -> None:
         """qsub has no dry run, so the job is submitted on hold and deleted."""
-        self.cancel([self._qsub(["-h"], script, caller)])
+        self.cancel([self._qsub(["-h"], script, environ)])
 
-    def submit(self, shape: JobShape, script: Path, caller: Mapping[str, str], after: After) -> str:
+    def submit(
+        self, shape: JobShape, script: Path, environ: Mapping[str, str], after: After
+    ) -> str:
         # PBS cannot wait for one of several, so a job that is not needed starts and ends at once.
         ended = [*after.all_failed, *after.one_passed]
         needs = f"afterany:{ended[-1]}" if ended else ":".join(["afterok", *after.all_passed])
-        return self._qsub(["-W", f"depend={needs}"] if ":" in needs else [], script, caller)
+        return self._qsub(["-W", f"depend={needs}"] if ":" in needs else [], script, environ)
 
-    def _qsub(self, flags: list[str], script: Path, caller: Mapping[str, str]) -> str:
-        done = self._ask_submitter([*flags, str(script)], caller, script.parent)
+    def _qsub(self, flags: list[str], script: Path, environ: Mapping[str, str]) -> str:
+        done = self._ask_submitter([*flags, str(script)], environ, script.parent)
         ids: list[str] = re.findall(r"^\d+(?:\.[\w.-]+)?$", done.stdout, re.M)
         if not done.ok or not ids:
             raise self.refusal(done)
@@ -78,16 +80,16 @@ class Pbs(Batch):
         return {job: _state(self._attributes(job)) for job in jobs}
 
     def _attributes(self, job: str) -> dict[str, str]:
-        done = self.runner.ask(["qstat", "-f", job], check=False)
+        done = self.runner.capture(["qstat", "-f", job], check=False)
         if "Job has finished" in done.stderr:  # The server keeps a history.
-            done = self.runner.ask(["qstat", "-x", "-f", job], check=False)
+            done = self.runner.capture(["qstat", "-x", "-f", job], check=False)
         if _ended_already(done):
             return {}
         unfolded = done.checked().stdout.replace("\n\t", "")
         return dict(re.findall(r"^ +([\w.]+) = (.*)", unfolded, re.M))
 
     def cancel(self, jobs: Sequence[str]) -> None:
-        done = self.runner.ask(["qdel", *jobs], timeout=ANSWER_SECONDS, check=False)
+        done = self.runner.capture(["qdel", *jobs], timeout=ANSWER_SECONDS, check=False)
         if not _ended_already(done):
             done.checked()
 

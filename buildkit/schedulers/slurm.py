@@ -14,7 +14,7 @@ from buildkit.schedulers.base import (
     ANSWER_SECONDS,
     CORRECT_SETTINGS,
     After,
-    Batch,
+    BatchSystem,
     JobShape,
     JobState,
     State,
@@ -44,7 +44,7 @@ _CORES_CHOSEN = re.compile(r"-c|--cpus-per-|--exclusive|--oversubscribe|-s$")
 _SHAPING_VARIABLES = "TIMELIMIT JOB_NAME OUTPUT ERROR EXPORT REQUEUE WAIT ARRAY_INX"
 
 
-class Slurm(Batch):
+class Slurm(BatchSystem):
     submitter = "sbatch"
     prefix = "#SBATCH"
     passing = re.compile(
@@ -82,15 +82,15 @@ class Slurm(Batch):
             flags.append("--exclusive")
         return [*([flag] for flag in flags), *options]
 
-    def rehearse(self, shape: JobShape, script: Path, caller: Mapping[str, str]) -> None:
-        done = self._sbatch(shape, ["--test-only", str(script)], caller)
+    def rehearse(self, shape: JobShape, script: Path, environ: Mapping[str, str]) -> None:
+        done = self._sbatch(shape, ["--test-only", str(script)], environ)
         if not done.ok and not _NODES_AWAY.search(done.output):
             raise self.refusal(done)
         if not done.ok or shape.seconds > self._longest(shape.settings.partition):
-            self._try_out(shape, self.submit(shape, script, caller, After()))
+            self._try_out(shape, self.submit(shape, script, environ, After()))
 
     def _longest(self, partition: str | None) -> float:
-        listing = self.runner.ask(["sinfo", "--noheader", "--format=%P %l"], check=False).stdout
+        listing = self.runner.capture(["sinfo", "--noheader", "--format=%P %l"], check=False).stdout
         name = re.escape(partition) + r"\*?" if partition else r"\S+\*"
         limit = re.search(rf"^{name} ({WALL_TIME})$", listing, re.M)
         return wall_seconds(limit[1]) if limit else math.inf
@@ -112,27 +112,29 @@ class Slurm(Batch):
                 fix=CORRECT_SETTINGS,
             )
 
-    def submit(self, shape: JobShape, script: Path, caller: Mapping[str, str], after: After) -> str:
+    def submit(
+        self, shape: JobShape, script: Path, environ: Mapping[str, str], after: After
+    ) -> str:
         each = [f"afterok:{job}" for job in after.all_passed]
         each += [f"afternotok:{job}" for job in after.all_failed]
         needs = "?".join(f"afterok:{job}" for job in after.one_passed) or ",".join(each)
         flags = [f"--dependency={needs}", "--kill-on-invalid-dep=yes"] if needs else []
-        done = self._sbatch(shape, ["--parsable", *flags, str(script)], caller)
+        done = self._sbatch(shape, ["--parsable", *flags, str(script)], environ)
         # Some sites' sbatch prints a banner first.
         ids: list[str] = re.findall(r"^(?:Submitted batch job )?(\d+)(?:;.*)?$", done.stdout, re.M)
         if not done.ok or not ids:
             raise self.refusal(done)
         return ids[-1]
 
-    def _sbatch(self, shape: JobShape, words: list[str], caller: Mapping[str, str]) -> Completed:
+    def _sbatch(self, shape: JobShape, words: list[str], environ: Mapping[str, str]) -> Completed:
         chosen = [key for key in ("partition", "account", "qos") if getattr(shape.settings, key)]
         overruling = {f"SBATCH_{name.upper()}" for name in (*chosen, *_SHAPING_VARIABLES.split())}
-        env = {name: value for name, value in caller.items() if name not in overruling}
+        env = {name: value for name, value in environ.items() if name not in overruling}
         return self._ask_submitter(words, env)
 
     def states(self, jobs: Sequence[str]) -> dict[str, JobState]:
         question = ["squeue", "--noheader", "--all", "--states=all", "--format=%i|%T|%r"]
-        done = self.runner.ask([*question, f"--jobs={','.join(jobs)}"], check=False)
+        done = self.runner.capture([*question, f"--jobs={','.join(jobs)}"], check=False)
         found = {} if "Invalid job id" in done.stderr else _parse(done.checked().stdout)
         if forgotten := [job for job in jobs if job not in found]:
             found |= self._from_accounting(forgotten)
@@ -142,17 +144,17 @@ class Slurm(Batch):
         """The controller forgets a job within minutes. Not every site keeps accounts."""
         question = ["sacct", "--noheader", "--allocations", "--parsable2", "--format=JobID,State"]
         try:
-            listed = _parse(self.runner.ask([*question, f"--jobs={','.join(jobs)}"]).stdout)
+            listed = _parse(self.runner.capture([*question, f"--jobs={','.join(jobs)}"]).stdout)
         except CommandError:
             return {}
         return {job: state for job, state in listed.items() if not state.is_live}
 
     def cancel(self, jobs: Sequence[str]) -> None:
-        self.runner.ask(["scancel", "--quiet", *jobs], timeout=ANSWER_SECONDS)
+        self.runner.capture(["scancel", "--quiet", *jobs], timeout=ANSWER_SECONDS)
 
     def seconds_left(self, job: str) -> float | None:
         question = ["squeue", "--noheader", "--format=%L", f"--jobs={job}"]
-        left = self.runner.ask(question, timeout=5).stdout.strip()
+        left = self.runner.capture(question, timeout=5).stdout.strip()
         if left == "UNLIMITED":
             return math.inf
         return wall_seconds(left) if re.fullmatch(r"(\d+-)?\d+(:\d+){1,2}", left) else None

@@ -11,7 +11,7 @@ from buildkit.site.model import Site
 
 
 @dataclass(frozen=True)
-class Places:
+class Layout:
     """`workspace` holds what can be remade. `releases` needs nothing from it."""
 
     site: str
@@ -66,11 +66,11 @@ def user_cache(environ: Mapping[str, str]) -> Path:
     return Path(cache, "buildkit")
 
 
-def places_of(name: str, site: Site, environ: Mapping[str, str]) -> Places:
+def layout_of(name: str, site: Site, environ: Mapping[str, str]) -> Layout:
     if home := environ.get("BUILDKIT_HOME"):
         root = Path(home).expanduser().absolute()
-        return Places(name, root, root, logs=None)
+        return Layout(name, root, root, logs=None)
     data = environ.get("XDG_DATA_HOME") or Path(environ.get("HOME") or Path.home(), ".local/share")
     workspace = Path(site.workspace or Path(data, "buildkit"))
     logs = shipped.CHECKOUT / "logs" / name if shipped.CHECKOUT else None
-    return Places(name, workspace, Path(site.releases or workspace), logs)
+    return Layout(name, workspace, Path(site.releases or workspace), logs)

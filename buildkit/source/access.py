@@ -20,7 +20,7 @@ class Access:
     timeout: int = 1800
     offline: bool = False
     #: Other workspaces' caches. They are only read, and what comes from them is checked.
-    lenders: tuple[Path, ...] = ()
+    fallback_caches: tuple[Path, ...] = ()
 
     def require_network(self, what: str) -> None:
         if self.offline:

@@ -60,7 +60,7 @@ def keep_download(file: Download, copy: Path, cache: Path) -> bool:
 
 def _bring(file: Download, access: Access) -> None:
     kept = kept_download(file, access.cache)
-    lent = (kept_download(file, cache) for cache in access.lenders)
+    lent = (kept_download(file, cache) for cache in access.fallback_caches)
     if kept.is_file() or any(keep_download(file, copy, access.cache) for copy in lent):
         return
     with scratch_beside(kept) as scratch:

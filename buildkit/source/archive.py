@@ -46,7 +46,7 @@ def unpack(archive: Path, only: Sequence[str], access: Access, folder: Path) -> 
     with scratch_beside(folder) as scratch:
         # These keep modes and links, and members inside the folder. Python's modules do not.
         tar = ["tar", "--no-same-owner", "--no-same-permissions", "-xf", str(archive)]
-        access.runner.within(scratch).run(["unzip", "-q", str(archive)] if is_zip else tar)
+        access.runner.with_cwd(scratch).run(["unzip", "-q", str(archive)] if is_zip else tar)
         entries = list(scratch.iterdir())
         root = entries[0] if len(entries) == 1 and entries[0].is_dir() else scratch
         for entry in [root / name for name in only] or list(root.iterdir()):

@@ -35,7 +35,7 @@ def debian_mirrors(access: Access) -> list[str]:
     """The repositories in this machine's apt sources that carry its own Debian release."""
     if not (codename := _codename()) or not _KEYRING.is_file():
         return []
-    listing = access.runner.ask(["apt-get", "update", "--print-uris"], check=False).stdout
+    listing = access.runner.capture(["apt-get", "update", "--print-uris"], check=False).stdout
     found = re.findall(rf"^'(\S+?)/+dists/{codename}/InRelease'", listing, re.MULTILINE)
     return sorted(dict.fromkeys(found), key=lambda mirror: "debian.org" not in mirror)
 
@@ -85,7 +85,7 @@ def _download(package: str, repository: str, access: Access, scratch: Path) -> N
         f"-oDir::State::Lists={scratch}/lists",
         f"-oDir::Cache={scratch}",
     ]
-    runner = access.runner.within(scratch)
+    runner = access.runner.with_cwd(scratch)
     runner.run([*apt, "update"], timeout=access.timeout)
     runner.run(
         [*apt, "source", "--download-only", "--only-source", package], timeout=access.timeout

@@ -140,7 +140,7 @@ def mark_commit(pin: SourcePin, access: Access, tree: Path, *, whole: bool) -> N
     if not pin.commit:
         remove(tree / ".git")  # An earlier source's.
         return
-    git = access.runner.within(tree)
+    git = access.runner.with_cwd(tree)
     init_repository(git)
     if whole and pin.kind == "git":
         mirror = Mirror(pin.location, access).path

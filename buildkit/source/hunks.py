@@ -138,9 +138,9 @@ def _choose(hunk: Hunk, text: list[bytes], offset: int, where: str) -> tuple[int
     if len(hunk.old) > len(hunk.new):
         after -= before  # The lines to remove are still there, though they look like the next ones.
     found = [(start, False) for start in before] + [(start, True) for start in after]
-    places = [one for one in found if _is_in_function(hunk, one[0], text) is not False]
+    layout = [one for one in found if _is_in_function(hunk, one[0], text) is not False]
     named = [(hunk.old_start - 1 + offset, False), (hunk.new_start - 1 + offset, True)]
-    choices = [one for one in places if one in named] or places
+    choices = [one for one in layout if one in named] or layout
     numbers = ", ".join(str(start + 1) for start, _ in sorted(choices or found)[:5])
     if not found:
         raise PlacementError(f"{where} does not match the source.")

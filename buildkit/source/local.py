@@ -64,9 +64,11 @@ def refuse_unbuilt_edits(root: Path, built: Sequence[str], access: Access) -> No
     """A strategy that compiles only the files `built` would drop a checkout's other edits."""
     if not (root / ".git").exists():
         return
-    git = access.runner.within(root).setting({"GIT_OPTIONAL_LOCKS": "0"})
+    git = access.runner.with_cwd(root).with_env({"GIT_OPTIONAL_LOCKS": "0"})
     options = ["--porcelain", "-z", "--no-renames", "--untracked-files=all"]
-    listing = git.ask(["git", "status", *options, "--ignore-submodules=none"], timeout=1800).stdout
+    listing = git.capture(
+        ["git", "status", *options, "--ignore-submodules=none"], timeout=1800
+    ).stdout
     changes = [(entry[:2], entry[3:]) for entry in listing.split("\0") if entry]
     dropped = [
         name

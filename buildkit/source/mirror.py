@@ -71,7 +71,7 @@ def init_repository(runner: Runner, *options: str) -> None:
     """With SHA-1 ids and refs in plain files, whatever git or its user would choose."""
     # As variables, because an old git would refuse the flags.
     formats = {"GIT_DEFAULT_HASH": "sha1", "GIT_DEFAULT_REF_FORMAT": "files"}
-    runner.setting(formats).run(["git", "init", "--quiet", "--template=", *options])
+    runner.with_env(formats).run(["git", "init", "--quiet", "--template=", *options])
 
 
 class Mirror:
@@ -85,15 +85,15 @@ class Mirror:
         identity = self._name.rstrip("/").removesuffix(".git")
         label = re.sub(r"\W+", "-", identity.rpartition("/")[2])
         self.path = path or access.cache / "mirrors" / f"{label}-{digest_of(identity)[:10]}.git"
-        self._runner = runner.setting({"GIT_DIR": str(self.path), "GIT_TERMINAL_PROMPT": "0"})
+        self._runner = runner.with_env({"GIT_DIR": str(self.path), "GIT_TERMINAL_PROMPT": "0"})
 
     def git(self, *arguments: str | Path) -> Completed:
-        return self._runner.ask(["git", "-c", _FEW_THREADS, *arguments], timeout=_LOCAL_SECONDS)
+        return self._runner.capture(["git", "-c", _FEW_THREADS, *arguments], timeout=_LOCAL_SECONDS)
 
     def probe(self, *arguments: str) -> Completed:
         """A question to which "no" is an answer, and no error for the log."""
         runner = self._runner.unlogged()
-        return runner.ask(["git", *arguments], timeout=_LOCAL_SECONDS, check=False)
+        return runner.capture(["git", *arguments], timeout=_LOCAL_SECONDS, check=False)
 
     def remote(self, *arguments: str, timeout: int | None = None) -> Completed:
         """A command that uses the network: under a time limit, and tried again if it may help."""
@@ -102,7 +102,7 @@ class Mirror:
             sender = f"--upload-pack=git -c {_FEW_THREADS} upload-pack"
             arguments = ("fetch", sender, *arguments[1:])
         for pause in (*RETRY_PAUSES, None):
-            done = self._runner.ask(
+            done = self._runner.capture(
                 ["git", "-c", _FEW_THREADS, *arguments], timeout=limit, check=False
             )
             was_stopped = done.status < 0 and not done.timed_out
@@ -234,7 +234,7 @@ class Mirror:
         if self._keep(commit):
             return True
         with scratch_beside(self.path) as scratch:
-            for cache in self._access.lenders:
+            for cache in self._access.fallback_caches:
                 objects = cache / "mirrors" / self.path.name / "objects"
                 if self._pack(commit, objects, scratch / "lent.pack"):
                     return self._take(commit, scratch / "lent.pack")
@@ -360,9 +360,9 @@ class Mirror:
             raise self._purged(commit)
         folder.mkdir(parents=True, exist_ok=True)
         with scratch_beside(self.path / "index") as scratch:
-            runner = self._runner.setting({"GIT_INDEX_FILE": str(scratch / "index")})
+            runner = self._runner.with_env({"GIT_INDEX_FILE": str(scratch / "index")})
             checkout = [f"--work-tree={folder}", "read-tree", "--reset", "-u", commit]
-            done = runner.within(folder).run(["git", *checkout], check=False)
+            done = runner.with_cwd(folder).run(["git", *checkout], check=False)
         self._discard_if_corrupt(done)
         done.checked()
 

@@ -22,7 +22,7 @@ from buildkit.files import digest_of, file_digest, list_files, write_atomically
 from buildkit.formats import DamagedFileError, Frozen, Stored
 from buildkit.lock.lockfile import Download, PackageSet, SourcePin, Submodule
 from buildkit.site.extras import Extra
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.site.model import Site, Source
 from buildkit.source.access import Access
 from buildkit.source.additions import keep_download, kept_download
@@ -173,11 +173,11 @@ def _write_tar(tree: Path, archive: Path) -> None:
         tar.add(tree, "source")
 
 
-def open_carried(folder: Path | None, places: Places, *, offline: bool) -> Carried | None:
+def open_carried(folder: Path | None, layout: Layout, *, offline: bool) -> Carried | None:
     """The folder that was named, or the workspace if an offline build has been given it as that."""
-    if not folder and not (offline and (places.workspace / INDEX).exists()):
+    if not folder and not (offline and (layout.workspace / INDEX).exists()):
         return None
-    folder = folder or places.workspace
+    folder = folder or layout.workspace
     if not (folder / INDEX).is_file():
         raise InputError(
             f"{folder} is not a folder that `fetch --to` wrote: it has no {INDEX}.",
@@ -279,7 +279,7 @@ class Carried:
         page = plain.cache / "packages" / f"carried-{digest_of(text)[:16]}.html"
         write_atomically(page, text)
         settings = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": page.as_uri()}
-        runner = without_pip_settings(plain.runner).setting(settings)
+        runner = without_pip_settings(plain.runner).with_env(settings)
         return _CarriedWheelhouse(plain.cache, plain.python, runner)
 
 

@@ -129,9 +129,9 @@ class _GitApply:
         self.file.write_bytes(text)
         limits = [f"--include={path}" for path in self.only]
         # No repository above the tree may lend its attributes or its idea of the top folder.
-        git = self.runner.setting({"GIT_DIR": os.devnull}).within(tree).unlogged()
+        git = self.runner.with_env({"GIT_DIR": os.devnull}).with_cwd(tree).unlogged()
         command = ["git", "apply", "--whitespace=nowarn", *limits, *options]
-        return git.ask([*command, self.file], check=False)
+        return git.capture([*command, self.file], check=False)
 
     def commits(self, patch: Patch, tree: Path) -> list[tuple[bytes, ...]]:
         """The patch in parts that each change a file once, without those outside `only`."""

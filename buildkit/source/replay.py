@@ -31,7 +31,9 @@ def repeat_source(
     earlier = earlier.model_copy(update={"clones": [], "downloads": []})
     refuse_unless(r"[0-9a-f]{64}|", earlier.snapshot or "")
     refuse_unless(r"[0-9a-f]{40}|", earlier.commit or "")
-    if earlier.snapshot and Snapshots(access.cache).borrow(earlier.snapshot, access.lenders):
+    if earlier.snapshot and Snapshots(access.cache).borrow(
+        earlier.snapshot, access.fallback_caches
+    ):
         return earlier
     if source.fallback and earlier.kind != "debian":
         source = source.fallback
@@ -135,7 +137,7 @@ class RepeatingWheelhouse(Wheelhouse):
         if self.holds(package):
             return True
         place = self.path(package).relative_to(self.cache)
-        for lent in (Path(cache, place) for cache in self.access.lenders):
+        for lent in (Path(cache, place) for cache in self.access.fallback_caches):
             if os.access(lent, os.R_OK) and file_digest(lent) == package.sha256:
                 with scratch_beside(self.cache / "packages" / "lent") as scratch:
                     self.keep(shutil.copyfile(lent, scratch / package.file))

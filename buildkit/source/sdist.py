@@ -34,7 +34,7 @@ def pin_sdist(
         nonlocal found
         with scratch_beside(folder) as scratch:
             options = ["--no-input", "--no-deps", f"--no-binary={name}", f"--dest={scratch}"]
-            with pip_logins([wanted], access.runner.within(scratch)) as (public, runner):
+            with pip_logins([wanted], access.runner.with_cwd(scratch)) as (public, runner):
                 command = [*pip(python), "download", *options, *public]
                 done = runner.run(command, timeout=access.timeout, check=False)
             if not done.ok:
@@ -57,7 +57,7 @@ def pin_sdist(
 def repeat_sdist(old: SourcePin, python: str, access: Access) -> SourcePin:
     snapshot = old.snapshot or ""
     refuse_unless(r"\w[\w.-]* \d[\w.+!]* [0-9a-f]{64}", f"{old.location} {old.ref} {snapshot}")
-    if Snapshots(access.cache).borrow(snapshot, access.lenders):
+    if Snapshots(access.cache).borrow(snapshot, access.fallback_caches):
         return old
     if pin_sdist(old.location, old.ref, python, access).snapshot != old.snapshot:
         raise LostSourceError(

@@ -54,11 +54,11 @@ class Snapshots:
                     Inventory.take(folder).save(folder.with_suffix(".json"))
         return digest
 
-    def borrow(self, digest: str, lenders: Sequence[Path]) -> bool:
+    def borrow(self, digest: str, fallback_caches: Sequence[Path]) -> bool:
         """Whether the copy is here, after looking in those caches too."""
         if self.holds(digest):
             return True
-        for lender in map(Snapshots, lenders):
+        for lender in map(Snapshots, fallback_caches):
             lent = lender.folder(digest)
             copy = functools.partial(shutil.copytree, lent, symlinks=True, dirs_exist_ok=True)
             with contextlib.suppress(OSError):  # It may be closed to us.

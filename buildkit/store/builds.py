@@ -16,7 +16,7 @@ from buildkit.errors import InputError
 from buildkit.files import link_atomically
 from buildkit.formats import Stored
 from buildkit.lock.lockfile import LockFile, Package
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.site.model import Site
 from buildkit.site.scheduler import Scheduler
 from buildkit.site.values import wall_seconds
@@ -194,14 +194,14 @@ class Retirement(Stored):
 class Builds:
     """The builds of one site."""
 
-    def __init__(self, places: Places) -> None:
-        self._places = places
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
         self._verdicts: dict[str | None, RunResult] = {}
         self._failed_trials: dict[str | None, RunResult] = {}
-        self._older_proofs = finished_runs(places, "proof")
+        self._older_proofs = finished_runs(layout, "proof")
 
     def all(self) -> list[Build]:
-        folders = self._places.builds.glob("[!.]*")
+        folders = self._layout.builds.glob("[!.]*")
         # Another user's build is opened to the group only when it is complete.
         builds = [Build(f) for f in folders if f.is_dir() and os.access(f, os.R_OK | os.X_OK)]
 
@@ -226,7 +226,7 @@ class Builds:
             )
         known = ", ".join(build.id for build in recorded[:5])
         raise InputError(
-            f"{self._places.site} has no complete build `{build_id}`.",
+            f"{self._layout.site} has no complete build `{build_id}`.",
             fix=f"Its newest are {known}." if known else "Run `build` first.",
         )
 
@@ -236,32 +236,32 @@ class Builds:
         same = (build for build in self.recorded() if build.record.build_key == key)
         same = (build for build in sorted(same, key=self.is_trial) if not build.damage())
         if lock.site.build.install != "develop":  # That is compiled again in its own place.
-            same = (b for b in same if not changed_for_build(b.prefix, self._places.cache))
+            same = (b for b in same if not changed_for_build(b.prefix, self._layout.cache))
         return next(same, None)
 
     def reserve(self, lock: LockFile) -> Build:
         """The place for a new build: an unfinished attempt's, or one never used."""
         stem = first_name(lock)
         names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
-        taken = {run.build for run in finished_runs(self._places, "proof")}
-        builds = (Build(self._places.builds / name) for name in names if name not in taken)
+        taken = {run.build for run in finished_runs(self._layout, "proof")}
+        builds = (Build(self._layout.builds / name) for name in names if name not in taken)
         return next(build for build in builds if not build.is_recorded)
 
     def current(self) -> Build | None:
-        link = self._places.current
-        return Build(self._places.builds / link.readlink().name) if link.is_symlink() else None
+        link = self._layout.current
+        return Build(self._layout.builds / link.readlink().name) if link.is_symlink() else None
 
     def chosen(self, build_id: str | None) -> Build:
         """That build, or by default the current one."""
         if not (build := self.get(build_id) if build_id else self.current()):
             raise InputError(
-                f"{self._places.site} has no current build.",
+                f"{self._layout.site} has no current build.",
                 fix="Run `build`, or choose a build from `status` with --build.",
             )
         return build
 
     def make_current(self, build: Build) -> None:
-        link = self._places.current
+        link = self._layout.current
         if link.exists() and not link.is_symlink():
             raise InputError(f"{link} is not a link that buildkit made.", fix="Move it away.")
         if former := self.current():
@@ -279,13 +279,13 @@ class Builds:
     @cached_property
     def _retirements_in_runs(self) -> dict[str | None, datetime]:
         """The first release recorded no retirements, but its runs show each switch."""
-        link = self._places.current
+        link = self._layout.current
         if not (current := self.current()):
             return {}
         successor: str | None = current.id
         since = datetime.fromtimestamp(link.lstat().st_mtime, timezone.utc)
         retirements: dict[str | None, datetime] = {}
-        for run in filter(_leaves_current, finished_runs(self._places)):
+        for run in filter(_leaves_current, finished_runs(self._layout)):
             if run.build != successor:
                 retirements.setdefault(run.build, since)
             successor, since = run.build, run.finished
@@ -316,11 +316,11 @@ class Builds:
         They are read from the runs, which outlive the builds.
         """
         current = self.current()
-        switches = (run for run in finished_runs(self._places, "use") if not run.exit_code)
+        switches = (run for run in finished_runs(self._layout, "use") if not run.exit_code)
         if not (current and (switch := next(switches, None)) and switch.build == current.id):
             return ()
         left = set()
-        for run in finished_runs(self._places):
+        for run in finished_runs(self._layout):
             promoted = any(step.name == "promote" and step.status == "done" for step in run.steps)
             is_earlier = run.started < switch.started
             if is_earlier and (_leaves_current(run) or (run.kind == "proof" and not run.trial)):

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from buildkit.formats import Frozen, Stored
 from buildkit.schedulers.job_shapes import Task
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.store.runs import Proof
 
 
@@ -23,7 +23,7 @@ class Job(Frozen):
         return f"job {self.id} ({self.name})"
 
 
-class Order(Stored):
+class ChainSpec(Stored):
     """What the jobs are to do."""
 
     FORMAT = "buildkit-chain"
@@ -82,16 +82,16 @@ class JobResult(Stored):
 @dataclass(frozen=True)
 class Chain:
     folder: Path
-    order: Order
+    order: ChainSpec
 
     @classmethod
     def open(cls, folder: Path) -> Chain:
-        return cls(folder, Order.load(folder / "chain.json"))
+        return cls(folder, ChainSpec.load(folder / "chain.json"))
 
     @classmethod
-    def latest(cls, places: Places) -> Chain | None:
-        for path in sorted(places.jobs.glob("*/chain.json"), reverse=True):
-            if (order := Order.load_if_intact(path)) and order.jobs[0].id:
+    def latest(cls, layout: Layout) -> Chain | None:
+        for path in sorted(layout.jobs.glob("*/chain.json"), reverse=True):
+            if (order := ChainSpec.load_if_intact(path)) and order.jobs[0].id:
                 return cls(path.parent, order)
         return None
 
@@ -99,8 +99,8 @@ class Chain:
         self.order.save(self.folder / "chain.json")
 
     @property
-    def places(self) -> Places:
-        return Places(self.order.site, Path(self.order.workspace), Path(self.order.releases), None)
+    def layout(self) -> Layout:
+        return Layout(self.order.site, Path(self.order.workspace), Path(self.order.releases), None)
 
     @property
     def ids(self) -> list[str]:

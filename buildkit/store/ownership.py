@@ -12,7 +12,7 @@ from buildkit.errors import InputError
 from buildkit.files import digest_of
 from buildkit.formats import Stored
 from buildkit.redaction import Redactor
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.site.manifest import Manifest, ResolvedManifest, load_manifest
 from buildkit.site.search import known_sites, site_folders
 from buildkit.store.permissions import share
@@ -87,14 +87,14 @@ def check_owner(manifest: Manifest, folder: Path, environ: Mapping[str, str]) ->
         )
 
 
-def claim_site(manifest: Manifest, places: Places, environ: Mapping[str, str]) -> None:
+def claim_site(manifest: Manifest, layout: Layout, environ: Mapping[str, str]) -> None:
     """Call it with the site's lock held. The workspace counts too, for its source tree."""
     if isinstance(manifest, ResolvedManifest):
         return
     new = Owner.of(manifest, environ)
-    for folder in places.site_folders:
+    for folder in layout.site_folders:
         check_owner(manifest, folder, environ)
-    for folder in places.site_folders:
+    for folder in layout.site_folders:
         old = Owner.load_if_intact(folder / OWNER_FILE)
         # A mere copy must not take the site from the original, which may be edited next.
         is_copy = old and old.builds == new.builds and not old.is_gone

@@ -147,7 +147,7 @@ class Wheelhouse:
             command = [*pip(self.python.base), "wheel", "--no-input", "--prefer-binary"]
             command += ["--wheel-dir", folder, "-c", folder / "versions.txt", "--log", "pip.log"]
             arguments = [*options, *requirements]
-            with pip_logins(arguments, self.runner.within(folder)) as (public, runner):
+            with pip_logins(arguments, self.runner.with_cwd(folder)) as (public, runner):
                 runner.run([*command, *public], timeout=3600)
             log = (folder / "pip.log").read_text(errors="replace")
             taken = read_origins(log, folder.resolve(), requirements)

@@ -15,7 +15,7 @@ from typing import Literal
 from buildkit import __version__
 from buildkit.formats import Frozen, Stored
 from buildkit.redaction import Redactor
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.store.permissions import make_shared_folder, share
 
 Kind = Literal["build", "proof", "use", "collectives"]
@@ -107,10 +107,10 @@ class Run:
     redactor: Redactor = field(default_factory=lambda: Redactor(os.environ))
 
     @classmethod
-    def begin(cls, places: Places, kind: Kind, logs: Path | None = None) -> Run:
+    def begin(cls, layout: Layout, kind: Kind, logs: Path | None = None) -> Run:
         started = now()
         run_id = f"{started:%Y%m%d-%H%M%S.%f}"[:-3] + f"-{kind}-{secrets.token_hex(2)}"
-        logs = logs or (places.logs or places.runs) / run_id
+        logs = logs or (layout.logs or layout.runs) / run_id
         start = RunStart(
             id=run_id,
             kind=kind,
@@ -119,9 +119,9 @@ class Run:
             tool=__version__,
             logs=str(logs),
         )
-        make_shared_folder(places.runs)
-        start.save(places.runs / run_id / "start.json")
-        return cls(places.runs / run_id, start)
+        make_shared_folder(layout.runs)
+        start.save(layout.runs / run_id / "start.json")
+        return cls(layout.runs / run_id, start)
 
     @property
     def logs(self) -> Path:
@@ -143,9 +143,9 @@ class Run:
         share(self.folder, self.folder / "result.json")  # It tells the group what is proved.
 
 
-def finished_runs(places: Places, kind: Kind | None = None) -> Iterator[RunResult]:
+def finished_runs(layout: Layout, kind: Kind | None = None) -> Iterator[RunResult]:
     """Newest first, read as they are asked for."""
-    for folder in sorted(places.runs.glob(f"*-{kind}-*" if kind else "*"), key=str, reverse=True):
+    for folder in sorted(layout.runs.glob(f"*-{kind}-*" if kind else "*"), key=str, reverse=True):
         with contextlib.suppress(PermissionError):  # Another user's run, still under way.
             if result := RunResult.load_if_intact(folder / "result.json"):
                 yield result

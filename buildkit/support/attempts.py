@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from buildkit.lock.lockfile import LockFile
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.store.builds import Build, Builds
 from buildkit.store.runs import RunResult, RunStart
 
@@ -37,13 +37,13 @@ class Subject:
         return list(dict.fromkeys(Path(start.logs) for start in starts if start))
 
 
-def choose_subject(places: Places, caller: Mapping[str, str], build_id: str) -> Subject:
+def choose_subject(layout: Layout, environ: Mapping[str, str], build_id: str) -> Subject:
     """The named build, the active one, the last attempt if it went wrong, or else `current`."""
-    builds = Builds(places)
+    builds = Builds(layout)
     recorded = {build.id: build for build in builds.recorded()}
-    active = Path(caller.get("VIRTUAL_ENV", "")).resolve().name
+    active = Path(environ.get("VIRTUAL_ENV", "")).resolve().name
     chosen = builds.get(build_id) if build_id else recorded.get(active)
-    runs = sorted([*places.runs.glob("*-build-*"), *places.runs.glob("*-proof-*")])
+    runs = sorted([*layout.runs.glob("*-build-*"), *layout.runs.glob("*-proof-*")])
     if runs and not chosen:
         last = RunResult.load_if_intact(runs[-1] / "result.json")
         is_queued = last and last.steps and last.steps[-1].name == "submit"

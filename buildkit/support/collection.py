@@ -11,17 +11,17 @@ from pathlib import Path
 
 from buildkit import __version__
 from buildkit.checks.diagnose import Finding
-from buildkit.compile.context import Workbench
+from buildkit.compile.context import BuildContext
 from buildkit.errors import BuildkitError, InputError
 from buildkit.lock.changes import changed_inputs
 from buildkit.lock.lockfile import LockFile
 from buildkit.machine.environment import Environment, join_paths
 from buildkit.payload import collector
 from buildkit.payload.collector import Collection, Request
-from buildkit.pipeline.autodetect import settled_survey
+from buildkit.pipeline.autodetect import autodetected_host
 from buildkit.pipeline.strategies.full import is_configured_for
 from buildkit.releases.activation import own_variables
-from buildkit.site.layout import places_of
+from buildkit.site.layout import layout_of
 from buildkit.site.manifest import Manifest, load_manifest
 from buildkit.site.search import find_site, site_folders
 from buildkit.site.variables import UNEXPANDED
@@ -41,7 +41,7 @@ from buildkit.support.diagnosis import diagnose_bundle
 from buildkit.support.inference import infer_manifest
 from buildkit.support.present import lock_as_now, resolved_manifest
 from buildkit.toolchain.build_variables import overlay
-from buildkit.toolchain.host_probe import Survey
+from buildkit.toolchain.host_probe import HostProbe
 
 _RUNS_LISTED = 30
 
@@ -55,11 +55,11 @@ class Collected:
     listing: list[str]
 
 
-def collect_install(request: Request, caller: Mapping[str, str]) -> Collected:
+def collect_install(request: Request, environ: Mapping[str, str]) -> Collected:
     """Of the torch in `request.python`, whoever made it."""
     with _refusals():
-        request = collector.checked(request, caller)
-        collection = Collection(caller, request.seconds)
+        request = collector.checked(request, environ)
+        collection = Collection(environ, request.seconds)
         collector.collect(collection, request)
         return _finish(collection, Path(request.output))
 
@@ -67,33 +67,33 @@ def collect_install(request: Request, caller: Mapping[str, str]) -> Collected:
 def collect_site(
     site: str | Manifest,
     request: Request,
-    caller: Mapping[str, str],
+    environ: Mapping[str, str],
     *,
     overrides: Sequence[str] = (),
     build_id: str = "",
 ) -> Collected:
     """Of a site's build or last attempt. A manifest that does not load is no error."""
     with _refusals():
-        request = collector.checked(request, caller)
-        collection = Collection(caller, request.seconds)
-        path = site.path if isinstance(site, Manifest) else _find(site, caller)
+        request = collector.checked(request, environ)
+        collection = Collection(environ, request.seconds)
+        path = site.path if isinstance(site, Manifest) else _find(site, environ)
         collection.add_file(path, "site.yaml", "the manifest as it is written")
         try:
             manifest = (
-                site if isinstance(site, Manifest) else load_manifest(site, caller, overrides)
+                site if isinstance(site, Manifest) else load_manifest(site, environ, overrides)
             )
-            survey = settled_survey(manifest, caller)
+            host_probe = autodetected_host(manifest, environ)
         except InputError as error:
             attempt = {"site": path.stem, "state": "never started", "problems": [error.message]}
             collection.index["attempt"] = attempt
             collector.collect(collection, request)
         else:
-            _Site(collection, survey, build_id).collect(request)
+            _Site(collection, host_probe, build_id).collect(request)
         return _finish(collection, Path(request.output))
 
 
-def _find(site: str, caller: Mapping[str, str]) -> Path:
-    return find_site(site, site_folders(caller), start=Path.cwd())
+def _find(site: str, environ: Mapping[str, str]) -> Path:
+    return find_site(site, site_folders(environ), start=Path.cwd())
 
 
 @contextlib.contextmanager
@@ -121,44 +121,44 @@ def _finish(collection: Collection, output: Path) -> Collected:
 
 
 class _Site:
-    def __init__(self, collection: Collection, survey: Survey, build_id: str) -> None:
-        self._collection, self._survey = collection, survey
-        self._caller = survey.environment.caller
-        self._places = places_of(survey.manifest.name, survey.site, self._caller)
-        check_owner(survey.manifest, self._places.releases / self._places.site, self._caller)
-        self._subject: Subject = choose_subject(self._places, self._caller, build_id)
+    def __init__(self, collection: Collection, host_probe: HostProbe, build_id: str) -> None:
+        self._collection, self._survey = collection, host_probe
+        self._environ = host_probe.environment.environ
+        self._layout = layout_of(host_probe.manifest.name, host_probe.site, self._environ)
+        check_owner(host_probe.manifest, self._layout.releases / self._layout.site, self._environ)
+        self._subject: Subject = choose_subject(self._layout, self._environ, build_id)
 
     def collect(self, request: Request) -> None:
-        collection, survey, subject = self._collection, self._survey, self._subject
-        places, build, lock = self._places, subject.build, subject.lock
+        collection, host_probe, subject = self._collection, self._survey, self._subject
+        layout, build, lock = self._layout, subject.build, subject.lock
         collection.environ = self._ranks_environment()
-        collection.redactor.learn_variables(survey.environment.variables)
-        manifest = resolved_manifest(survey)
+        collection.redactor.learn_variables(host_probe.environment.variables)
+        manifest = resolved_manifest(host_probe)
         collection.add("manifest.json", manifest, "the manifest, resolved now", kind="data")
-        folders = {"workspace": str(places.workspace), "releases": str(places.releases)}
+        folders = {"workspace": str(layout.workspace), "releases": str(layout.releases)}
         collection.index["paths"] |= {k: v for k, v in folders.items() if not UNEXPANDED.search(v)}
         collection.index["attempt"] = {
-            "site": places.site,
+            "site": layout.site,
             "build": build.id if build else None,
             "state": subject.state,
-            "problems": [f"{e.message} {e.fix}".strip() for e in survey.problems.values()],
+            "problems": [f"{e.message} {e.fix}".strip() for e in host_probe.problems.values()],
             "changes": self._changes(lock) if lock else [],
         }
         parts: list[Callable[[Collection], None]] = [self._add_runs, self._add_history]
         parts += [lambda _: self._add_source(lock)] if lock and not request.source else []
         parts += [] if lock else [self._add_patches]
-        beneath = survey.python if survey.site.build.torch == "installed" else None
+        beneath = host_probe.python if host_probe.site.build.torch == "installed" else None
         python = str(build.python) if build else beneath.executable if beneath else ""
         collector.collect(collection, request._replace(python=python), *parts)
 
     def _ranks_environment(self) -> dict[str, str]:
         """The caller's, mistakes and all, if the build is active in it. Else `launch`'s."""
-        build, caller = self._subject.build, dict(self._caller)
-        if build and Path(caller.get("VIRTUAL_ENV", "/")).resolve() == build.prefix.resolve():
-            return caller
+        build, environ = self._subject.build, dict(self._environ)
+        if build and Path(environ.get("VIRTUAL_ENV", "/")).resolve() == build.prefix.resolve():
+            return environ
         from_modules = dict(self._survey.environment.from_modules)
-        variables = overlay(caller, from_modules)
-        if loaded := join_paths(caller.get("LOADEDMODULES"), from_modules.get("LOADEDMODULES")):
+        variables = overlay(environ, from_modules)
+        if loaded := join_paths(environ.get("LOADEDMODULES"), from_modules.get("LOADEDMODULES")):
             variables["LOADEDMODULES"] = loaded
         if not build:
             return variables
@@ -184,7 +184,7 @@ class _Site:
         for folder in subject.log_folders:
             for log in sorted(folder.glob("*.log")):
                 collector.add_log(collection, log, "a step's log", "steps/")
-        chain = Chain.latest(self._places)
+        chain = Chain.latest(self._layout)
         if chain and Path(chain.order.logs) in subject.log_folders:
             for file in sorted([*chain.folder.glob("*.sh"), *chain.folder.glob("*.out")]):
                 collector.add_log(collection, file, "a job's script or output", "jobs/")
@@ -193,13 +193,13 @@ class _Site:
                 collector.add_job(collection, ended[-1].id, scripts=False)
 
     def _add_history(self, collection: Collection) -> None:
-        current = Builds(self._places).current()
+        current = Builds(self._layout).current()
         if current and current != self._subject.build and current.is_recorded:
             about = "the record of the last build that worked"
             collection.add_file(current.record_path, "last-good.json", about, "data")
         lines = [
             f"{run.id} on {run.host}: exit {run.exit_code}, build {run.build}\n"
-            for run in itertools.islice(finished_runs(self._places), _RUNS_LISTED)
+            for run in itertools.islice(finished_runs(self._layout), _RUNS_LISTED)
         ]
         if lines:
             collection.add("history.txt", "".join(lines), "the site's latest runs")
@@ -210,14 +210,14 @@ class _Site:
                 collection.add_file(patch, "patches/", "a patch that the manifest names", "quoted")
 
     def _add_source(self, lock: LockFile) -> None:
-        collection, places, pin = self._collection, self._places, lock.source
-        build = self._subject.build or Builds(places).reserve(lock)
-        bench = Workbench(lock, places, build, self._caller)
+        collection, layout, pin = self._collection, self._layout, lock.source
+        build = self._subject.build or Builds(layout).reserve(lock)
+        ctx = BuildContext(lock, layout, build, self._environ)
         try:
-            tree = bench.tree
+            tree = ctx.tree
             if is_configured_for(tree, lock):
                 collector.add_cmake_cache(collection, tree.source)
-            if bench.is_develop and pin.kind == "git" and pin.commit and tree.source.is_dir():
+            if ctx.is_develop and pin.kind == "git" and pin.commit and tree.source.is_dir():
                 collector.add_source(collection, tree.source, origin=(pin.location, pin.commit))
             elif pin.snapshot and (pin.kind == "path" or not _is_shared(pin.location)):
                 self._add_snapshot(lock, pin.snapshot)
@@ -229,7 +229,7 @@ class _Site:
     def _add_snapshot(self, lock: LockFile, digest: str) -> None:
         """The files as they were built, and not as the user may have changed them since."""
         collection, checkout = self._collection, Path(lock.source.location)
-        copy = Snapshots(self._places.cache).folder(digest)
+        copy = Snapshots(self._layout.cache).folder(digest)
         if not copy.is_dir():
             collection.note(f"The copy that was built is gone, so this is {checkout} as it is now.")
             collector.add_source(collection, checkout)
@@ -240,8 +240,8 @@ class _Site:
             collection.index["source"]["path"] = lock.source.location
 
     def _add_private_commit(self, lock: LockFile) -> None:
-        runner = Environment(self._caller).runner()
-        access = Access(self._places.cache, runner, offline=True)
+        runner = Environment(self._environ).runner()
+        access = Access(self._layout.cache, runner, offline=True)
         listed = Mirror(lock.source.location, access).git("ls-tree", "-r", str(lock.source.commit))
         if listed.stdout.count("\n") > collector.SOURCE_FILES:
             raise InputError(f"others cannot read {lock.source.location}, and it is too large.")

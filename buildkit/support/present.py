@@ -6,26 +6,26 @@ import json
 from typing import Any
 
 from buildkit.lock.lockfile import LockFile
-from buildkit.lock.secrets import sealed
+from buildkit.lock.secrets import without_secret_values
 from buildkit.source.addresses import without_credentials
 from buildkit.source.patches import read_series
 from buildkit.toolchain.build_variables import build_variables
-from buildkit.toolchain.host_probe import Survey
+from buildkit.toolchain.host_probe import HostProbe
 
 
-def resolved_manifest(survey: Survey) -> dict[str, Any]:
-    text = survey.site.model_dump_json(by_alias=True, exclude_none=True)
+def resolved_manifest(host_probe: HostProbe) -> dict[str, Any]:
+    text = host_probe.site.model_dump_json(by_alias=True, exclude_none=True)
     return dict(json.loads(without_credentials(text)))
 
 
-def lock_as_now(survey: Survey, fetched: LockFile) -> LockFile:
+def lock_as_now(host_probe: HostProbe, fetched: LockFile) -> LockFile:
     """What `fetch` would write if the source and the packages stayed those of `fetched`."""
-    site, toolchain = survey.site, survey.toolchain()
+    site, toolchain = host_probe.site, host_probe.toolchain()
     series = [read_series(name) for name in site.patches]
     now = {
-        "manifest": resolved_manifest(survey),
+        "manifest": resolved_manifest(host_probe),
         "toolchain": toolchain,
-        "variables": build_variables(site, toolchain, dict(survey.environment.from_modules)),
+        "variables": build_variables(site, toolchain, dict(host_probe.environment.from_modules)),
         "patches": [patch for one in series for patch in one.for_release(fetched.release)],
     }
-    return sealed(fetched.model_copy(update=now), survey)
+    return without_secret_values(fetched.model_copy(update=now), host_probe)

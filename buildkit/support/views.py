@@ -16,9 +16,9 @@ from buildkit.files import digest_of, file_digest
 from buildkit.lock.lockfile import LockFile
 from buildkit.lock.secrets import redactor_of
 from buildkit.payload.collector import MPI_LIBRARY, own_folders, some
-from buildkit.pipeline.autodetect import settled_survey
+from buildkit.pipeline.autodetect import autodetected_host
 from buildkit.redaction import Redactor
-from buildkit.site.layout import Places, places_of
+from buildkit.site.layout import Layout, layout_of
 from buildkit.site.manifest import load_manifest
 from buildkit.site.search import SUFFIXES, default_site
 from buildkit.store.builds import Builds, Record
@@ -31,7 +31,7 @@ from buildkit.support.mpi_facts import family_of, launcher_in_use, mpi_modules
 from buildkit.support.present import lock_as_now, resolved_manifest
 from buildkit.support.records import is_json, load_record_or_lock, lock_of
 from buildkit.toolchain.build_variables import build_variables, is_true
-from buildkit.toolchain.host_probe import Survey, Toolchain
+from buildkit.toolchain.host_probe import HostProbe, Toolchain
 
 NOT_FOUND = "not found"
 #: The other keys show in what was built.
@@ -55,41 +55,41 @@ class View:
     user: str = ""
 
 
-def open_view(name: str, caller: Mapping[str, str], site: str = "") -> View:
+def open_view(name: str, environ: Mapping[str, str], site: str = "") -> View:
     """A bundle's, record's or manifest's path, a build's folder or id, SITE:BUILD, or a site."""
     path = Path(name).expanduser()
     if os.path.isfile(path / "record.json"):  # noqa: PTH113 (never raises)
-        return _of_build(path / "record.json", caller, None)
+        return _of_build(path / "record.json", environ, None)
     if path.suffix not in SUFFIXES and (re.search(r"/|\.(t?gz|json)$", name) or path.is_file()):
-        return _of_file(path, caller)
+        return _of_file(path, environ)
     owner, _, build_id = name.rpartition(":")
     if not owner and not re.fullmatch(r"current|.*-[0-9a-f]{8}(-\d+)?", name):
-        return view_of_site(settled_survey(load_manifest(name, caller), caller))
-    _, places = locate_site(load_manifest(owner or site or default_site(caller), caller), caller)
-    build = Builds(places).chosen("" if build_id == "current" else build_id)
-    return _of_build(build.record_path, caller, places)
+        return view_of_site(autodetected_host(load_manifest(name, environ), environ))
+    _, layout = locate_site(load_manifest(owner or site or default_site(environ), environ), environ)
+    build = Builds(layout).chosen("" if build_id == "current" else build_id)
+    return _of_build(build.record_path, environ, layout)
 
 
-def _of_file(path: Path, caller: Mapping[str, str]) -> View:
+def _of_file(path: Path, environ: Mapping[str, str]) -> View:
     if not is_json(path):
         with open_bundle(path) as bundle:
             return view_of(bundle)
     view = view_of(load_record_or_lock(path))
-    view.folders, view.user = own_folders(caller), caller.get("USER", "")
+    view.folders, view.user = own_folders(environ), environ.get("USER", "")
     return view
 
 
-def _of_build(record: Path, caller: Mapping[str, str], places: Places | None) -> View:
+def _of_build(record: Path, environ: Mapping[str, str], layout: Layout | None) -> View:
     """It is on this machine, so a libmpi that is not here is gone."""
     view = view_of(Record.load(record))
-    view.folders, view.user = _folders(caller, places), caller.get("USER", "")
+    view.folders, view.user = _folders(environ, layout), environ.get("USER", "")
     view.facts.setdefault("libmpi", NOT_FOUND)
     return view
 
 
-def _folders(caller: Mapping[str, str], places: Places | None) -> dict[str, str]:
-    own = {"workspace": str(places.workspace), "releases": str(places.releases)} if places else {}
-    return own_folders(caller) | own
+def _folders(environ: Mapping[str, str], layout: Layout | None) -> dict[str, str]:
+    own = {"workspace": str(layout.workspace), "releases": str(layout.releases)} if layout else {}
+    return own_folders(environ) | own
 
 
 def view_of(thing: Bundle | Record | LockFile) -> View:
@@ -111,28 +111,30 @@ def view_of(thing: Bundle | Record | LockFile) -> View:
     return view
 
 
-def view_of_site(survey: Survey) -> View:
-    caller = survey.environment.caller
-    places = places_of(survey.manifest.name, survey.site, caller)
-    view = View(f"the site {places.site} as it is now", user=caller.get("USER", ""))
-    view.folders = _folders(caller, places)
-    redactor = redactor_of(survey.site, survey.environment)
-    manifest = redactor.data(resolved_manifest(survey))
-    if survey.problems:
-        said = " ".join(error.message for error in survey.problems.values())
+def view_of_site(host_probe: HostProbe) -> View:
+    environ = host_probe.environment.environ
+    layout = layout_of(host_probe.manifest.name, host_probe.site, environ)
+    view = View(f"the site {layout.site} as it is now", user=environ.get("USER", ""))
+    view.folders = _folders(environ, layout)
+    redactor = redactor_of(host_probe.site, host_probe.environment)
+    manifest = redactor.data(resolved_manifest(host_probe))
+    if host_probe.problems:
+        said = " ".join(error.message for error in host_probe.problems.values())
         view.facts["site"] = redactor.text(said)
         view.lists["manifest"] = dict(_flattened(manifest))
         return view
-    toolchain = survey.toolchain()
-    variables = build_variables(survey.site, toolchain, dict(survey.environment.from_modules))
+    toolchain = host_probe.toolchain()
+    variables = build_variables(
+        host_probe.site, toolchain, dict(host_probe.environment.from_modules)
+    )
     _describe_toolchain(view, toolchain, redactor.variables(variables), manifest)
-    if not survey.site.source.path:
+    if not host_probe.site.source.path:
         view.facts["local edits"] = "none"
-    locks = map(LockFile.load_if_intact, places.lock_files())
+    locks = map(LockFile.load_if_intact, layout.lock_files())
     fetched = next(
         (lock for lock in locks if lock and lock.manifest["source"] == manifest["source"]), None
     )
-    view.borrow = lambda other: lock_as_now(survey, fetched or other)
+    view.borrow = lambda other: lock_as_now(host_probe, fetched or other)
     if fetched and fetched.source.commit:
         view.built["commit"] = fetched.source.commit[:12]
     return view

@@ -40,20 +40,20 @@ class Content:
 def compiler_content(compiler: Compiler, language: str, environment: Environment) -> Content:
     """The driver is only a small program that starts the compiler proper, `as` and `ld`."""
     # The compile does not get the caller's PATH, so an `ld` on it must not count.
-    environment = Environment(pass_through(environment.caller), environment.from_modules)
+    environment = Environment(pass_through(environment.environ), environment.from_modules)
     runner = environment.runner()
 
-    def ask(question: str) -> str | None:
-        answer = runner.ask([compiler.path, question], check=False).stdout.strip()
+    def query(question: str) -> str | None:
+        answer = runner.capture([compiler.path, question], check=False).stdout.strip()
         is_file = answer.startswith("/") and Path(answer).is_file()
         return answer if is_file else environment.which(answer) if answer.isalpha() else None
 
     is_clang = "clang" in compiler.version
-    proper = ask(f"-print-prog-name={'clang' if is_clang else _GCC_PROPER[language]}")
-    files = [proper, ask("-print-prog-name=as"), ask("-print-prog-name=ld")]
-    files += [ask("-print-file-name=libstdc++.so")] if language == "cxx" else []
+    proper = query(f"-print-prog-name={'clang' if is_clang else _GCC_PROPER[language]}")
+    files = [proper, query("-print-prog-name=as"), query("-print-prog-name=ld")]
+    files += [query("-print-file-name=libstdc++.so")] if language == "cxx" else []
     if is_clang and proper and environment.which("ldd"):
-        libraries = runner.ask(["ldd", proper], check=False).stdout
+        libraries = runner.capture(["ldd", proper], check=False).stdout
         files += re.findall(r"=> (/.*/lib(?:clang|LLVM)[^/]*) \(", libraries)
     return _content(map(Path, filter(None, files)))
 

@@ -63,7 +63,7 @@ class Toolchain(Frozen):
 
 
 @dataclass
-class Survey:
+class HostProbe:
     """What was found. A part is None when it is in `problems`, or depends on one that is."""
 
     manifest: Manifest
@@ -118,25 +118,25 @@ class Survey:
         }
 
 
-def survey_machine(manifest: Manifest, caller: Mapping[str, str]) -> Survey:
-    site, unset = manifest.resolve(caller)
-    survey = Survey(manifest, site, Environment(caller))
+def probe_host(manifest: Manifest, environ: Mapping[str, str]) -> HostProbe:
+    site, unset = manifest.resolve(environ)
+    host_probe = HostProbe(manifest, site, Environment(environ))
     modules_are_known = not any(variable.key == "modules" for variable in unset)
     if modules_are_known:
-        loaded = survey.attempt("modules", lambda: load_modules(site.modules, caller))
-        survey.environment = loaded or survey.environment
-        survey.site, unset = manifest.resolve(survey.environment.variables)
-    needed = [variable for variable in unset if _is_needed(variable, caller)]
+        loaded = host_probe.attempt("modules", lambda: load_modules(site.modules, environ))
+        host_probe.environment = loaded or host_probe.environment
+        host_probe.site, unset = manifest.resolve(host_probe.environment.variables)
+    needed = [variable for variable in unset if _is_needed(variable, environ)]
     if needed:
-        survey.problems["variables"] = unset_error(needed, survey.site)
-    if modules_are_known and "modules" not in survey.problems:
-        _find_parts(survey, blocked={variable.key.partition(".")[0] for variable in needed})
-    return survey
+        host_probe.problems["variables"] = unset_error(needed, host_probe.site)
+    if modules_are_known and "modules" not in host_probe.problems:
+        _find_parts(host_probe, blocked={variable.key.partition(".")[0] for variable in needed})
+    return host_probe
 
 
-def _is_needed(variable: Unset, caller: Mapping[str, str]) -> bool:
+def _is_needed(variable: Unset, environ: Mapping[str, str]) -> bool:
     section = variable.key.partition(".")[0]
-    overridden = section in ("workspace", "releases") and caller.get("BUILDKIT_HOME")
+    overridden = section in ("workspace", "releases") and environ.get("BUILDKIT_HOME")
     is_for_a_job = section == "scheduler" or variable.key == "cache.trees"
     return not is_for_a_job and not overridden
 
@@ -149,12 +149,12 @@ def unset_error(unset: list[Unset], site: model.Site) -> PreflightError:
     return PreflightError("\n".join(map(str, unset)), fix=fix)
 
 
-def _find_parts(survey: Survey, blocked: set[str]) -> None:
-    site, environment = survey.site, survey.environment
+def _find_parts(host_probe: HostProbe, blocked: set[str]) -> None:
+    site, environment = host_probe.site, host_probe.environment
     vendor = site.gpu.vendor
 
     def find(section: str, part: str, finder: Callable[[], T]) -> T | None:
-        return None if section in blocked else survey.attempt(part, finder)
+        return None if section in blocked else host_probe.attempt(part, finder)
 
     def compiler(name: str, key: str) -> Callable[[], Compiler]:
         return lambda: find_compiler(name, key, environment)
@@ -162,17 +162,17 @@ def _find_parts(survey: Survey, blocked: set[str]) -> None:
     def library(name: str) -> Callable[[], Library]:
         return lambda: _find_library(name, site)
 
-    survey.python = find("python", "python", lambda: find_python(site.python, environment))
-    survey.c = find("compilers", "cc", compiler(site.compilers.c, "compilers.c"))
-    survey.cxx = find("compilers", "cxx", compiler(site.compilers.cxx, "compilers.cxx"))
-    survey.mpi = find("mpi", "mpi", lambda: find_mpi(site.mpi, vendor, environment))
+    host_probe.python = find("python", "python", lambda: find_python(site.python, environment))
+    host_probe.c = find("compilers", "cc", compiler(site.compilers.c, "compilers.c"))
+    host_probe.cxx = find("compilers", "cxx", compiler(site.compilers.cxx, "compilers.cxx"))
+    host_probe.mpi = find("mpi", "mpi", lambda: find_mpi(site.mpi, vendor, environment))
     if vendor == "cuda" or vendor == "rocm":
-        survey.toolkit = find(
+        host_probe.toolkit = find(
             "gpu", "toolkit", lambda: find_toolkit(vendor, site.gpu.home, environment)
         )
     for name in site.libraries:
         if found := find(name, name, library(name)):
-            survey.libraries[name] = found
+            host_probe.libraries[name] = found
 
 
 def _find_library(name: str, site: model.Site) -> Library:

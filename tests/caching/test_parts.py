@@ -33,23 +33,23 @@ from buildkit.store.shared_wheels import (
 from buildkit.store.wheel_install import write_bytecode
 from buildkit.store.wheels import Compiled
 from buildkit.toolchain.cmake_pins import cache_entries
-from buildkit.toolchain.host_probe import survey_machine
+from buildkit.toolchain.host_probe import probe_host
 from tests import components
 
 
 @pytest.fixture(scope="module")
-def survey():
+def host_probe():
     overrides = [f"mpi.cc={components.mpi('mpich')['cc']}", f"python={sys.executable}"]
-    return survey_machine(load_manifest("local", {}, overrides), os.environ)
+    return probe_host(load_manifest("local", {}, overrides), os.environ)
 
 
 @pytest.fixture(scope="module")
-def lock(survey):
+def lock(host_probe):
     six = Package(name="six", version="1", file="six-1-py3-none-any.whl", sha256="1")
     packages = PackageSet(request="a" * 64, packages=[six])
     return LockFile(
         site_name="test",
-        manifest=survey.site.model_dump(mode="json", by_alias=True, exclude_none=True),
+        manifest=host_probe.site.model_dump(mode="json", by_alias=True, exclude_none=True),
         source=SourcePin(
             kind="git",
             location="x",
@@ -58,7 +58,7 @@ def lock(survey):
         ),
         release="2.8.0",
         patches=[Patch(name="s/1", text="1"), Patch(name="s/2", text="2")],
-        toolchain=survey.toolchain(),
+        toolchain=host_probe.toolchain(),
         variables={"PATH": "/usr/bin", "CFLAGS": "-O1"},
         build_packages=packages,
         run_packages=packages,

@@ -127,8 +127,8 @@ def test_512_ranks_fold_into_one(message):
     ["rank {} of {}", "Rank {}/{}", "Hello from rank {} of {}", "rank={}, world_size={}"],
 )
 def test_ranks_whose_lines_run_together_are_still_told_apart(line, ranks):
-    def log(places):
-        together = "".join(line.format(*place) for place in places)
+    def log(layout):
+        together = "".join(line.format(*place) for place in layout)
         return f"$ mpirun -np {ranks} python train.py\n{together}" + "\n" * ranks
 
     assert causes_in(log([(0, 1)] * ranks)) == [("launcher-mismatch", 2)]

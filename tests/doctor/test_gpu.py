@@ -14,9 +14,9 @@ from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.options import BuildOptions
 from buildkit.pipeline.preflight import check_fetched
 from buildkit.site.archs import runs_on
-from buildkit.site.layout import places_of
+from buildkit.site.layout import layout_of
 from buildkit.site.manifest import load_manifest
-from buildkit.toolchain.host_probe import survey_machine
+from buildkit.toolchain.host_probe import probe_host
 from tests import components
 from tests.doctor.conftest import script, shared_library
 from tests.driver import ROOT
@@ -142,14 +142,14 @@ def test_what_only_the_fetched_source_can_tell(kit, manifest, project):
     project.commit({PROCESS_GROUP: upstreams_gpu_check()})
     kit.site(manifest, gpu=CUDA, mpi=components.mpi("mpich"))
     kit.run("fetch", "--site", "test")
-    survey = survey_machine(load_manifest("test", kit.env), kit.env)
-    places = places_of("test", survey.site, kit.env)
-    assert known_source(survey.site, places).release == "2.8.0"
+    host_probe = probe_host(load_manifest("test", kit.env), kit.env)
+    layout = layout_of("test", host_probe.site, kit.env)
+    assert known_source(host_probe.site, layout).release == "2.8.0"
 
-    lock, log = LockFile.load(max(places.runs.glob("*/lock.json"))), kit.folder / "log"
+    lock, log = LockFile.load(max(layout.runs.glob("*/lock.json"))), kit.folder / "log"
     for _ in range(2):
         with pytest.raises(PreflightError, match=r"gpu-refusal: .* under mpich"):
-            check_fetched(survey, places, BuildOptions(), lock, log, Reporter())
+            check_fetched(host_probe, layout, BuildOptions(), lock, log, Reporter())
     assert log.read_text().count("toolkit-range: ") == 1
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from buildkit.compile.context import Workbench
+from buildkit.compile.context import BuildContext
 from buildkit.extras.fetch import ExtraPinning
 from buildkit.extras.install import install_extras
 from buildkit.extras.proof import check_extras
@@ -13,7 +13,7 @@ from buildkit.extras.recipes import Torch
 from buildkit.lock.lockfile import LockFile
 from buildkit.pipeline.events import Reporter
 from buildkit.site.extras import Extra
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.source.access import Access
 from buildkit.store.builds import Build
 from tests import components
@@ -58,21 +58,21 @@ def test_horovod_on_a_torch_that_it_supports(kit, manifest):
         "run_packages": {"request": "", "packages": []},
     }
     lock = LockFile.model_validate(kit.last_lock() | changes)
-    places, log = Places("test", kit.home, kit.home, None), kit.folder / "horovod.log"
-    build = Build(places.builds / "horovod")
-    wheelhouse = Workbench(lock, places, build, kit.env).wheelhouse(log)
+    layout, log = Layout("test", kit.home, kit.home, None), kit.folder / "horovod.log"
+    build = Build(layout.builds / "horovod")
+    wheelhouse = BuildContext(lock, layout, build, kit.env).wheelhouse(log)
     pins = ExtraPinning(
         Torch.of(lock, None),
         sys.executable,
-        Access(places.cache, wheelhouse.runner),
+        Access(layout.cache, wheelhouse.runner),
         lambda requirements, options: wheelhouse.resolve(requirements, options=options),
     ).pin({"horovod": Extra(env={"HOROVOD_DEBUG": "1"})})
-    bench = Workbench(lock.model_copy(update={"extras": pins}), places, build, kit.env)
-    bench.prefix_venv(log)
-    assert install_extras(bench, log, Reporter()) == ["horovod 0.28.1 compiled"]
+    ctx = BuildContext(lock.model_copy(update={"extras": pins}), layout, build, kit.env)
+    ctx.prefix_venv(log)
+    assert install_extras(ctx, log, Reporter()) == ["horovod 0.28.1 compiled"]
 
-    recorded = SimpleNamespace(python=build.python, record=bench)
+    recorded = SimpleNamespace(python=build.python, record=ctx)
     launcher = [components.program("mpirun.openmpi"), "--allow-run-as-root", "--oversubscribe"]
     proof = SimpleNamespace(command=[*launcher, "-np", "2", str(build.python)], device="cpu")
-    runner = bench.runner(log).within(kit.folder)
+    runner = ctx.runner(log).with_cwd(kit.folder)
     assert check_extras(recorded, proof, runner, 600) == "; horovod used"

@@ -75,10 +75,10 @@ class Victim:
             return ["use", "--build", other], self.revision(other)
         if operation == "first build":
             kept = ["!", "-name", "packages"]
-            places = [self.kit.home / "cache", self.kit.home / "test/trees"]
+            layout = [self.kit.home / "cache", self.kit.home / "test/trees"]
             self.inside(
                 "find",
-                *places,
+                *layout,
                 "-mindepth",
                 "1",
                 "-maxdepth",

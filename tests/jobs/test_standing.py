@@ -4,7 +4,7 @@ import pytest
 
 from buildkit.pipeline.jobs.status import standing
 from buildkit.schedulers import JobState
-from buildkit.store.chains import Chain, Job, JobResult, Order
+from buildkit.store.chains import Chain, ChainSpec, Job, JobResult
 
 JOBS = [
     Job(name=name, task=name.partition("-")[0], id=name)
@@ -31,7 +31,7 @@ FAILED = JobResult(exit_code=5, step="compile")
     ],
 )
 def test_whose_turn_it_is_or_how_it_ended(tmp_path, first, state, second, expected):
-    chain = Chain(tmp_path, Order.model_construct(jobs=JOBS))
+    chain = Chain(tmp_path, ChainSpec.model_construct(jobs=JOBS))
     chain.file(JOBS[0], "events").touch()
     for job, result in zip(JOBS, (first, second), strict=False):
         if result:

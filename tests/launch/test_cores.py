@@ -2,7 +2,7 @@
 
 import pytest
 
-from buildkit.launch.cores import Layout, divide_cores, rankfile_text
+from buildkit.launch.cores import CoreLayout, divide_cores, rankfile_text
 from buildkit.launch.options import LaunchOptions
 from buildkit.launch.placement import Placement, place_ranks
 from buildkit.payload.node.hardware import cores_in_slot, cores_of, visible_gpus
@@ -31,7 +31,7 @@ def write(root, files):
     ],
 )
 def test_equal_shares_near_the_gpus(near, ranks, expected):
-    assert " ".join(divide_cores(Layout.counted(TWO_SOCKETS, near), ranks)) == expected
+    assert " ".join(divide_cores(CoreLayout.counted(TWO_SOCKETS, near), ranks)) == expected
 
 
 @pytest.mark.parametrize(
@@ -44,13 +44,13 @@ def test_equal_shares_near_the_gpus(near, ranks, expected):
     ],
 )
 def test_flags_override_the_counts(flags, expected):
-    layout = Layout.counted(TWO_SOCKETS, []).overridden(LaunchOptions(**flags))
-    assert " ".join(divide_cores(layout, 2)) == expected
+    core_layout = CoreLayout.counted(TWO_SOCKETS, []).overridden(LaunchOptions(**flags))
+    assert " ".join(divide_cores(core_layout, 2)) == expected
 
 
 def test_the_rank_file_is_read_back_by_ranks_and_by_the_flag(tmp_path):
     placement = Placement(["a"] * 2 + ["longer"] * 9)
-    layouts = dict.fromkeys(placement.counts, Layout.counted(TWO_SOCKETS, []))
+    layouts = dict.fromkeys(placement.counts, CoreLayout.counted(TWO_SOCKETS, []))
     (tmp_path / "ranks").write_text(rankfile_text(placement, layouts))
     assert [read_seat(tmp_path / "ranks", rank) for rank in (1, 10)] == [("4-7", 2), ("*", 9)]
     again = place_ranks(LaunchOptions(rankfile=tmp_path / "ranks"), [], 1, None)

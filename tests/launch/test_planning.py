@@ -19,9 +19,11 @@ PROGRAM = ["python", "train.py", "--backend=mpi"]
 
 
 def planned(site, *overrides, env=None, program=PROGRAM, **options):
-    caller = {"HOME": "/home/user", "PATH": "/usr/bin", **(env or {})}
-    manifest = load_manifest(site, caller, overrides)
-    with prepare_launch(manifest, caller, LaunchOptions(dry_run=True, **options), program) as ready:
+    environ = {"HOME": "/home/user", "PATH": "/usr/bin", **(env or {})}
+    manifest = load_manifest(site, environ, overrides)
+    with prepare_launch(
+        manifest, environ, LaunchOptions(dry_run=True, **options), program
+    ) as ready:
         return ready
 
 

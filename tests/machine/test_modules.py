@@ -8,15 +8,15 @@ from tests import components
 @pytest.fixture(params=["lmod", "environment-modules"])
 def load(request, tmp_path):
     """Lmod is found from cron's environment, and Environment Modules through MODULESHOME."""
-    caller = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin"}
+    environ = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin"}
     if request.param == "lmod":
         components.lmod()
     else:
-        caller["MODULESHOME"] = str(components.conda_prefix(request.param))
+        environ["MODULESHOME"] = str(components.conda_prefix(request.param))
     for name in ("one", "two", "three"):
         lines = f"setenv {name.upper()} {{a 'b' $c}}\nprepend-path PATH /opt/{name}/bin"
         (tmp_path / name).write_text(f"#%Module\n{lines}\n")
-    return lambda *commands, **more: load_modules([f"use {tmp_path}", *commands], caller | more)
+    return lambda *commands, **more: load_modules([f"use {tmp_path}", *commands], environ | more)
 
 
 def test_load_unload_and_swap(load):

@@ -3,18 +3,18 @@
 from datetime import datetime, timedelta, timezone
 
 from buildkit.nightly.nights import Allreduce, Night, read_nights
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 
 LARGE = 64 * 1024 * 1024
 
 
-def places_of(kit, site="test"):
-    return Places(site, kit.home, kit.home, logs=None)
+def layout_of(kit, site="test"):
+    return Layout(site, kit.home, kit.home, logs=None)
 
 
 def nights_of(kit, site="test"):
     """Newest first."""
-    return list(read_nights(places_of(kit, site)))
+    return list(read_nights(layout_of(kit, site)))
 
 
 def allreduce(seconds, placement="one node"):

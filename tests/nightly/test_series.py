@@ -10,7 +10,7 @@ import pytest
 from buildkit.nightly.nights import save_night
 from tests import components
 from tests.cluster import wait_until
-from tests.nightly.history import LARGE, allreduce, made_up, nights_of, places_of
+from tests.nightly.history import LARGE, allreduce, layout_of, made_up, nights_of
 from tests.projects import git
 
 SOURCE = "csrc/tensor.c"
@@ -121,7 +121,7 @@ def test_a_rollback_a_slow_allreduce_and_a_machine_that_breaks(kit, manifest, pr
 
     kit.run("use", "--site", "test", "--build", first)
     for day in range(20):
-        save_night(places_of(kit), made_up(day=day, allreduce=allreduce(1e-5)))
+        save_night(layout_of(kit), made_up(day=day, allreduce=allreduce(1e-5)))
     mail = night(kit).stdout
     slow = nights_of(kit)[0]
     assert (current(kit), slow.build, slow.outcome) == (first, first, "unchanged")

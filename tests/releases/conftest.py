@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from benchmarks.releases import MANIFEST, fake_build, fake_proof, fake_run, step
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.site.manifest import load_manifest
 from buildkit.store.runs import now
 from tests import components
@@ -16,7 +16,7 @@ class FakeSite:
     """The site `test`, with FAKE builds: records and proofs, and no PyTorch."""
 
     def __init__(self, home):
-        self.home, self.places = home, Places("test", home, home, None)
+        self.home, self.layout = home, Layout("test", home, home, None)
         self.env = {"BUILDKIT_HOME": str(home), "HOME": str(home / "user")}
         self.path = home / "test.yaml"
         home.mkdir(exist_ok=True)
@@ -26,8 +26,8 @@ class FakeSite:
         return load_manifest(str(self.path), self.env, list(overrides))
 
     def build(self, name, days, state="proved", **manifest):
-        run = fake_run(self.places, "build", ago(days + 0.01), name)
-        build = fake_build(self.places, name, ago(days), run=run.id, **manifest)
+        run = fake_run(self.layout, "build", ago(days + 0.01), name)
+        build = fake_build(self.layout, name, ago(days), run=run.id, **manifest)
         if state != "built":
             self.prove(name, days, passes=state == "proved")
         return build
@@ -35,7 +35,7 @@ class FakeSite:
     def prove(self, name, days, *, passes=True, promote="skipped"):
         steps = [step("smoke"), step("promote", promote)] if passes else [step("smoke", "failed")]
         proof = fake_proof({8: 1e-5}) if passes else None
-        return fake_run(self.places, "proof", ago(days), name, steps, proof)
+        return fake_run(self.layout, "proof", ago(days), name, steps, proof)
 
 
 def ago(days):

@@ -44,7 +44,7 @@ def clean(site, *overrides, **options):
 
 
 def remaining(site):
-    return {path.name for path in site.places.builds.iterdir()}
+    return {path.name for path in site.layout.builds.iterdir()}
 
 
 def make(path, days=0):
@@ -70,9 +70,9 @@ def test_what_stays_and_why(site, tmp_path):
     (builds["d"].prefix / "lib/python3/site-packages").mkdir(parents=True)
     make_overlay(tmp_path / "venv", builds["d"], Runner({}))
     (builds["e"].prefix / "results.csv").write_text("mine")
-    make(site.places.builds / "2.8.0-0123abcd")
-    shutil.copytree(builds["a"].prefix, site.places.builds / "a.backup", symlinks=True)
-    (site.places.builds / "link").symlink_to("g")
+    make(site.layout.builds / "2.8.0-0123abcd")
+    shutil.copytree(builds["a"].prefix, site.layout.builds / "a.backup", symlinks=True)
+    (site.layout.builds / "link").symlink_to("g")
 
     before = list_files(site.home)
     planned = clean(site, keep=2, dry_run=True)
@@ -102,7 +102,7 @@ def test_the_first_releases_runs_tell_when_a_build_stopped_being_current(site, l
         site.build(name, days + 0.1)
         site.prove(name, days, promote="done")
     site.build("trial", 2)
-    site.places.current.symlink_to("builds/c")
+    site.layout.current.symlink_to("builds/c")
     clean(site, "scheduler.kind=slurm", f"scheduler.longest={longest}", keep=0)
     assert remaining(site) == set(kept)
 
@@ -122,22 +122,22 @@ def test_a_build_stays_while_programs_load_it(site):
 
 def test_a_site_that_was_never_built_gets_no_folder(site):
     assert not clean(site).removed
-    assert not site.places.builds.parent.exists()
+    assert not site.layout.builds.parent.exists()
 
 
 def test_a_switch_counts_even_if_its_run_was_killed(site):
     for name in "abc":
-        Builds(site.places).make_current(site.build(name, ord(name)))
+        Builds(site.layout).make_current(site.build(name, ord(name)))
     assert not clean(site, keep=0).removed
 
 
 def test_an_unfinished_build_goes_only_when_no_run_holds_the_site(site):
     lock = fake_lock("test")
-    lock.save(site.places.runs / "20200101-000000.000-build-0000/lock.json")
-    killed = make(site.places.builds / f"{first_name(lock)}-2")
-    fake_run(site.places, "build", ago(1), "edited")
-    make(site.places.builds / "edited/src")
-    with SiteLock(site.places.site_lock, Runner({})):
+    lock.save(site.layout.runs / "20200101-000000.000-build-0000/lock.json")
+    killed = make(site.layout.builds / f"{first_name(lock)}-2")
+    fake_run(site.layout, "build", ago(1), "edited")
+    make(site.layout.builds / "edited/src")
+    with SiteLock(site.layout.site_lock, Runner({})):
         with pytest.raises(SiteBusyError):
             clean(site)
         assert not clean(site, dry_run=True).removed
@@ -145,23 +145,23 @@ def test_an_unfinished_build_goes_only_when_no_run_holds_the_site(site):
 
 
 def test_leftovers_go_by_name_and_age(site):
-    places, launches = site.places, site.home / "test/launches"
+    layout, launches = site.layout, site.home / "test/launches"
     site.build("kept", 90)
-    old, new = (fake_run(places, "build", ago(days), None).id for days in (31, 29))
-    for run in places.runs.iterdir():
+    old, new = (fake_run(layout, "build", ago(days), None).id for days in (31, 29))
+    for run in layout.runs.iterdir():
         (run / "compile.log").write_text("x")
-    (places.runs / old / "notes.log").write_text("mine")
+    (layout.runs / old / "notes.log").write_text("mine")
     stale = [
-        make(places.cache / "compiled/.wheel.0123abcd.part", 5),
-        make(places.runs / new / ".empty.0123abcd.part", 5),
+        make(layout.cache / "compiled/.wheel.0123abcd.part", 5),
+        make(layout.runs / new / ".empty.0123abcd.part", 5),
         make(site.home / ".buildkit-a1_b2c3d", 5),
         make(launches / "0123abcd", 3),
-        places.runs / old / "compile.log",
-        make(places.jobs / old),
+        layout.runs / old / "compile.log",
+        make(layout.jobs / old),
     ]
-    make(places.jobs / "20200101-000000-launch-0000", 99)
-    make(places.cache / "compiled/.wheel.aaaaaaaa.part", 1)
-    make(places.cache / "mine/.wheel.0123abcd.part", 5)
+    make(layout.jobs / "20200101-000000-launch-0000", 99)
+    make(layout.cache / "compiled/.wheel.aaaaaaaa.part", 1)
+    make(layout.cache / "mine/.wheel.0123abcd.part", 5)
     make(launches / "aaaaaaaa", 1)
     make(launches / "mine", 99)
     (launches / "bbbbbbbb").symlink_to("mine")
@@ -172,9 +172,9 @@ def test_leftovers_go_by_name_and_age(site):
 
 
 def test_trees_and_caches_go_on_request_unless_another_site_needs_them(site):
-    tree, mirrors = make(site.places.trees / "full-cuda"), make(site.places.cache / "mirrors")
-    mine = [make(site.places.trees / "mine"), make(site.places.cache / "mine")]
-    other = replace(site.places, site="other")
+    tree, mirrors = make(site.layout.trees / "full-cuda"), make(site.layout.cache / "mirrors")
+    mine = [make(site.layout.trees / "mine"), make(site.layout.cache / "mine")]
+    other = replace(site.layout, site="other")
     other.trees.parent.mkdir()
     assert not clean(site).removed
     assert "keeps its lock elsewhere" in clean(site, caches=True).kept[0].reason
@@ -203,7 +203,7 @@ def test_a_killed_clean_leaves_no_half_build_and_the_next_finishes(site, deletio
     flags = ["--site", site.path, "--keep", "1", "--set", "clean.grace=0"]
     command = [sys.executable, "-c", KILLED, str(deletions), "clean", *flags]
     assert subprocess.run(command, env=site.env).returncode == -signal.SIGKILL
-    assert not any(build.damage() for build in Builds(site.places).all())
+    assert not any(build.damage() for build in Builds(site.layout).all())
     clean(site, "clean.grace=0", keep=1)
     assert remaining(site) == {"b"}
     assert not list(site.home.rglob("a")) + list(site.home.rglob("a.*"))

@@ -13,7 +13,7 @@ import pytest
 
 from buildkit.errors import InputError
 from buildkit.pipeline.using import use_build
-from buildkit.releases.publication import Shelf
+from buildkit.releases.publication import Publisher
 from buildkit.site.model import Launch
 from buildkit.store.builds import Builds
 from tests import components
@@ -53,12 +53,12 @@ def test_values_and_paths_stay_text(tmp_path, system):
     env = {f"V{n}": "".join(dice.choices(PIECES, k=dice.randint(1, 6))) for n in range(150)}
     env |= {f"ALONE{n}": piece for n, piece in enumerate(PIECES)}
     site = FakeSite(tmp_path / 'é "$(touch ran)" [x] it\'s')
-    build, shelf = site.build("2.8.0-a", 1), Shelf(site.places)
+    build, shelf = site.build("2.8.0-a", 1), Publisher(site.layout)
     shelf.offer(build, Launch.model_construct(env=env), replace=True)
-    Builds(site.places).make_current(build)
+    Builds(site.layout).make_current(build)
     shelf.offer(site.build("2.9.0-b", 0.5), Launch(), replace=True)
     if system == "script":
-        system, script, argument = "lmod", '. "$1"', site.places.current / "activate.sh"
+        system, script, argument = "lmod", '. "$1"', site.layout.current / "activate.sh"
     else:
         script = 'module use "$1"; module load pytorch-mpi'
         argument = shelf.lua_modules if system == "lmod" else shelf.tcl_modules
@@ -82,7 +82,9 @@ def test_the_sites_modules_come_and_go_with_it(site, system):
     (site.home / "site-modules/extra").rename(site.home / "extra")
     commands = ["purge", "swap old new", "switch gcc/2", "load helper", "unload helper absent"]
     build = site.build("2.8.0-a", 1, modules=[*commands, f"use {site.home}/extra", "load mpi"])
-    Shelf(site.places).offer(build, Launch(env={"A": "b", "HF_TOKEN": "hush-1234"}), replace=True)
+    Publisher(site.layout).offer(
+        build, Launch(env={"A": "b", "HF_TOKEN": "hush-1234"}), replace=True
+    )
     show = 'echo "$LOADEDMODULES ${A-unset} ${HF_TOKEN-unset} ${PYTHONHOME-unset}"'
     script = f"""module use "$1/site-modules" "$1/test/modules"; module load mine old gcc/1
         for _ in 1 2; do module load pytorch-mpi; {show}; module unload pytorch-mpi; {show}; done
@@ -104,8 +106,8 @@ def test_the_default_is_current_and_a_shell_keeps_what_it_loaded(site, system):
         module unload pytorch-mpi; module load pytorch-mpi; echo $LOADEDMODULES
     """
     assert in_module_shell(system, script, site.home / "test").splitlines() == [
-        f"{site.places.builds}/2.8.0-c",
-        f"{site.places.builds}/2.8.0-c/bin/python",
+        f"{site.layout.builds}/2.8.0-c",
+        f"{site.layout.builds}/2.8.0-c/bin/python",
         "0",
         "pytorch-mpi/2.7.0-a",
     ]
@@ -115,10 +117,10 @@ def test_the_default_is_current_and_a_shell_keeps_what_it_loaded(site, system):
 
 def test_only_proved_builds_and_current_are_offered(site):
     """These builds have no modulefiles at first, like those of the first release."""
-    shelf, manifest = Shelf(site.places), site.manifest()
+    shelf, manifest = Publisher(site.layout), site.manifest()
     first, second = site.build("2.8.0-a", 3), site.build("2.8.0-b", 2)
     site.build("2.8.0-c", 1, "built")
-    Builds(site.places).make_current(first)
+    Builds(site.layout).make_current(first)
     with pytest.raises(InputError, match="only a proved build"):
         use_build(manifest, site.env, "2.8.0-c")
     assert not shelf.offered()

@@ -14,7 +14,7 @@ from buildkit.nightly.nights import Allreduce, Commit, Failure, Night, read_nigh
 from buildkit.nightly.report import plots
 from buildkit.nightly.report.history import Entry, read_history
 from buildkit.nightly.report.page import write_report
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.store.runs import CacheUse, Diagnosis
 from tests import components
 from tests.releases.conftest import ago
@@ -50,14 +50,14 @@ def night(days, outcome="built", **facts):
 
 
 def test_several_sites_share_a_page_with_each_failures_diagnosis(kit, site):
-    other = Places("other", site.home, site.home, None)
-    for places in (site.places, other):
-        fake_history(places, 70)
+    other = Layout("other", site.home, site.home, None)
+    for layout in (site.layout, other):
+        fake_history(layout, 70)
     kit.site({"extends": str(site.path)}, "other")
     kit.site({"extends": str(site.path)}, "unused")
     kit.run("report", "--site", site.path, "--site", "other", "--site", "unused", "--days", "61")
     page = Page((kit.folder / "report.html").read_text())
-    nights = [n for p in (site.places, other) for n in read_nights(p) if n.started > ago(61)]
+    nights = [n for p in (site.layout, other) for n in read_nights(p) if n.started > ago(61)]
     cells = [own["class"] for tag, own in page.tags if tag == "a" and "class" in own]
     assert len(cells) == len(nights)
     failed = [n for n in nights if n.outcome == "failed"]
@@ -72,19 +72,19 @@ def test_several_sites_share_a_page_with_each_failures_diagnosis(kit, site):
 
 def test_builds_by_hand_stand_between_the_nights(site):
     def by_hand(days, *steps, proof=None):
-        made = fake_run(site.places, "build", ago(days), "b", steps)
+        made = fake_run(site.layout, "build", ago(days), "b", steps)
         if proof:
-            fake_run(site.places, "proof", ago(days - 0.01), "b", [step("smoke")], proof, made.logs)
+            fake_run(site.layout, "proof", ago(days - 0.01), "b", [step("smoke")], proof, made.logs)
         return made
 
     proof = fake_proof({8: 1e-5})
     by_hand(5, step("fetch"))
     by_hand(4, step("compile", "failed", diagnosis=FAULTS["compile"]))
     by_hand(3, step("install"), proof=proof)
-    save_night(site.places, night(2, "unchanged", runs=[by_hand(2, step("fetch")).id]))
+    save_night(site.layout, night(2, "unchanged", runs=[by_hand(2, step("fetch")).id]))
     by_hand(1, step("install", "reused"), proof=proof)
-    fake_run(site.places, "use", ago(0.5), "b")
-    entries = read_history(site.places, ago(9)).entries
+    fake_run(site.layout, "use", ago(0.5), "b")
+    entries = read_history(site.layout, ago(9)).entries
     assert [e.mark for e in entries] == ["not proved", "failed", "built", "unchanged", "unchanged"]
     assert [e.by_hand for e in entries] == [True, True, True, False, True]
     assert entries[1].night.failure.diagnosis == FAULTS["compile"]
@@ -123,7 +123,7 @@ def page_of(site, texts, name):
         facts["failure"] = failure.model_copy(update={"diagnosis": found})
         facts["allreduce"] = Allreduce(device=next(texts), placement="x", seconds={8: 1})
         made = night(days, "failed", build=next(texts), steps=[step(next(texts))], **facts)
-        save_night(site.places, made.model_copy(update={"id": f"{9 - days}"}))
+        save_night(site.layout, made.model_copy(update={"id": f"{9 - days}"}))
     write_report([site.manifest()], site.env, site.home / name, days=9)
     return site.home / name
 
@@ -147,9 +147,9 @@ def test_text_stays_text(site, parser):
 
 def test_secrets_and_control_characters_stay_out(site):
     failure = Failure(exit_code=4, error="401 for \x1b[31mhush-hush-1234 \0<x>")
-    save_night(site.places, night(1, "failed", failure=failure))
-    caller = site.env | {"GITHUB_TOKEN": "hush-hush-1234"}
-    write_report([site.manifest()], caller, site.home / "page.html", days=9)
+    save_night(site.layout, night(1, "failed", failure=failure))
+    environ = site.env | {"GITHUB_TOKEN": "hush-hush-1234"}
+    write_report([site.manifest()], environ, site.home / "page.html", days=9)
     page = (site.home / "page.html").read_text()
     assert html.escape("<x>") in page
     assert not re.search("hush|\x1b|\0", page)

@@ -27,7 +27,7 @@ def remote(tmp_path):
 
 
 def with_variables(access, **variables):
-    return dataclasses.replace(access, runner=access.runner.setting(variables))
+    return dataclasses.replace(access, runner=access.runner.with_env(variables))
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_other_default_formats_reach_no_mirror_or_tree(remote, access, tmp_path)
     access = with_variables(access, GIT_DEFAULT_HASH="sha256", GIT_DEFAULT_REF_FORMAT="reftable")
     (tree := tmp_path / "tree").mkdir()
     mark_commit(pin_source(Source(git=remote.url), access), access, tree, whole=True)
-    head = access.runner.within(tree).ask(["git", "rev-parse", "HEAD"]).stdout.strip()
+    head = access.runner.with_cwd(tree).capture(["git", "rev-parse", "HEAD"]).stdout.strip()
     assert head == git(remote.path, "rev-parse", "HEAD")
 
 

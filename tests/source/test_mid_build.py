@@ -130,7 +130,7 @@ def test_cmake_finds_it_all_once_the_servers_are_gone(tmp_path, access):
     export_source(pin, access, tree)
     apply_patches(wanted.redirect, tree, access.runner)
     for arguments in (["-GNinja", "-B", "build"], ["--build", "build"]):
-        access.runner.within(tree).run([components.program("cmake"), *arguments])
+        access.runner.with_cwd(tree).run([components.program("cmake"), *arguments])
     assert (tree / "build/got/kernels").read_text() == "kernels"
     assert (tree / "third_party/nccl/Makefile").read_text() == "tagged"
 

@@ -11,8 +11,10 @@ from tests.projects import Repository
 from tests.source.history import force_push
 
 
-def elsewhere(access, name, *lenders):
-    return dataclasses.replace(access, cache=access.cache.parent / name / "cache", lenders=lenders)
+def elsewhere(access, name, *fallback_caches):
+    return dataclasses.replace(
+        access, cache=access.cache.parent / name / "cache", fallback_caches=fallback_caches
+    )
 
 
 @pytest.mark.parametrize("only", [(), ("version.txt", "news")])

@@ -91,8 +91,8 @@ def test_a_password_that_is_a_plain_word_leaves_paths_whole():
 
 def test_a_name_that_folders_have_is_no_secret(tmp_path):
     (home := tmp_path / "ab1234").mkdir()
-    caller = {"HOME": str(home), "AUTH_PROJECT": "ab1234", "A": "https://ada-1815@example.invalid"}
-    assert Redactor(caller).text(f"{home}/ada-1815") == f"{home}/ada-1815"
+    environ = {"HOME": str(home), "AUTH_PROJECT": "ab1234", "A": "https://ada-1815@example.invalid"}
+    assert Redactor(environ).text(f"{home}/ada-1815") == f"{home}/ada-1815"
 
 
 def test_code_keeps_its_meaning_and_loses_its_literals():
@@ -109,9 +109,9 @@ def test_a_command_line_loses_the_word_after_a_secret_flag():
 
 
 def test_recorded_variables_get_their_secrets_back():
-    caller = {"HF_TOKEN": SECRET}
+    environ = {"HF_TOKEN": SECRET}
     variables = {"INNOCENT": SECRET, "INDEX": "https://a:bcdefg1@example.invalid", "USE_MPI": "1"}
-    recorded = Redactor(caller).variables(variables)
+    recorded = Redactor(environ).variables(variables)
     assert recorded["INDEX"] == f"https://{REMOVED}@example.invalid"
     assert restored(recorded, variables) == variables
     assert restored(recorded, {"USE_MPI": "0"}) == {"USE_MPI": "1"}

@@ -21,7 +21,7 @@ from buildkit.checks.doctor import (
     tree,
 )
 from buildkit.checks.doctor import mpi_link as mpi_linking
-from buildkit.checks.doctor.context import Case
+from buildkit.checks.doctor.context import CheckContext
 from buildkit.checks.doctor.known_source import KnownSource, known_source
 from buildkit.checks.doctor.verdict import SettledError, Verdict
 from buildkit.errors import CommandError, InputError, SourceError
@@ -29,8 +29,8 @@ from buildkit.process import end_tagged, own_tag
 
 __all__ = [
     "CHECKS",
-    "Case",
     "Check",
+    "CheckContext",
     "KnownSource",
     "Verdict",
     "examine",
@@ -43,7 +43,7 @@ __all__ = [
 class Check:
     name: str
     #: Returns None if the check does not concern the site.
-    run: Callable[[Case], Verdict | None]
+    run: Callable[[CheckContext], Verdict | None]
     #: A run that stops before `configure` goes without it.
     is_for_compile: bool = False
     #: Its answer may change once the source is fetched.
@@ -102,7 +102,9 @@ def refuse_unknown_checks(names: Iterable[str], origin: str) -> None:
             )
 
 
-def examine(case: Case, checks: Collection[Check], skip: Collection[str]) -> dict[str, Verdict]:
+def examine(
+    case: CheckContext, checks: Collection[Check], skip: Collection[str]
+) -> dict[str, Verdict]:
     """Runs the checks side by side. Returns the verdicts of those that concern the site."""
 
     def answer(check: Check) -> Verdict | None:

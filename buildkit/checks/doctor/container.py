@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from buildkit.checks.doctor.context import Case, rank_runner
+from buildkit.checks.doctor.context import CheckContext, rank_runner
 from buildkit.checks.doctor.probes import scratch
 from buildkit.checks.doctor.verdict import Verdict, not_tested
 from buildkit.errors import PreflightError
@@ -12,13 +12,13 @@ from buildkit.launch.images import inspect_image, judge_mpi_inside
 from buildkit.store.builds import Builds
 
 
-def container(case: Case) -> Verdict | None:
+def container(case: CheckContext) -> Verdict | None:
     if not case.image:
         return None
-    environment, build = case.survey.environment, Builds(case.places).current()
+    environment, build = case.host_probe.environment, Builds(case.layout).current()
     # As in a launch, the caller's settings for Apptainer count.
     runner = rank_runner(case)
-    runner = runner.setting({**environment.caller, **runner.env}).within(scratch(case))
+    runner = runner.with_env({**environment.environ, **runner.env}).with_cwd(scratch(case))
     try:
         vendor, binds = case.site.gpu.vendor, case.site.launch.binds
         found = find_container(case.image, vendor, binds, environment, dry_run=False)

@@ -18,18 +18,18 @@ from buildkit.machine.tools import find_python
 from buildkit.mpi.detection import Mpi
 from buildkit.process import Runner
 from buildkit.releases.activation import own_variables, run_time_variables
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.site.model import Site
 from buildkit.toolchain.build_variables import build_variables, intended_variables, overlay
-from buildkit.toolchain.host_probe import Survey, Toolchain
+from buildkit.toolchain.host_probe import HostProbe, Toolchain
 
 T = TypeVar("T")
 
 
 @dataclass
-class Case:
-    survey: Survey
-    places: Places
+class CheckContext:
+    host_probe: HostProbe
+    layout: Layout
     source: KnownSource
     offline: bool = False
     #: The machine has no MPI, and `build` will install the manifest's `mpi.wheel`.
@@ -46,7 +46,7 @@ class Case:
 
     @property
     def site(self) -> Site:
-        return self.survey.site
+        return self.host_probe.site
 
     @property
     def is_full(self) -> bool:
@@ -59,7 +59,7 @@ class Case:
 
     @property
     def allocation(self) -> Allocation | None:
-        return current_allocation(self.survey.environment.caller)
+        return current_allocation(self.host_probe.environment.environ)
 
     @property
     def is_login_node(self) -> bool:
@@ -69,7 +69,7 @@ class Case:
     def mpi(self) -> Mpi:
         if self.awaits_mpi:
             raise not_tested(f"There is no MPI yet: `build` installs {self.site.mpi.wheel}.")
-        return self.need(self.survey.mpi, "the MPI")
+        return self.need(self.host_probe.mpi, "the MPI")
 
     def need(self, part: T | None, name: str) -> T:
         """A part that another check reports on when it is missing."""
@@ -79,16 +79,18 @@ class Case:
 
     def report_missing(self, *parts: str) -> None:
         """Fails the calling check with what the survey found wrong in those parts."""
-        errors = [self.survey.problems[part] for part in parts if part in self.survey.problems]
+        errors = [
+            self.host_probe.problems[part] for part in parts if part in self.host_probe.problems
+        ]
         if errors:
             raise SettledError(together((Verdict("fail", e.message, e.fix) for e in errors), ""))
 
 
-def once(work: Callable[[Case], T]) -> Callable[[Case], T]:
+def once(work: Callable[[CheckContext], T]) -> Callable[[CheckContext], T]:
     """Checks run side by side. The first to ask does the work, and the others wait for it."""
 
     @functools.wraps(work)
-    def shared(case: Case) -> T:
+    def shared(case: CheckContext) -> T:
         with case.locks.setdefault(work, threading.Lock()):
             if work not in case.answers:
                 try:
@@ -103,34 +105,34 @@ def once(work: Callable[[Case], T]) -> Callable[[Case], T]:
 
 
 @once
-def gpus_here(case: Case) -> list[str]:
-    return visible_gpus(case.vendor, case.survey.environment) if case.vendor else []
+def gpus_here(case: CheckContext) -> list[str]:
+    return visible_gpus(case.vendor, case.host_probe.environment) if case.vendor else []
 
 
 @once
-def _toolchain(case: Case) -> Toolchain | None:
+def _toolchain(case: CheckContext) -> Toolchain | None:
     """With gaps filled that shape no search path, so that one fault does not hide the next."""
-    survey = case.survey
-    if not survey.mpi or not (survey.c or survey.cxx):
+    host_probe = case.host_probe
+    if not host_probe.mpi or not (host_probe.c or host_probe.cxx):
         return None
-    python = survey.python or find_python(None, survey.environment)
-    c, cxx = survey.c or survey.cxx, survey.cxx or survey.c
-    return replace(survey, problems={}, python=python, c=c, cxx=cxx).toolchain()
+    python = host_probe.python or find_python(None, host_probe.environment)
+    c, cxx = host_probe.c or host_probe.cxx, host_probe.cxx or host_probe.c
+    return replace(host_probe, problems={}, python=python, c=c, cxx=cxx).toolchain()
 
 
-def compile_runner(case: Case) -> Runner:
+def compile_runner(case: CheckContext) -> Runner:
     """With the variables that the compile will have."""
-    environment = case.survey.environment
+    environment = case.host_probe.environment
     from_modules = dict(environment.from_modules)
     if toolchain := _toolchain(case):
         variables = build_variables(case.site, toolchain, from_modules)
     else:
         variables = overlay({"PATH": SYSTEM_PATH} | from_modules, intended_variables(case.site))
-    return Runner({**variables, **pass_through(environment.caller), "LC_ALL": "C"})
+    return Runner({**variables, **pass_through(environment.environ), "LC_ALL": "C"})
 
 
-def rank_runner(case: Case) -> Runner:
+def rank_runner(case: CheckContext) -> Runner:
     """With the variables that the ranks will have."""
     toolchain, launch = _toolchain(case), case.site.launch
     own = own_variables(toolchain, launch, None) if toolchain else launch.env
-    return Runner(run_time_variables(own, case.survey.environment))
+    return Runner(run_time_variables(own, case.host_probe.environment))

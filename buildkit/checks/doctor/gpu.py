@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from buildkit.checks.doctor.context import Case, gpus_here, rank_runner
+from buildkit.checks.doctor.context import CheckContext, gpus_here, rank_runner
 from buildkit.checks.doctor.probes import (
     PROBES,
     c_compiler,
@@ -29,17 +29,17 @@ _RUNTIMES = {"cuda": "cudart", "rocm": "amdhip64"}
 _GPU_MARKS = {"cuda": (b"libcuda", b"cudaMemcpy"), "rocm": (b"libamdhip64", b"hipMemcpy")}
 
 
-def _toolkit(case: Case) -> Toolkit:
-    return case.need(case.survey.toolkit, f"the {case.vendor} toolkit")
+def _toolkit(case: CheckContext) -> Toolkit:
+    return case.need(case.host_probe.toolkit, f"the {case.vendor} toolkit")
 
 
-def _archs(case: Case) -> tuple[str, ...]:
+def _archs(case: CheckContext) -> tuple[str, ...]:
     if any(UNEXPANDED.search(arch) for arch in case.site.gpu.archs):
         raise not_tested("A variable in gpu.archs is not set.")
     return case.site.gpu.archs
 
 
-def runtime_flags(case: Case) -> tuple[list[str], list[str]]:
+def runtime_flags(case: CheckContext) -> tuple[list[str], list[str]]:
     """For a C program that calls the toolkit's runtime: to compile it, and to link it."""
     found = _toolkit(case)
     compiling = [f"-DPROBE_{found.vendor.upper()}", *include_flags([f"{found.sysroot}/include"])]
@@ -47,7 +47,7 @@ def runtime_flags(case: Case) -> tuple[list[str], list[str]]:
     return compiling, [*(f"-L{lib}" for lib in found.lib_dirs), f"-l{_RUNTIMES[found.vendor]}"]
 
 
-def toolkit(case: Case) -> Verdict | None:
+def toolkit(case: CheckContext) -> Verdict | None:
     case.report_missing("gpu", "toolkit")
     if not case.vendor:
         return None
@@ -55,7 +55,7 @@ def toolkit(case: Case) -> Verdict | None:
     return Verdict("pass", f"{found.vendor} {found.version} in {found.home}")
 
 
-def gpu_compile(case: Case) -> Verdict | None:
+def gpu_compile(case: CheckContext) -> Verdict | None:
     if not case.vendor or not case.is_full:  # A backend has no kernels.
         return None
     found, archs = _toolkit(case), _archs(case)
@@ -72,7 +72,7 @@ def gpu_compile(case: Case) -> Verdict | None:
                 "another CUDA: an older one for an older GPU, a newer one for a newer GPU.",
             )
         options = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in numbers]
-        options += ["-ccbin", case.need(case.survey.cxx, "the C++ compiler").path]
+        options += ["-ccbin", case.need(case.host_probe.cxx, "the C++ compiler").path]
         options += [*flags(case, "CUDAFLAGS"), *flags(case, "CMAKE_CUDA_FLAGS")]
         options += flags(case, "TORCH_NVCC_FLAGS")
     else:
@@ -85,12 +85,12 @@ def gpu_compile(case: Case) -> Verdict | None:
     return Verdict("pass", f"{title} compiles a kernel for {', '.join(archs)}.")
 
 
-def gpu_archs(case: Case) -> Verdict | None:
+def gpu_archs(case: CheckContext) -> Verdict | None:
     if not case.vendor:
         return None
     archs, here = _archs(case), list(dict.fromkeys(gpus_here(case)))
     proves_here = case.will_prove and not case.is_login_node
-    if proves_here and not here and (fault := gpu_fault(case.vendor, case.survey.environment)):
+    if proves_here and not here and (fault := gpu_fault(case.vendor, case.host_probe.environment)):
         return Verdict("fail", fault, f"{REPAIR} To compile without a proof, add --until install.")
     holder = "This host"
     if not here and (cluster := _proof_partition(case)):
@@ -103,12 +103,12 @@ def gpu_archs(case: Case) -> Verdict | None:
     return Verdict("pass", f"{holder}'s GPU is {', '.join(here)}, which gpu.archs covers.")
 
 
-def _proof_partition(case: Case) -> Cluster | None:
+def _proof_partition(case: CheckContext) -> Cluster | None:
     """What the scheduler says of the nodes that will prove the build, if the site names them."""
     scheduler = case.site.scheduler
     if not scheduler or not (wanted := scheduler.settings("prove").partition):
         return None
-    cluster = find_cluster(case.survey.environment, wanted)
+    cluster = find_cluster(case.host_probe.environment, wanted)
     return cluster if cluster and cluster.partition == wanted else None
 
 
@@ -120,7 +120,7 @@ def declares_support(mpi: Mpi, vendor: str) -> bool:
     return re.search(rf"#\s*define\s+MPIX_{vendor.upper()}_AWARE_SUPPORT\s+1", text) is not None
 
 
-def _is_built_for(case: Case, vendor: str) -> bool:
+def _is_built_for(case: CheckContext, vendor: str) -> bool:
     mpi = case.mpi
     if mpi.flavor == "cray":
         return mpi.gtl is not None
@@ -129,12 +129,12 @@ def _is_built_for(case: Case, vendor: str) -> bool:
     if declares_support(mpi, vendor):
         return True
     # Open MPI 4 leaves AMD's GPUs wholly to UCX.
-    ucx = case.survey.environment.which("ucx_info") if vendor == "rocm" else None
-    said = rank_runner(case).ask([ucx, "-v"], timeout=10, check=False).stdout if ucx else ""
+    ucx = case.host_probe.environment.which("ucx_info") if vendor == "rocm" else None
+    said = rank_runner(case).capture([ucx, "-v"], timeout=10, check=False).stdout if ucx else ""
     return "--with-rocm" in said
 
 
-def gpu_aware(case: Case) -> Verdict | None:
+def gpu_aware(case: CheckContext) -> Verdict | None:
     """Never `fail`: only gpu-allreduce is proof, and a GH200's CPU can read its GPU's memory."""
     if not (vendor := case.vendor):
         return None
@@ -155,21 +155,21 @@ def gpu_aware(case: Case) -> Verdict | None:
     return Verdict("pass", f"{title} is built for {vendor}.")
 
 
-def libraries(case: Case) -> Verdict | None:
+def libraries(case: CheckContext) -> Verdict | None:
     case.report_missing(*case.site.libraries)
     if not case.site.libraries:
         return None
     found = {
-        name: case.need(case.survey.libraries.get(name), "the modules and variables")
+        name: case.need(case.host_probe.libraries.get(name), "the modules and variables")
         for name in case.site.libraries
     }
     return Verdict("pass", ", ".join(f"{name} in {lib.lib_dir}" for name, lib in found.items()))
 
 
-def nccl(case: Case) -> Verdict | None:
+def nccl(case: CheckContext) -> Verdict | None:
     if not case.site.nccl or not case.vendor:
         return None
-    found = case.need(case.survey.libraries.get("nccl"), "NCCL's header and library")
+    found = case.need(case.host_probe.libraries.get("nccl"), "NCCL's header and library")
     name = "rccl" if case.vendor == "rocm" else "nccl"
     library = f"{found.lib_dir}/lib{name}.so"
     fix = "Set nccl.home, or nccl.include and nccl.lib, to one installation."

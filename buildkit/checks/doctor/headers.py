@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from buildkit.checks.doctor.context import Case, compile_runner
+from buildkit.checks.doctor.context import CheckContext, compile_runner
 from buildkit.checks.doctor.probes import (
     COMPILE_SECONDS,
     cxx_compiler,
@@ -32,12 +32,12 @@ _MATH_FIXES = {
 _USES_MATH = "aten/src/ATen/cuda/CUDAContext.h"
 
 
-def gpu_headers(case: Case) -> Verdict | None:
+def gpu_headers(case: CheckContext) -> Verdict | None:
     """Only a warning until the source is at hand, because only the source shows the need."""
     source = case.source
     if not case.vendor or not case.is_full or (source.project and source.read(_USES_MATH) is None):
         return None
-    toolkit = case.need(case.survey.toolkit, f"the {case.vendor} toolkit")
+    toolkit = case.need(case.host_probe.toolkit, f"the {case.vendor} toolkit")
     probe = scratch(case) / "math_headers.cpp"
     names = _MATH_HEADERS[case.vendor].split()
     probe.write_text("".join(f'#if !__has_include(<{n}>)\nlacks "{n}"\n#endif\n' for n in names))
@@ -54,7 +54,7 @@ def gpu_headers(case: Case) -> Verdict | None:
     return Verdict("pass", "The compiler finds the headers of the GPU's math libraries.")
 
 
-def mpi_header(case: Case) -> Verdict | None:
+def mpi_header(case: CheckContext) -> Verdict | None:
     """CMake names the MPI's folder with -isystem, which comes after CPATH and every -I."""
     if not case.is_full:
         return None
@@ -65,7 +65,7 @@ def mpi_header(case: Case) -> Verdict | None:
     runner = Runner(without_mpi_headers(compile_runner(case).env, case.mpi))
     # -MM leaves out the headers of -isystem folders, so it lists only an mpi.h that came first.
     command = [*cxx_compiler(case), f"-isystem{folder}", "-MM", "-MG", f"{folder}/probe.cpp"]
-    done = runner.ask(command, timeout=COMPILE_SECONDS, check=False)
+    done = runner.capture(command, timeout=COMPILE_SECONDS, check=False)
     words = re.split(r"(?<!\\)\s+", done.stdout)
     first = next((Path(w.replace("\\ ", " ")) for w in words if w.endswith("/mpi.h")), None)
     if first and first.read_bytes() != wanted.read_bytes():

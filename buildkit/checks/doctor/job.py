@@ -6,7 +6,7 @@ import contextlib
 import math
 import time
 
-from buildkit.checks.doctor.context import Case
+from buildkit.checks.doctor.context import CheckContext
 from buildkit.checks.doctor.verdict import Verdict, not_tested
 from buildkit.errors import CommandError
 from buildkit.machine.allocation import Allocation
@@ -21,12 +21,12 @@ _GPU_MINUTES, _CPU_MINUTES = 16 * 60, 3 * 60
 _IN_A_JOB = "Run `doctor` in a job like the compile's."
 
 
-def memory(case: Case) -> Verdict:
+def memory(case: CheckContext) -> Verdict:
     """Never `fail`: a small tree, or a warm ccache, gets by on little."""
     if case.is_login_node:
         raise not_tested("The compile's job will have memory of its own.", _IN_A_JOB)
-    caller = case.survey.environment.caller
-    has, jobs = measure_capacity(caller).memory, count_jobs(case.site, caller)
+    environ = case.host_probe.environment.environ
+    has, jobs = measure_capacity(environ).memory, count_jobs(case.site, environ)
     each = bytes_per_job(case.site.gpu.vendor if case.is_full else "none")
     jobs = jobs if case.is_full else min(jobs, _BACKEND_FILES)
     detail = f"{has / GIB:.1f} GB for {jobs} at once, and a compiler takes up to {each // GIB} GB."
@@ -36,14 +36,14 @@ def memory(case: Case) -> Verdict:
     return Verdict("warn", f"A compiler may be killed: there is {detail}", f"{fewer} more memory.")
 
 
-def time_left(case: Case) -> Verdict | None:
+def time_left(case: CheckContext) -> Verdict | None:
     if not (allocation := case.allocation):
         if case.is_login_node:
             raise not_tested("This is not a job.", _IN_A_JOB)
         return None
     if (seconds := _seconds_left(case, allocation)) is None:
         return Verdict("pass", f"Job {allocation.job} has no time limit.")
-    jobs = count_jobs(case.site, case.survey.environment.caller)
+    jobs = count_jobs(case.site, case.host_probe.environment.environ)
     whole = _GPU_MINUTES if case.vendor else _CPU_MINUTES
     minutes = _BACKEND_MINUTES + (whole // jobs if case.is_full else 0)
     detail = (
@@ -56,13 +56,13 @@ def time_left(case: Case) -> Verdict | None:
     return Verdict("warn", detail, fix)
 
 
-def _seconds_left(case: Case, allocation: Allocation) -> int | None:
+def _seconds_left(case: CheckContext, allocation: Allocation) -> int | None:
     """None for no limit."""
-    environment, left = case.survey.environment, None
+    environment, left = case.host_probe.environment, None
     with contextlib.suppress(CommandError):
         left = batch_system(allocation.scheduler, environment.runner()).seconds_left(allocation.job)
     if left is not None:
         return None if left == math.inf else int(left)
-    if (end := environment.caller.get("SLURM_JOB_END_TIME", "")).isdigit():
+    if (end := environment.environ.get("SLURM_JOB_END_TIME", "")).isdigit():
         return max(0, int(end) - int(time.time()))
     raise not_tested(f"The scheduler did not say how long job {allocation.job} has left.")

@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from buildkit.errors import SourceError
 from buildkit.lock.lockfile import LockFile
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.site.model import Site, Source
 from buildkit.source.addresses import without_credentials
 from buildkit.source.project import Project
@@ -34,18 +34,18 @@ class KnownSource:
         return self.release is not None and Version(self.release) >= Version(release)
 
 
-def known_source(site: Site, places: Places) -> KnownSource:
+def known_source(site: Site, layout: Layout) -> KnownSource:
     source = site.source
     if not source.path:
-        return KnownSource(_last_fetched(source, places) or _release_of_ref(source))
+        return KnownSource(_last_fetched(source, layout) or _release_of_ref(source))
     project = Project.in_folder(Path(source.path))
     with contextlib.suppress(SourceError):  # `fetch` says what is wrong with it.
         return KnownSource(project.release, project)
     return KnownSource()
 
 
-def _last_fetched(source: Source, places: Places) -> str | None:
-    newest = next(iter(places.lock_files()), None)
+def _last_fetched(source: Source, layout: Layout) -> str | None:
+    newest = next(iter(layout.lock_files()), None)
     lock = LockFile.load_if_intact(newest) if newest else None
     if not lock:
         return None

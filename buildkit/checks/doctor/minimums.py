@@ -8,14 +8,14 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from buildkit.checks.doctor.context import Case, compile_runner
+from buildkit.checks.doctor.context import CheckContext, compile_runner
 from buildkit.checks.doctor.verdict import Verdict, not_tested, together
 from buildkit.errors import PreflightError
 from buildkit.machine.modules import module_versions
 from buildkit.source.minimums import Minimum, read_minimum
 from buildkit.source.project import Project
 from buildkit.toolchain.build_variables import is_true
-from buildkit.toolchain.host_probe import Survey
+from buildkit.toolchain.host_probe import HostProbe
 
 #: For each tool: what sites call its module, with the usual name first, and the other remedy.
 _REMEDIES = {
@@ -30,36 +30,36 @@ _REMEDIES = {
 }
 
 
-def minimums(case: Case) -> Verdict | None:
+def minimums(case: CheckContext) -> Verdict | None:
     if not case.is_full:
         return None
     if not case.source.project or case.site.patches:
         raise not_tested("It needs the patched source. `build` checks it after fetching.")
-    versions = tool_versions(case.survey, compile_runner(case).env)
-    faults = unmet_minimums(case.survey, case.source.project, versions)
+    versions = tool_versions(case.host_probe, compile_runner(case).env)
+    faults = unmet_minimums(case.host_probe, case.source.project, versions)
     return together(faults, f"The source accepts this {', '.join(versions)}.")
 
 
-def refuse_old_tools(survey: Survey, project: Project, versions: Mapping[str, str]) -> None:
+def refuse_old_tools(host_probe: HostProbe, project: Project, versions: Mapping[str, str]) -> None:
     """The same check, for a source that has just been fetched."""
-    faults = unmet_minimums(survey, project, versions)
+    faults = unmet_minimums(host_probe, project, versions)
     if lines := [f"minimums: {fault.detail}\n  fix: {fault.fix}" for fault in faults]:
         raise PreflightError("\n".join(lines))
 
 
-def tool_versions(survey: Survey, variables: Mapping[str, str]) -> dict[str, str]:
+def tool_versions(host_probe: HostProbe, variables: Mapping[str, str]) -> dict[str, str]:
     """The versions of the tools that a compile with these `variables` will use."""
-    found = {"Python": survey.python.version} if survey.python else {}
-    banner = survey.cxx.version if survey.cxx else ""
+    found = {"Python": host_probe.python.version} if host_probe.python else {}
+    banner = host_probe.cxx.version if host_probe.cxx else ""
     if gcc := re.match(r"\S*(?:g\+\+|c\+\+)\S* \(.*?\) (\d+\.\d+(\.\d+)?)", banner):
         found["GCC"] = gcc[1]
     elif clang := re.match(r"(?!Cray)(?:\w+ )?clang version (\d+\.\d+(\.\d+)?)", banner):
         found["Clang"] = clang[1]
-    if not (toolkit := survey.toolkit):
+    if not (toolkit := host_probe.toolkit):
         return found
     is_cuda = toolkit.vendor == "cuda"
     found["CUDA" if is_cuda else "ROCm"] = toolkit.version
-    own = survey.libraries.get("nccl")
+    own = host_probe.libraries.get("nccl")
     if is_true(variables.get("USE_NCCL")) and (own or not is_cuda):  # Else PyTorch brings its own.
         folder = own.include_dir if own else f"{toolkit.sysroot}/include"
         header = Path(folder, "nccl.h" if is_cuda else "rccl/rccl.h")
@@ -70,7 +70,7 @@ def tool_versions(survey: Survey, variables: Mapping[str, str]) -> dict[str, str
 
 
 def unmet_minimums(
-    survey: Survey, project: Project, versions: Mapping[str, str]
+    host_probe: HostProbe, project: Project, versions: Mapping[str, str]
 ) -> Iterator[Verdict]:
     for tool, version in versions.items():
         minimum = read_minimum(project, "NCCL" if tool == "RCCL" else tool)
@@ -81,17 +81,19 @@ def unmet_minimums(
                 "fail",
                 f"PyTorch {project.release} needs {tool} {minimum.version} or later "
                 f"({minimum.file}:{minimum.line}), and this build would use {version}.",
-                _remedy(survey, tool, minimum),
+                _remedy(host_probe, tool, minimum),
             )
 
 
-def _remedy(survey: Survey, tool: str, minimum: Minimum) -> str:
+def _remedy(host_probe: HostProbe, tool: str, minimum: Minimum) -> str:
     pattern, otherwise = _REMEDIES[tool]
-    commands = survey.site.modules
+    commands = host_probe.site.modules
     loaded = re.findall(rf"(?<!\S)({pattern})(?:/|(?!\S))", " ".join(commands))
     name = loaded[-1] if loaded else pattern.partition("|")[0]
     suitable, unknown = [], []
-    for module in module_versions(name, commands, survey.environment.caller) if commands else ():
+    for module in (
+        module_versions(name, commands, host_probe.environment.environ) if commands else ()
+    ):
         number = re.search(r"/(\d+(?:\.\d+)*)", module)
         release = Version(number[1]).release if number else ()
         # Some sites name an NCCL module after the CUDA that it was built for.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from buildkit.checks.doctor.context import Case, once
+from buildkit.checks.doctor.context import CheckContext, once
 from buildkit.checks.doctor.probes import (
     PROBES,
     c_compiler,
@@ -32,7 +32,7 @@ _MPI_FIX = "Load the modules that this MPI was built with, or point `mpi` at one
 _GPU_RUNTIMES = {"cuda": "libcudart.so", "rocm": "libamdhip64.so"}
 
 
-def compile_allreduce(case: Case, output: str, options: Sequence[str] = ()) -> Completed:
+def compile_allreduce(case: CheckContext, output: str, options: Sequence[str] = ()) -> Completed:
     """With the plain compiler and the wrapper's folders, as the build does."""
     mpi = case.mpi
     if not c_program(case).ok:
@@ -43,23 +43,25 @@ def compile_allreduce(case: Case, output: str, options: Sequence[str] = ()) -> C
     return run_compiler(case, [*command, PROBES / "allreduce.c", "-o", output])
 
 
-def link_with_mpi(case: Case, code: str, output: str, options: Sequence[str] = ()) -> Completed:
+def link_with_mpi(
+    case: CheckContext, code: str, output: str, options: Sequence[str] = ()
+) -> Completed:
     libraries = [*case.mpi.link_flags(case.mpi.c), *flags(case, "LDFLAGS")]
     return run_compiler(case, [*c_compiler(case), code, "-o", output, *options, *libraries])
 
 
 @once
-def _allreduce_code(case: Case) -> Completed:
+def _allreduce_code(case: CheckContext) -> Completed:
     return compile_allreduce(case, "allreduce.o")
 
 
 @once
-def _allreduce_program(case: Case) -> Completed:
+def _allreduce_program(case: CheckContext) -> Completed:
     compiled = _allreduce_code(case)
     return link_with_mpi(case, "allreduce.o", "allreduce") if compiled.ok else compiled
 
 
-def host_program(case: Case) -> Path:
+def host_program(case: CheckContext) -> Path:
     if not (done := _allreduce_program(case)).ok:
         verdict = failure(case, done, "", "")
         is_excused = verdict.status == "not tested"
@@ -67,11 +69,11 @@ def host_program(case: Case) -> Path:
     return scratch(case) / "allreduce"
 
 
-def mpi(case: Case) -> Verdict:
+def mpi(case: CheckContext) -> Verdict:
     wanted = case.site.mpi
     if not case.awaits_mpi:
         case.report_missing("mpi")
-    if not case.survey.mpi and not case.awaits_mpi:
+    if not case.host_probe.mpi and not case.awaits_mpi:
         # The survey stopped early, at the modules or at a variable.
         if wanted.home and wanted.home.startswith("/") and not Path(wanted.home).is_dir():
             fix = wanted.obtain.strip() or "Set mpi.home to the prefix that holds bin/mpicc."
@@ -81,9 +83,9 @@ def mpi(case: Case) -> Verdict:
     return _other_gpu_runtime(case) or found
 
 
-def _other_gpu_runtime(case: Case) -> Verdict | None:
+def _other_gpu_runtime(case: CheckContext) -> Verdict | None:
     """Reads the files, since a login node without a GPU driver cannot link or load them."""
-    if not (toolkit := case.survey.toolkit):
+    if not (toolkit := case.host_probe.toolkit):
         return None
     runtime = _GPU_RUNTIMES[toolkit.vendor]
     # The files decide where there are any, because ROCm's version is not always its runtime's.
@@ -105,9 +107,9 @@ def _other_gpu_runtime(case: Case) -> Verdict | None:
     return None
 
 
-def mpi_link(case: Case) -> Verdict:
+def mpi_link(case: CheckContext) -> Verdict:
     done, found = _allreduce_program(case), case.mpi
-    if done.ok and case.is_full and case.survey.cxx:  # CMake links the C++ wrapper's libraries.
+    if done.ok and case.is_full and case.host_probe.cxx:  # CMake links the C++ wrapper's libraries.
         libraries = [*found.link_flags(found.cxx), *flags(case, "LDFLAGS")]
         done = run_compiler(case, [*cxx_compiler(case), "allreduce.o", "-o", "cxx", *libraries])
     if not done.ok:
@@ -115,7 +117,7 @@ def mpi_link(case: Case) -> Verdict:
     return Verdict("pass", "An MPI program compiles and links with the manifest's compilers.")
 
 
-def python_link(case: Case) -> Verdict:
+def python_link(case: CheckContext) -> Verdict:
     host_program(case)
     options = python_link_flags(case)
     fix = "Use a Python that is not conda's, or remove the `ld` in its compiler_compat folder."
@@ -132,7 +134,7 @@ def python_link(case: Case) -> Verdict:
     return Verdict("pass", "MPI code links with Python's link flags.")
 
 
-def mpi_load(case: Case) -> Verdict:
+def mpi_load(case: CheckContext) -> Verdict:
     host_program(case)
     if not (linked := link_with_mpi(case, "allreduce.o", "allreduce.so", ["-shared"])).ok:
         return failure(case, linked, "A library cannot be linked with the MPI", _MPI_FIX)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from buildkit.checks.doctor.context import Case
+from buildkit.checks.doctor.context import CheckContext
 from buildkit.checks.doctor.storage import is_whole_pytorch
 from buildkit.checks.doctor.verdict import Status, Verdict, together
 from buildkit.site.variables import UNEXPANDED
@@ -21,29 +21,29 @@ _UNQUOTED = " \t\"'`$#&()<>*?[]"
 _ALWAYS_EXPANDED = '"`$'
 
 
-def paths(case: Case) -> Verdict:
+def paths(case: CheckContext) -> Verdict:
     trees = case.site.cache.trees
     compiled_in = "cache.trees" if trees else "workspace"
     compiled_in = "releases" if case.site.build.install == "develop" else compiled_in
     folders = {
-        "workspace": str(case.places.workspace),
-        "releases": str(case.places.releases),
+        "workspace": str(case.layout.workspace),
+        "releases": str(case.layout.releases),
         "cache.trees": trees,
-        "mpi.home": case.survey.mpi.home if case.survey.mpi else None,
+        "mpi.home": case.host_probe.mpi.home if case.host_probe.mpi else None,
     }
     # A variable that is not set is another check's concern, and a job may yet set cache.trees.
-    may_be_unset = set(folders) if "variables" in case.survey.problems else {"cache.trees"}
+    may_be_unset = set(folders) if "variables" in case.host_probe.problems else {"cache.trees"}
     verdicts = [
         verdict
         for key, folder in folders.items()
         if folder and not (key in may_be_unset and UNEXPANDED.search(folder))
         for verdict in _faults(case, key, folder, holds_tree=key == compiled_in)
     ]
-    verdicts += _faults(case, "site", case.places.site, holds_tree=compiled_in != "cache.trees")
+    verdicts += _faults(case, "site", case.layout.site, holds_tree=compiled_in != "cache.trees")
     return together(verdicts, "The folders' names suit the programs of a build.")
 
 
-def _faults(case: Case, key: str, folder: str, *, holds_tree: bool) -> Iterator[Verdict]:
+def _faults(case: CheckContext, key: str, folder: str, *, holds_tree: bool) -> Iterator[Verdict]:
     runs_cmake = holds_tree and case.is_full
     fatal = dict(_ANYWHERE)
     if runs_cmake:
@@ -65,19 +65,19 @@ def _faults(case: Case, key: str, folder: str, *, holds_tree: bool) -> Iterator[
         yield Verdict(status, f"{folder!r} has a {found!r}, {reason}.", fix)
 
 
-def _fix(case: Case, key: str) -> str:
+def _fix(case: CheckContext, key: str) -> str:
     """Names the setting that the folder came from."""
     if key == "site":
         return "Rename the manifest, since the site's folders are named after it."
     if key in ("workspace", "releases"):
-        if case.survey.environment.caller.get("BUILDKIT_HOME"):
+        if case.host_probe.environment.environ.get("BUILDKIT_HOME"):
             return f"Set BUILDKIT_HOME, which replaces `{key}`, to a folder without it."
         if not case.site.workspace and not getattr(case.site, key):
             return f"Set `{key}` or XDG_DATA_HOME to a folder without it."
     return f"Set `{key}` to a folder without it."
 
 
-def _builds_nccl(case: Case) -> bool:
+def _builds_nccl(case: CheckContext) -> bool:
     env = case.site.build.env
     is_chosen = case.site.nccl or any(name in env for name in ("USE_NCCL", "USE_SYSTEM_NCCL"))
     return case.vendor == "cuda" and not is_chosen and is_whole_pytorch(case)

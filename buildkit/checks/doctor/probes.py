@@ -11,7 +11,13 @@ from pathlib import Path
 
 from buildkit import shipped
 from buildkit.checks.diagnose import UNKNOWN, diagnose
-from buildkit.checks.doctor.context import Case, compile_runner, gpus_here, once, rank_runner
+from buildkit.checks.doctor.context import (
+    CheckContext,
+    compile_runner,
+    gpus_here,
+    once,
+    rank_runner,
+)
 from buildkit.checks.doctor.verdict import SettledError, Status, Verdict, not_tested
 from buildkit.gpu.driver import missing_driver
 from buildkit.process import Argv, Completed, Runner
@@ -29,19 +35,19 @@ def nearest_existing(folder: Path) -> Path:
     return next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
 
 
-def temporary_folder(case: Case) -> Path:
-    return Path(case.survey.environment.caller.get("TMPDIR") or "/tmp").absolute()
+def temporary_folder(case: CheckContext) -> Path:
+    return Path(case.host_probe.environment.environ.get("TMPDIR") or "/tmp").absolute()
 
 
-def spans_nodes(case: Case) -> bool:
+def spans_nodes(case: CheckContext) -> bool:
     return case.allocation is not None and case.allocation.nodes > 1
 
 
 @once
-def scratch(case: Case) -> Path:
+def scratch(case: CheckContext) -> Path:
     """A folder with room, in which programs may run, and which a job's other nodes see."""
-    places = (case.places.releases, case.places.workspace)
-    shared = [nearest_existing(folder) for folder in places if folder.is_absolute()]
+    layout = (case.layout.releases, case.layout.workspace)
+    shared = [nearest_existing(folder) for folder in layout if folder.is_absolute()]
     local = [temporary_folder(case), Path("/tmp")]
     for folder in shared if spans_nodes(case) else [*local, *shared]:
         try:
@@ -58,13 +64,13 @@ def scratch(case: Case) -> Path:
     raise not_tested("No folder has room for a test program.")
 
 
-def _run(case: Case, runner: Runner, argv: Argv, seconds: float) -> Completed:
+def _run(case: CheckContext, runner: Runner, argv: Argv, seconds: float) -> Completed:
     if case.is_stopping:
         raise not_tested("It was interrupted.")
     folder = scratch(case)
     # What compilers and launchers leave in TMPDIR then goes with the scratch folder.
-    runner = runner if spans_nodes(case) else runner.setting({"TMPDIR": str(folder)})
-    done = runner.within(folder).ask(argv, timeout=seconds, check=False)
+    runner = runner if spans_nodes(case) else runner.with_env({"TMPDIR": str(folder)})
+    done = runner.with_cwd(folder).capture(argv, timeout=seconds, check=False)
     if done.timed_out:
         detail = f"{Path(argv[0]).name} did not finish within {seconds:.0f} s."
         fix = "If the machine is only busy, go on. Otherwise it will hang in the build too."
@@ -72,15 +78,15 @@ def _run(case: Case, runner: Runner, argv: Argv, seconds: float) -> Completed:
     return done
 
 
-def run_compiler(case: Case, argv: Argv) -> Completed:
+def run_compiler(case: CheckContext, argv: Argv) -> Completed:
     return _run(case, compile_runner(case), argv, COMPILE_SECONDS)
 
 
-def run_as_rank(case: Case, argv: Argv) -> Completed:
+def run_as_rank(case: CheckContext, argv: Argv) -> Completed:
     return _run(case, rank_runner(case), argv, min(RUN_SECONDS, case.site.launch.timeout))
 
 
-def flags(case: Case, variable: str) -> list[str]:
+def flags(case: CheckContext, variable: str) -> list[str]:
     """The words of CFLAGS or the like, as the compile will see them."""
     try:
         words = shlex.split(compile_runner(case).env.get(variable, ""))
@@ -88,16 +94,16 @@ def flags(case: Case, variable: str) -> list[str]:
         detail = f"{variable} cannot be split into words: {error}."
         raise SettledError(Verdict("fail", detail, "Correct it in build.env.")) from None
     # Cray's transport library may need a GPU's driver, and only the MPI's probes need it.
-    transport = case.survey.mpi.gtl_link_flags if case.survey.mpi else []
+    transport = case.host_probe.mpi.gtl_link_flags if case.host_probe.mpi else []
     return [word for word in words if word not in transport]
 
 
-def c_compiler(case: Case) -> list[str]:
-    return [case.need(case.survey.c, "the C compiler").path, *flags(case, "CFLAGS"), "-w"]
+def c_compiler(case: CheckContext) -> list[str]:
+    return [case.need(case.host_probe.c, "the C compiler").path, *flags(case, "CFLAGS"), "-w"]
 
 
-def cxx_compiler(case: Case) -> list[str]:
-    return [case.need(case.survey.cxx, "the C++ compiler").path, *flags(case, "CXXFLAGS"), "-w"]
+def cxx_compiler(case: CheckContext) -> list[str]:
+    return [case.need(case.host_probe.cxx, "the C++ compiler").path, *flags(case, "CXXFLAGS"), "-w"]
 
 
 def include_flags(folders: Sequence[str | Path]) -> list[str]:
@@ -107,7 +113,9 @@ def include_flags(folders: Sequence[str | Path]) -> list[str]:
     ]
 
 
-def failure(case: Case, done: Completed, what: str, fix: str, status: Status = "fail") -> Verdict:
+def failure(
+    case: CheckContext, done: Completed, what: str, fix: str, status: Status = "fail"
+) -> Verdict:
     """Quotes the line that tells most, and adds what `diagnose` knows about it."""
     if case.vendor and (driver := missing_driver(done.output)) and not gpus_here(case):
         detail = f"It needs the GPU's driver, which this host lacks ({driver})."

@@ -6,7 +6,7 @@ import re
 import resource
 from pathlib import Path
 
-from buildkit.checks.doctor.context import Case, gpus_here, once, rank_runner
+from buildkit.checks.doctor.context import CheckContext, gpus_here, once, rank_runner
 from buildkit.checks.doctor.gpu import runtime_flags
 from buildkit.checks.doctor.mpi_link import compile_allreduce, host_program, link_with_mpi
 from buildkit.checks.doctor.probes import failure, run_as_rank, scratch, spans_nodes
@@ -29,14 +29,14 @@ _ENOUGH_LOCKED_BYTES = 1024**3
 
 
 @once
-def _launcher(case: Case) -> Launcher:
+def _launcher(case: CheckContext) -> Launcher:
     launch = case.site.launch
     if any(
         UNEXPANDED.search(text) for text in (launch.launcher, *launch.args, *launch.env.values())
     ):
         raise not_tested("A variable in `launch` is not set.")
     try:
-        launcher = find_launcher(launch, case.mpi, case.survey.environment)
+        launcher = find_launcher(launch, case.mpi, case.host_probe.environment)
     except PreflightError as error:
         # Some sites have their launcher on compute nodes only.
         status: Status = "warn" if case.is_login_node else "fail"
@@ -47,12 +47,12 @@ def _launcher(case: Case) -> Launcher:
     return launcher
 
 
-def _doubt_protocol(case: Case, launcher: Launcher) -> None:
+def _doubt_protocol(case: CheckContext, launcher: Launcher) -> None:
     """srun can say without a job which start-up protocols it has."""
     chosen = re.search(r"--mpi[= ](\w+)", " ".join(case.site.launch.args))
     if launcher.kind != "srun" or not chosen:
         return
-    done = case.survey.environment.runner().ask(
+    done = case.host_probe.environment.runner().capture(
         [launcher.path, "--mpi=list"], timeout=5, check=False
     )
     offered = re.findall(r"\b(?:none|openmpi|cray_shasta|pmi\w+)(?=,|\s*$)", done.output, re.M)
@@ -62,12 +62,12 @@ def _doubt_protocol(case: Case, launcher: Launcher) -> None:
         raise SettledError(Verdict("warn", detail, fix))
 
 
-def _start_two(case: Case, program: Path) -> Completed:
+def _start_two(case: CheckContext, program: Path) -> Completed:
     needed = needed_by_ranks(rank_runner(case).env, case.site.launch)
     return run_as_rank(case, [*_launcher(case).two_ranks(case.allocation, needed), program])
 
 
-def _judge(case: Case, done: Completed, memory: str, fix: str) -> Verdict:
+def _judge(case: CheckContext, done: Completed, memory: str, fix: str) -> Verdict:
     launcher = _launcher(case).path
     reports = [tuple(map(int, numbers)) for numbers in _REPORT.findall(done.stdout)]
     seen = sorted(report[:2] for report in reports)
@@ -93,13 +93,13 @@ def _judge(case: Case, done: Completed, memory: str, fix: str) -> Verdict:
 
 
 @once
-def launch(case: Case) -> Verdict:
+def launch(case: CheckContext) -> Verdict:
     _launcher(case)  # A missing one is reported also where nothing compiles.
     done = _start_two(case, host_program(case))
     return _judge(case, done, "host memory", "Check launch.launcher, launch.args and launch.env.")
 
 
-def gpu_allreduce(case: Case) -> Verdict | None:
+def gpu_allreduce(case: CheckContext) -> Verdict | None:
     if not case.vendor:
         return None
     host_program(case)
@@ -126,7 +126,7 @@ def gpu_allreduce(case: Case) -> Verdict | None:
     return _judge(case, done, "GPU memory", fix)
 
 
-def locked_memory(case: Case) -> Verdict | None:
+def locked_memory(case: CheckContext) -> Verdict | None:
     if not any(any(Path(folder).glob(pattern)) for folder, pattern in _FABRIC_DEVICES):
         return None
     if case.is_login_node:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from buildkit.checks.doctor.context import Case
+from buildkit.checks.doctor.context import CheckContext
 from buildkit.checks.doctor.verdict import Verdict, not_tested, together
 from buildkit.checks.variable_names import is_build_switch, is_run_time_variable, meant_name
 from buildkit.mpi.detection import library_mentions
@@ -16,20 +16,20 @@ from buildkit.toolchain.build_variables import intended_variables
 _MPICH_FAMILY_PREFIXES = ("MPIR_CVAR_", "MVP_", "MV2_")
 
 
-def modules(case: Case) -> Verdict | None:
+def modules(case: CheckContext) -> Verdict | None:
     case.report_missing("modules")
     if any(UNEXPANDED.search(command) for command in case.site.modules):
         raise not_tested("A variable in `modules` is not set.")
-    loaded = case.survey.environment.from_modules.get("LOADEDMODULES", "").replace(":", " ")
+    loaded = case.host_probe.environment.from_modules.get("LOADEDMODULES", "").replace(":", " ")
     return Verdict("pass", f"Loaded: {loaded or 'none'}") if case.site.modules else None
 
 
-def unset_variables(case: Case) -> Verdict:
+def unset_variables(case: CheckContext) -> Verdict:
     case.report_missing("variables")
     return Verdict("pass", "Every ${NAME} that a build needs has a value.")
 
 
-def build_variables(case: Case) -> Verdict:
+def build_variables(case: CheckContext) -> Verdict:
     return together([*_misnamed(case), *_left_behind(case)], "No name is misspelt or misplaced.")
 
 
@@ -38,7 +38,7 @@ def _place_for(name: str) -> str:
     return f"set `{key}`, which gives {name}" if key else f"set {name} in build.env"
 
 
-def _misnamed(case: Case) -> Iterator[Verdict]:
+def _misnamed(case: CheckContext) -> Iterator[Verdict]:
     for name in case.site.build.env:
         if meant := meant_name(name):
             detail = f"PyTorch ignores {name} in build.env: the name is {meant}."
@@ -48,11 +48,11 @@ def _misnamed(case: Case) -> Iterator[Verdict]:
             yield Verdict("warn", detail, f"Move {name} to launch.env.")
 
 
-def _left_behind(case: Case) -> Iterator[Verdict]:
+def _left_behind(case: CheckContext) -> Iterator[Verdict]:
     """People export these out of habit, and the compile starts from a clean environment."""
-    environment = case.survey.environment
+    environment = case.host_probe.environment
     passed = {**environment.from_modules, **intended_variables(case.site)}
-    for name, value in environment.caller.items() if case.is_full else ():
+    for name, value in environment.environ.items() if case.is_full else ():
         meant = meant_name(name) if "ARCH" in name or name.startswith("USE_") else None
         if meant and is_build_switch(meant):
             detail = f"PyTorch ignores the exported {name}: the name is {meant}."
@@ -62,7 +62,7 @@ def _left_behind(case: Case) -> Iterator[Verdict]:
             yield Verdict("warn", detail, f"If you mean it, {_place_for(name)}.")
 
 
-def mpi_tuning(case: Case) -> Verdict | None:
+def mpi_tuning(case: CheckContext) -> Verdict | None:
     env = case.site.launch.env
     tuning = {name: value for name, value in env.items() if name.startswith(_MPICH_FAMILY_PREFIXES)}
     if not tuning:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from buildkit.checks.doctor.context import Case
+from buildkit.checks.doctor.context import CheckContext
 from buildkit.checks.doctor.probes import nearest_existing, temporary_folder
 from buildkit.checks.doctor.verdict import Status, Verdict, not_tested, together
 from buildkit.files import is_inside
@@ -44,7 +44,7 @@ def _size(count: int) -> str:
     return f"{count / GIB:.1f} GB" if count >= GIB else f"{count / _MIB:.0f} MB"
 
 
-def is_whole_pytorch(case: Case) -> bool:
+def is_whole_pytorch(case: CheckContext) -> bool:
     """As opposed to some small project that builds the same way."""
     source = case.site.source
     if source.path:
@@ -52,9 +52,9 @@ def is_whole_pytorch(case: Case) -> bool:
     return bool(source.debian or re.search(r"github\.com.*/pytorch", source.location))
 
 
-def _needs(case: Case) -> list[_Need]:
-    places, has_gpu = case.places, case.vendor is not None
-    if not (places.workspace.is_absolute() and places.releases.is_absolute()):
+def _needs(case: CheckContext) -> list[_Need]:
+    layout, has_gpu = case.layout, case.vendor is not None
+    if not (layout.workspace.is_absolute() and layout.releases.is_absolute()):
         raise not_tested("A variable in `workspace` or `releases` is not set.")
     installed = (8 if has_gpu else 2) * GIB
     if case.is_full:
@@ -65,12 +65,12 @@ def _needs(case: Case) -> list[_Need]:
     else:
         is_stock = not (case.site.build.torch or "").endswith(".whl")
         work, files, least = installed // 2, 1000, (0, 256 * _MIB * is_stock)
-    if any(places.trees.glob("*")) or any(places.builds.glob("*")):
+    if any(layout.trees.glob("*")) or any(layout.builds.glob("*")):
         work, files, least = work // 5, files // 5, (0, 0)  # Most is there, and perhaps all.
     by_device: dict[int, _Need] = {}
     for need in (
-        _Need(("workspace",), places.workspace, work, files, least[0]),
-        _Need(("releases",), places.releases, installed, 20_000, least[1]),
+        _Need(("workspace",), layout.workspace, work, files, least[0]),
+        _Need(("releases",), layout.releases, installed, 20_000, least[1]),
         _Need(("TMPDIR",), temporary_folder(case), GIB if has_gpu else 200 * _MIB, 100),
     ):
         device = nearest_existing(need.folder).stat().st_dev
@@ -93,7 +93,7 @@ def _shortages(need: _Need, where: str, free: int | None, files: int | None) -> 
         yield Verdict("fail" if files < floor else "warn", detail, need.fix)
 
 
-def disk(case: Case) -> Verdict:
+def disk(case: CheckContext) -> Verdict:
     verdicts: list[Verdict] = []
     rooms = []
     for need in _needs(case):
@@ -104,12 +104,12 @@ def disk(case: Case) -> Verdict:
     return together([*verdicts, *_unwritable(case)], "; ".join(rooms))
 
 
-def _unwritable(case: Case) -> Iterator[Verdict]:
+def _unwritable(case: CheckContext) -> Iterator[Verdict]:
     """Really writes, which also meets a quota that no program here reports."""
-    places = case.places
+    layout = case.layout
     folders = {
-        "`workspace`": nearest_existing(places.workspace / places.site),
-        "`releases`": nearest_existing(places.releases / places.site),
+        "`workspace`": nearest_existing(layout.workspace / layout.site),
+        "`releases`": nearest_existing(layout.releases / layout.site),
         "TMPDIR": temporary_folder(case),
     }
     for key, folder in folders.items():
@@ -124,8 +124,8 @@ def _unwritable(case: Case) -> Iterator[Verdict]:
             )
 
 
-def quota(case: Case) -> Verdict:
-    environment = case.survey.environment
+def quota(case: CheckContext) -> Verdict:
+    environment = case.host_probe.environment
     lfs, plain = environment.which("lfs"), environment.which("quota")
     if not lfs and not plain:
         raise not_tested("Neither `quota` nor `lfs` is here to ask.")
@@ -137,7 +137,9 @@ def quota(case: Case) -> Verdict:
         questions = [[lfs, "quota", "-q", "-u", str(os.getuid()), str(folder)]] if lfs else []
         questions += [[plain, "-w", "-p", "-f", str(mount)]] if plain else []
         for question in questions:
-            said = environment.runner().ask(question, timeout=_QUOTA_SECONDS, check=False).stdout
+            said = (
+                environment.runner().capture(question, timeout=_QUOTA_SECONDS, check=False).stdout
+            )
             if left := _quota_left(said):
                 verdicts += _shortages(need, f"Your quota for {need}", *left)
                 answered.append(str(need))
@@ -161,8 +163,8 @@ def _quota_left(said: str) -> tuple[int | None, int | None] | None:
     return None if kilobytes is None else kilobytes * 1024, left(*row.groups()[3:])
 
 
-def purge(case: Case) -> Verdict:
-    releases, variables = case.places.releases, case.survey.environment.variables
+def purge(case: CheckContext) -> Verdict:
+    releases, variables = case.layout.releases, case.host_probe.environment.variables
     if not releases.is_absolute():
         raise not_tested("A variable in `workspace` or `releases` is not set.")
     roots = [variables[name] for name in ("SCRATCH", "PSCRATCH") if variables.get(name)]

@@ -12,7 +12,7 @@ from typing import Any
 
 from packaging.version import Version
 
-from buildkit.checks.doctor.context import Case, once
+from buildkit.checks.doctor.context import CheckContext, once
 from buildkit.checks.doctor.known_source import torch_release
 from buildkit.checks.doctor.probes import (
     PROBES,
@@ -52,32 +52,32 @@ def printed_json(done: Completed) -> Any:
 
 
 @once
-def _python_facts(case: Case) -> dict[str, Any]:
-    base = case.need(case.survey.python, "the Python").base
+def _python_facts(case: CheckContext) -> dict[str, Any]:
+    base = case.need(case.host_probe.python, "the Python").base
     return dict(printed_json(run_compiler(case, [base, "-IB", "-c", _ASK_PYTHON]).checked()))
 
 
-def python_link_flags(case: Case) -> list[str]:
+def python_link_flags(case: CheckContext) -> list[str]:
     """What setuptools gives the compiler to link an extension. Conda's name its own linker."""
     words = shlex.split(_python_facts(case)["link"])
     return words[next((i for i, word in enumerate(words) if word.startswith("-")), len(words)) :]
 
 
-def load_in_python(case: Case, library: Path) -> Completed:
-    base = case.need(case.survey.python, "the Python").base
+def load_in_python(case: CheckContext, library: Path) -> Completed:
+    base = case.need(case.host_probe.python, "the Python").base
     if "ctypes" in _python_facts(case)["missing"]:
         raise not_tested("It needs Python's ctypes.")
     return run_as_rank(case, [base, "-IB", PROBES / "load_library.py", library])
 
 
-def python(case: Case) -> Verdict:
+def python(case: CheckContext) -> Verdict:
     case.report_missing("python")
-    found = case.need(case.survey.python, "the modules and variables")
+    found = case.need(case.host_probe.python, "the modules and variables")
     return together(_python_faults(case), f"Python {found.version}, {found.base}")
 
 
-def _python_faults(case: Case) -> Iterator[Verdict]:
-    found = case.need(case.survey.python, "the Python")
+def _python_faults(case: CheckContext) -> Iterator[Verdict]:
+    found = case.need(case.host_probe.python, "the Python")
     other = "or set `python` to a complete Python."
     for name in _python_facts(case)["missing"]:
         package = "python3-venv" if name == "venv" else "its whole standard library"
@@ -86,30 +86,30 @@ def _python_faults(case: Case) -> Iterator[Verdict]:
     fix = f"Install its headers (python3-dev or python3-devel), {other}"
     if not Path(found.include, "Python.h").is_file():
         yield Verdict("fail", f"{found.base} has no Python.h in {found.include}.", fix)
-    elif case.survey.c:
-        command = [case.survey.c.path, "-E", f"-I{found.include}", "-o", "python.i"]
+    elif case.host_probe.c:
+        command = [case.host_probe.c.path, "-E", f"-I{found.include}", "-o", "python.i"]
         done = run_compiler(case, [*command, PROBES / "python_header.c"])
         if not done.ok and "pyconfig.h" in done.output:
             yield failure(case, done, "Python.h is incomplete", fix)
 
 
 @once
-def _cxx_library(case: Case) -> Completed:
+def _cxx_library(case: CheckContext) -> Completed:
     command = [*cxx_compiler(case), "-std=c++17", "-shared", "-fPIC", str(PROBES / "runtime.cpp")]
     return run_compiler(case, [*command, "-o", "runtime.so", *flags(case, "LDFLAGS")])
 
 
 @once
-def c_program(case: Case) -> Completed:
+def c_program(case: CheckContext) -> Completed:
     (scratch(case) / "empty.c").write_text("int main(void) { return 0; }\n")
     return run_compiler(
         case, [*c_compiler(case), "empty.c", "-o", "empty", *flags(case, "LDFLAGS")]
     )
 
 
-def compilers(case: Case) -> Verdict:
+def compilers(case: CheckContext) -> Verdict:
     case.report_missing("cc", "cxx")
-    cxx = case.need(case.survey.cxx, "the modules and variables")
+    cxx = case.need(case.host_probe.cxx, "the modules and variables")
     fix = "Check `compilers`, and CFLAGS, CXXFLAGS and LDFLAGS in build.env."
     attempts = {"a C program": c_program(case), "a C++17 library": _cxx_library(case)}
     faults = (
@@ -120,8 +120,8 @@ def compilers(case: Case) -> Verdict:
     return together(faults, cxx.version)
 
 
-def cxx_standard(case: Case) -> Verdict:
-    cxx = case.need(case.survey.cxx, "the C++ compiler")
+def cxx_standard(case: CheckContext) -> Verdict:
+    cxx = case.need(case.host_probe.cxx, "the C++ compiler")
     release = torch_release(case.site, case.source)
 
     def attempt(standard: int) -> Completed:
@@ -144,7 +144,7 @@ def cxx_standard(case: Case) -> Verdict:
     return Verdict("pass", f"C++{needed}, for {title}" if release else "C++17 and C++20")
 
 
-def cxx_runtime(case: Case) -> Verdict:
+def cxx_runtime(case: CheckContext) -> Verdict:
     if not _cxx_library(case).ok:
         raise not_tested("It needs a working C++ compiler.")
     done = load_in_python(case, scratch(case) / "runtime.so")

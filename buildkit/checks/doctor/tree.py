@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from buildkit.checks.doctor.context import Case, compile_runner, rank_runner
+from buildkit.checks.doctor.context import CheckContext, compile_runner, rank_runner
 from buildkit.checks.doctor.gpu import declares_support
 from buildkit.checks.doctor.known_source import torch_release
 from buildkit.checks.doctor.minimums import unmet_minimums
@@ -29,14 +29,14 @@ def _not_fetched() -> SettledError:
     return not_tested("It needs the source. `build` checks it after fetching.")
 
 
-def _patches(case: Case) -> list[Patch]:
+def _patches(case: CheckContext) -> list[Patch]:
     """The site's patches that suit the source's release, or all of them while it is unknown."""
     release = case.source.release
     series = (read_series(name) for name in case.site.patches if "${" not in name)
     return [p for each in series for p, fits in each.patches if not release or release in fits]
 
 
-def submodules(case: Case) -> Verdict | None:
+def submodules(case: CheckContext) -> Verdict | None:
     source = case.site.source
     if not case.is_full or not (source.path or source.archive):  # `fetch` brings git's itself.
         return None
@@ -64,7 +64,7 @@ def _empty_submodules(root: Path) -> Iterator[Path]:
             yield from _empty_submodules(folder) if any(folder.iterdir()) else [folder]
 
 
-def hipify(case: Case) -> Verdict | None:
+def hipify(case: CheckContext) -> Verdict | None:
     if not case.is_full or not case.vendor:
         return None
     if not case.source.project:
@@ -81,10 +81,10 @@ def hipify(case: Case) -> Verdict | None:
     return Verdict("pass", "The source is not hipified yet.")
 
 
-def toolkit_range(case: Case) -> Verdict | None:
+def toolkit_range(case: CheckContext) -> Verdict | None:
     if not case.vendor:
         return None
-    toolkit = case.need(case.survey.toolkit, f"the {case.vendor} toolkit")
+    toolkit = case.need(case.host_probe.toolkit, f"the {case.vendor} toolkit")
     if not (release := torch_release(case.site, case.source)):
         raise _not_fetched()
     if not (official := official_toolkits(release, case.vendor)):
@@ -99,7 +99,7 @@ def toolkit_range(case: Case) -> Verdict | None:
     return Verdict("warn", f"{detail}, and {toolkit.version} is outside that range.", fix)
 
 
-def gpu_refusal(case: Case) -> Verdict | None:
+def gpu_refusal(case: CheckContext) -> Verdict | None:
     """Upstream's backend long took GPU tensors only under an Open MPI built for CUDA."""
     if not case.vendor:
         return None
@@ -135,7 +135,7 @@ def gpu_refusal(case: Case) -> Verdict | None:
     return Verdict(status, detail, fix)
 
 
-def cmake(case: Case) -> Verdict | None:
+def cmake(case: CheckContext) -> Verdict | None:
     if not case.is_full:
         return None
     if not (project := case.source.project):
@@ -149,16 +149,16 @@ def cmake(case: Case) -> Verdict | None:
         return Verdict("pass", "The build brings the CMake that the source asks for.")
     fix = "Add cmake to build.requires, which installs a recent one for the compile."
     program = Environment({}, {"PATH": runner.env["PATH"]}).which("cmake")
-    said = runner.ask([program, "--version"], timeout=20, check=False).stdout if program else ""
+    said = runner.capture([program, "--version"], timeout=20, check=False).stdout if program else ""
     if not (found := re.search(r"\d+\.\d+(\.\d+)?", said)):
         return Verdict("fail", "The source brings no CMake, and the machine has none.", fix)
-    if fault := next(unmet_minimums(case.survey, project, {"CMake": found[0]}), None):
+    if fault := next(unmet_minimums(case.host_probe, project, {"CMake": found[0]}), None):
         is_patched = any("cmake_minimum_required" in patch.text for patch in _patches(case))
         return replace(fault, status="warn") if is_patched else fault
     return Verdict("pass", f"CMake {found[0]}, {program}")
 
 
-def downloads(case: Case) -> Verdict | None:
+def downloads(case: CheckContext) -> Verdict | None:
     """What PyTorch's own build fetches, and `fetch` cannot bring beforehand."""
     if not case.is_full or not (case.offline or case.site.scheduler):
         return None
@@ -168,7 +168,7 @@ def downloads(case: Case) -> Verdict | None:
 
     if not case.source.project:
         raise _not_fetched()
-    toolkit = case.survey.toolkit.version if case.survey.toolkit else None
+    toolkit = case.host_probe.toolkit.version if case.host_probe.toolkit else None
     wanted = find_wanted(case.source.read, env, toolkit).left_to_compile
     verdicts = (
         Verdict("warn", f"The compile downloads {name}, so it needs a network or a proxy.", fix)

@@ -142,9 +142,14 @@ def smoke(
 
     def prove(reporter: Reporter) -> Outcome:
         table = FullTable(manifest, os.environ, reporter)
-        objection = table.objection if full else None
+        pre_promote_check = table.pre_promote_check if full else None
         outcome = prove_build(
-            manifest, os.environ, reporter, build_id=build, promote=promote, objection=objection
+            manifest,
+            os.environ,
+            reporter,
+            build_id=build,
+            promote=promote,
+            pre_promote_check=pre_promote_check,
         )
         return dataclasses.replace(outcome, cells=table.cells)
 

@@ -18,7 +18,7 @@ from buildkit.errors import CommandError, InputError
 if TYPE_CHECKING:
     from buildkit.launch.options import LaunchOptions
     from buildkit.pipeline.jobs.launch_job import Submission
-    from buildkit.site.layout import Places
+    from buildkit.site.layout import Layout
     from buildkit.site.manifest import Manifest
 
 
@@ -61,9 +61,9 @@ def follow_jobs(site: str, overrides: Sequence[str], as_json: bool) -> None:
     from buildkit.store.chains import Chain
     from buildkit.store.site_lookup import locate_site
 
-    settings, places = locate_site(open_site(site, overrides), os.environ)
-    if not (chain := Chain.latest(places)):
-        raise InputError(f"{places.site} has no jobs to follow.", fix="Leave out --follow.")
+    settings, layout = locate_site(open_site(site, overrides), os.environ)
+    if not (chain := Chain.latest(layout)):
+        raise InputError(f"{layout.site} has no jobs to follow.", fix="Leave out --follow.")
     run_and_show(
         lambda reporter: follow(chain, os.environ, reporter, rules=settings.rules),
         site,
@@ -72,11 +72,11 @@ def follow_jobs(site: str, overrides: Sequence[str], as_json: bool) -> None:
     )
 
 
-def describe_jobs(places: Places) -> list[dict[str, str]]:
+def describe_jobs(layout: Layout) -> list[dict[str, str]]:
     """The jobs of the site's latest chain."""
     from buildkit.store.chains import Chain
 
-    if not (chain := Chain.latest(places)):
+    if not (chain := Chain.latest(layout)):
         return []
     from buildkit.pipeline.jobs.status import batch_of, job_states, standing
 

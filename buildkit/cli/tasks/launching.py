@@ -204,7 +204,7 @@ def _show(ready: ReadyLaunch, out: Console, *, in_full: bool) -> None:
     def show(text: str, style: str | None = None) -> None:
         out.print(text.encode(errors="replace").decode(), style=style)
 
-    hardware = f" ({ready.layout})" if ready.layout else ""
+    hardware = f" ({ready.core_layout})" if ready.core_layout else ""
     ranks = f"{ready.ranks:,} rank{'s' * (ready.ranks != 1)}"
     show(f"{ranks} on {name_some(ready.placement.counts)}{hardware}", "bold")
     show(f"Using {ready.using}.")
@@ -243,8 +243,8 @@ def container(
     from buildkit.store.builds import Builds
     from buildkit.store.site_lookup import locate_site
 
-    places = locate_site(open_site(site, set_), os.environ)[1]
-    text = definition_for(Builds(places).chosen(build), base or None)
+    layout = locate_site(open_site(site, set_), os.environ)[1]
+    text = definition_for(Builds(layout).chosen(build), base or None)
     if not output:
         print(text, end="")
         return

@@ -19,7 +19,7 @@ from buildkit.cli.tasks.jobs import describe_jobs, follow_jobs, print_jobs
 from buildkit.errors import BuildkitError, InputError
 
 if TYPE_CHECKING:
-    from buildkit.releases.publication import Shelf
+    from buildkit.releases.publication import Publisher
     from buildkit.store.builds import Build, Builds
 
 
@@ -31,7 +31,7 @@ def status(
 
     Example: buildkit status --site vista
     """
-    from buildkit.releases.publication import Shelf
+    from buildkit.releases.publication import Publisher
     from buildkit.store.builds import Builds
     from buildkit.store.runs import finished_runs
     from buildkit.store.site_lookup import locate_site
@@ -39,11 +39,11 @@ def status(
     if follow:
         follow_jobs(site, set_, json_)
         return
-    places = locate_site(open_site(site, set_), os.environ)[1]
-    builds, shelf, jobs = Builds(places), Shelf(places), describe_jobs(places)
+    layout = locate_site(open_site(site, set_), os.environ)[1]
+    builds, shelf, jobs = Builds(layout), Publisher(layout), describe_jobs(layout)
     current = (build := builds.current()) and build.id
     listed = [_describe(build, builds, shelf) for build in builds.all()]
-    last = next(finished_runs(places), None)
+    last = next(finished_runs(layout), None)
     closed = shelf.closed_to_group()
     if json_:
         print_json(
@@ -64,7 +64,7 @@ def status(
     for described in listed:
         for holder in described["pinned_by"]:
             console().print(f"{described['id']} is pinned by {holder}")
-    console().print(f"{'Builds are' if rows else 'There are no builds'} in {places.builds}")
+    console().print(f"{'Builds are' if rows else 'There are no builds'} in {layout.builds}")
     if build and shelf.module_of(build):
         _print_module_commands(shelf, closed)
     print_jobs(jobs)
@@ -73,7 +73,7 @@ def status(
         console().print(f"The last run ended with {last.exit_code}: {reason}\nLogs: {last.logs}")
 
 
-def _print_module_commands(shelf: Shelf, closed: Sequence[Path]) -> None:
+def _print_module_commands(shelf: Publisher, closed: Sequence[Path]) -> None:
     from buildkit.releases.modulefiles import MODULE_NAME
 
     folders = {shelf.tcl_modules: "Environment Modules", shelf.lua_modules: "Lmod"}
@@ -86,7 +86,7 @@ def _print_module_commands(shelf: Shelf, closed: Sequence[Path]) -> None:
         console().print(f"Only you can reach it. If your group should too: {chmod}")
 
 
-def _describe(build: Build, builds: Builds, shelf: Shelf) -> dict[str, Any]:
+def _describe(build: Build, builds: Builds, shelf: Publisher) -> dict[str, Any]:
     from buildkit.releases.pins import pins_of
     from buildkit.store.builds import Record
 

@@ -13,7 +13,7 @@ from buildkit.errors import NotRunError
 from buildkit.nightly.nights import Allreduce, Failure, Night, NightOutcome, read_nights
 from buildkit.nightly.tally import Tally
 from buildkit.pipeline.events import Reporter
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.store.builds import Builds
 from buildkit.store.runs import RunResult
 
@@ -42,23 +42,23 @@ class History:
     entries: list[Entry]
 
 
-def read_history(places: Places, since: datetime) -> History:
-    nights = list(itertools.takewhile(lambda night: night.started >= since, read_nights(places)))
+def read_history(layout: Layout, since: datetime) -> History:
+    nights = list(itertools.takewhile(lambda night: night.started >= since, read_nights(layout)))
     entries = [Entry(night, by_hand=False) for night in nights]
     known = {run for night in nights for run in night.runs}
-    runs = list(itertools.takewhile(lambda run: run.started >= since, _other_runs(places, known)))
-    entries += [Entry(_as_night(places.site, group), by_hand=True) for group in _commands(runs)]
-    current = Builds(places).current()
+    runs = list(itertools.takewhile(lambda run: run.started >= since, _other_runs(layout, known)))
+    entries += [Entry(_as_night(layout.site, group), by_hand=True) for group in _commands(runs)]
+    current = Builds(layout).current()
     entries.sort(key=lambda entry: entry.night.started)
-    return History(places.site, current.id if current else None, entries)
+    return History(layout.site, current.id if current else None, entries)
 
 
-def _other_runs(places: Places, known: set[str]) -> Iterator[RunResult]:
+def _other_runs(layout: Layout, known: set[str]) -> Iterator[RunResult]:
     """Newest first. Going by their names saves opening thousands of files."""
-    names = {run.name for kind in ("build", "proof") for run in places.runs.glob(f"*-{kind}-*")}
+    names = {run.name for kind in ("build", "proof") for run in layout.runs.glob(f"*-{kind}-*")}
     for name in sorted(names - known, reverse=True):
         with contextlib.suppress(PermissionError):
-            if run := RunResult.load_if_intact(places.runs / name / "result.json"):
+            if run := RunResult.load_if_intact(layout.runs / name / "result.json"):
                 yield run
 
 

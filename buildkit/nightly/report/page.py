@@ -81,13 +81,13 @@ def render(histories: Sequence[History], redactor: Redactor) -> str:
 
 
 def write_report(
-    manifests: Sequence[Manifest], caller: Mapping[str, str], output: Path, *, days: int
+    manifests: Sequence[Manifest], environ: Mapping[str, str], output: Path, *, days: int
 ) -> list[History]:
     """Replaces no file but an earlier report."""
     since = now() - timedelta(days=days)
-    places = dict.fromkeys(locate_site(manifest, caller)[1] for manifest in manifests)
-    histories = [read_history(own, since) for own in places]
-    page, target = render(histories, Redactor(caller)), output.resolve()
+    layout = dict.fromkeys(locate_site(manifest, environ)[1] for manifest in manifests)
+    histories = [read_history(own, since) for own in layout]
+    page, target = render(histories, Redactor(environ)), output.resolve()
     try:
         if target.exists() and not _is_replaceable(target):
             raise InputError(

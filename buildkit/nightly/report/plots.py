@@ -92,10 +92,10 @@ class _Frame:
         )
 
     def points(self, name: str, colour: int, values: dict[int, float], *, joined: bool) -> Series:
-        places = [f"{self.x(index)} {self.y(value)}" for index, value in values.items()]
+        layout = [f"{self.x(index)} {self.y(value)}" for index, value in values.items()]
         has_dots = not joined or len(values) <= _MOST_TO_POINT_AT
-        dots = "".join(f"M{place}h0" for place in places) if has_dots else ""
-        return Series(name, colour, line="M" + "L".join(places) if joined else "", dots=dots)
+        dots = "".join(f"M{place}h0" for place in layout) if has_dots else ""
+        return Series(name, colour, line="M" + "L".join(layout) if joined else "", dots=dots)
 
 
 def step_times(entries: Sequence[Entry]) -> Plot | None:

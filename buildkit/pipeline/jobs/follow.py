@@ -11,9 +11,9 @@ from pathlib import Path
 from buildkit.errors import CommandError, Interrupted, NotRunError
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.jobs.relay import Receiver
-from buildkit.pipeline.jobs.status import Standing, batch_of, failure, standing, wind_up
+from buildkit.pipeline.jobs.status import ChainStatus, batch_of, failure, standing, wind_up
 from buildkit.pipeline.outcome import Outcome
-from buildkit.schedulers import Batch, JobState
+from buildkit.schedulers import BatchSystem, JobState
 from buildkit.store.builds import Build
 from buildkit.store.chains import Chain, JobResult
 from buildkit.store.runs import Run
@@ -38,7 +38,7 @@ def may_yet_appear(file: Path, state: JobState | None, waited: float) -> bool:
 class Watch:
     """Asks the scheduler about some jobs: often after a change, and ever more rarely without."""
 
-    def __init__(self, batch: Batch, ids: Sequence[str], reporter: Reporter) -> None:
+    def __init__(self, batch: BatchSystem, ids: Sequence[str], reporter: Reporter) -> None:
         self._batch, self._ids, self._reporter = batch, ids, reporter
         self.states: dict[str, JobState] = {}
         self._asked, self._changed = -math.inf, time.monotonic()
@@ -74,14 +74,14 @@ class Watch:
 
 def follow(
     chain: Chain,
-    caller: Mapping[str, str],
+    environ: Mapping[str, str],
     reporter: Reporter,
     *,
     rules: Sequence[str] = (),
     queue_seconds: int | None = None,
 ) -> Outcome:
     """Reports the jobs' steps as if they ran here, and returns or raises as they would."""
-    batch = batch_of(chain, caller)
+    batch = batch_of(chain, environ)
     watch = Watch(batch, chain.ids, reporter)
     try:
         end = _watch_to_end(chain, watch, reporter, queue_seconds)
@@ -91,13 +91,13 @@ def follow(
     result = _conclude(chain, end, batch, watch)
     if result.exit_code:
         raise failure(chain, result, [Path(file) for file in rules])
-    build = Build(chain.places.builds / result.build) if result.build else None
-    return Outcome(chain.places, Path(chain.order.logs), build, result.proof, chain=chain)
+    build = Build(chain.layout.builds / result.build) if result.build else None
+    return Outcome(chain.layout, Path(chain.order.logs), build, result.proof, chain=chain)
 
 
 def _watch_to_end(
     chain: Chain, watch: Watch, reporter: Reporter, queue_seconds: int | None
-) -> Standing:
+) -> ChainStatus:
     receivers = [Receiver(chain.file(job, "events"), reporter) for job in chain.order.jobs]
     shown, since = None, time.monotonic()
     while True:
@@ -125,11 +125,11 @@ def _watch_to_end(
                 f"it was {state or 'not listed'}.",
                 fix="Try again later, or choose another partition in `scheduler`.",
             )
-            return Standing(now.job, is_over=True, result=lost)
+            return ChainStatus(now.job, is_over=True, result=lost)
         time.sleep(TICK_SECONDS)
 
 
-def _conclude(chain: Chain, end: Standing, batch: Batch, watch: Watch) -> JobResult:
+def _conclude(chain: Chain, end: ChainStatus, batch: BatchSystem, watch: Watch) -> JobResult:
     """Leaves no job behind, and writes down an ending that only the scheduler knew."""
     assert end.result
     own = chain.result(end.job)
@@ -143,14 +143,14 @@ def _conclude(chain: Chain, end: Standing, batch: Batch, watch: Watch) -> JobRes
     if result != own:
         with contextlib.suppress(OSError):  # A follower may be another user.
             result.save(chain.file(end.job, "json"))
-            run = Run.begin(chain.places, "build", Path(chain.order.logs))
+            run = Run.begin(chain.layout, "build", Path(chain.order.logs))
             run.finish(result.exit_code, result.error)
     return result
 
 
-def cancel(chain: Chain, caller: Mapping[str, str], reporter: Reporter) -> list[str]:
+def cancel(chain: Chain, environ: Mapping[str, str], reporter: Reporter) -> list[str]:
     """Ends the chain's jobs, and returns the ids of those that were live."""
-    batch = batch_of(chain, caller)
+    batch = batch_of(chain, environ)
     if live := [job for job, state in batch.states(chain.ids).items() if state.is_live]:
         batch.cancel(live[::-1])  # Last first, or the end of one would start the next.
         watch = Watch(batch, chain.ids, reporter)

@@ -25,7 +25,7 @@ from buildkit.pipeline.jobs.relay import Growing
 from buildkit.pipeline.jobs.scripts import job_script, keep_tool, open_batch, rehearse, tool_command
 from buildkit.releases.leases import lease_to_job, leased
 from buildkit.releases.selection import Selection, refuse_other_environment, select_build
-from buildkit.schedulers import After, Batch, JobShape, JobState, batch_system
+from buildkit.schedulers import After, BatchSystem, JobShape, JobState, batch_system
 from buildkit.schedulers.job_shapes import DEFAULT_RUN_TIME
 from buildkit.site.layout import user_cache
 from buildkit.site.manifest import Manifest
@@ -75,23 +75,23 @@ class Submission:
 @dataclass(frozen=True)
 class ReadyJob:
     kind: Literal["slurm", "pbs"]
-    batch: Batch
+    batch: BatchSystem
     shape: JobShape
-    caller: Mapping[str, str]
+    environ: Mapping[str, str]
     text: str
     flags: LaunchFlags
     #: None for an image that brings its own torch, or in a dry run without a build.
     selection: Selection | None
 
     def submit(self) -> str:
-        rehearse(self.batch, [self.shape], self.caller)
+        rehearse(self.batch, [self.shape], self.environ)
         script = self.shape.output.with_suffix(".sh")
         self.flags.save(script.with_name(_FLAGS_FILE), private=True)
         write_atomically(script, self.text, private=True)  # The arguments may hold a secret.
         if not self.selection:
-            return self.batch.submit(self.shape, script, self.caller, After())
-        with leased(self.selection.build, self.caller):
-            job = self.batch.submit(self.shape, script, self.caller, After())
+            return self.batch.submit(self.shape, script, self.environ, After())
+        with leased(self.selection.build, self.environ):
+            job = self.batch.submit(self.shape, script, self.environ, After())
             queued = Allocation(scheduler=self.kind, job=job, nodes=self.shape.nodes)
             lease_to_job(self.selection.build, queued)
         return job
@@ -152,7 +152,7 @@ class ReadyJob:
 
 
 def prepare_job(
-    manifest: Manifest, caller: Mapping[str, str], wanted: LaunchOptions, submission: Submission
+    manifest: Manifest, environ: Mapping[str, str], wanted: LaunchOptions, submission: Submission
 ) -> ReadyJob:
     """The job runs `launch` again. A dry run needs no build or scheduler."""
     limit, partition = submission.time, submission.partition
@@ -165,27 +165,27 @@ def prepare_job(
             f"--partition must be a partition's or queue's name, got '{partition}'.",
             fix="`sinfo` or `qstat -Q` lists them.",
         )
-    caller = outside_allocation(caller)
-    site, places = locate_site(manifest, caller)
+    environ = outside_allocation(environ)
+    site, layout = locate_site(manifest, environ)
     if not (scheduler := site.scheduler):
         raise InputError(
             f"{manifest.name} has no scheduler to submit to.",
             fix="Leave out --submit, or add `scheduler` to the manifest.",
         )
-    selection = select_build(places, caller, wanted.build)
+    selection = select_build(layout, environ, wanted.build)
     if wanted.dry_run:
-        batch, tool = batch_system(scheduler.kind, Environment(caller).runner()), Path("TOOL")
+        batch, tool = batch_system(scheduler.kind, Environment(environ).runner()), Path("TOOL")
     else:
-        environment = load_modules(site.modules, caller)
+        environment = load_modules(site.modules, environ)
         if not wanted.container:
-            selection = selection or Selection(Builds(places).chosen(None))
+            selection = selection or Selection(Builds(layout).chosen(None))
             refuse_other_environment(selection, environment)
         scheduler, batch = open_batch(manifest, environment)
-        if not all(os.access(f, os.W_OK) for f in (places.workspace, places.jobs.parent)):
-            own = user_cache(caller)  # The builds are another user's.
-            places = replace(places, workspace=own, releases=own)
-        tool = keep_tool(places)
-    folder = places.jobs / f"{now():%Y%m%d-%H%M%S}-launch-{secrets.token_hex(2)}"
+        if not all(os.access(f, os.W_OK) for f in (layout.workspace, layout.jobs.parent)):
+            own = user_cache(environ)  # The builds are another user's.
+            layout = replace(layout, workspace=own, releases=own)
+        tool = keep_tool(layout)
+    folder = layout.jobs / f"{now():%Y%m%d-%H%M%S}-launch-{secrets.token_hex(2)}"
     settings = scheduler.settings("run")
     if partition:
         settings = settings.model_copy(update={"partition": partition})
@@ -210,7 +210,7 @@ def prepare_job(
         arguments += ["--build", selection.build.id]
     venv = selection.venv if selection else None
     lines = [
-        *(f"export {n}={shlex.quote(caller[n])}" for n in _LOCATING_VARIABLES if caller.get(n)),
+        *(f"export {n}={shlex.quote(environ[n])}" for n in _LOCATING_VARIABLES if environ.get(n)),
         f"export VIRTUAL_ENV={shlex.quote(str(venv))}" if venv else "unset VIRTUAL_ENV",
         f"cd {shlex.quote(str(Path.cwd()))} || exit",
         _RUN.format(
@@ -218,5 +218,5 @@ def prepare_job(
             status_file=shlex.quote(str(folder / "launch.status")),
         ),
     ]
-    text = job_script(batch, shape, caller, "\n".join(lines))
-    return ReadyJob(scheduler.kind, batch, shape, caller, text, submission.flags, selection)
+    text = job_script(batch, shape, environ, "\n".join(lines))
+    return ReadyJob(scheduler.kind, batch, shape, environ, text, submission.flags, selection)

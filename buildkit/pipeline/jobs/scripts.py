@@ -21,8 +21,8 @@ from buildkit.files import (
 )
 from buildkit.machine.environment import Environment
 from buildkit.redaction import Redactor
-from buildkit.schedulers import Batch, JobShape, batch_system
-from buildkit.site.layout import Places
+from buildkit.schedulers import BatchSystem, JobShape, batch_system
+from buildkit.site.layout import Layout
 from buildkit.site.manifest import Manifest
 from buildkit.site.scheduler import Scheduler
 from buildkit.store.inventory import Inventory, is_complete
@@ -33,7 +33,7 @@ _SAVED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "MODULESHOME")
 _MAIN = "from buildkit.cli.program import main\n\nmain()\n"
 
 
-def keep_tool(places: Places) -> Path:
+def keep_tool(layout: Layout) -> Path:
     """A folder that Python runs as this very version, whatever is pulled or installed meanwhile."""
     roots = {
         "buildkit": shipped.PAYLOAD.parent,
@@ -47,7 +47,7 @@ def keep_tool(places: Places) -> Path:
         if "__pycache__/" not in name
     }
     key = digest_of({name: file_digest(path) for name, path in files.items()})
-    home = places.cache / "tools" / key[:16]
+    home = layout.cache / "tools" / key[:16]
     with exclusive(home):
         if not is_complete(home.with_suffix(".json"), home):
             remove(home)
@@ -64,9 +64,9 @@ def tool_command(tool: Path, *words: str) -> str:
     return shlex.join([sys.executable, "-I", str(tool), *words])
 
 
-def job_script(batch: Batch, shape: JobShape, caller: Mapping[str, str], body: str) -> str:
-    refuse_secret_options(shape, caller)
-    saved = {**caller, "PATH": Environment(caller).search_path}
+def job_script(batch: BatchSystem, shape: JobShape, environ: Mapping[str, str], body: str) -> str:
+    refuse_secret_options(shape, environ)
+    saved = {**environ, "PATH": Environment(environ).search_path}
     exports = [f"export {n}={shlex.quote(saved[n])}" for n in _SAVED_VARIABLES if saved.get(n)]
     lines = [
         f"#!/bin/bash\n{batch.header(shape)}",
@@ -91,7 +91,7 @@ def refuse_secret_options(shape: JobShape, environ: Mapping[str, str]) -> None:
             )
 
 
-def open_batch(manifest: Manifest, environment: Environment) -> tuple[Scheduler, Batch]:
+def open_batch(manifest: Manifest, environment: Environment) -> tuple[Scheduler, BatchSystem]:
     """The site's scheduler, if it is in reach and the manifest's settings for it are complete."""
     site, unset = manifest.resolve(environment.variables)
     assert site.scheduler
@@ -109,10 +109,10 @@ def open_batch(manifest: Manifest, environment: Environment) -> tuple[Scheduler,
     return site.scheduler, batch
 
 
-def rehearse(batch: Batch, shapes: Sequence[JobShape], caller: Mapping[str, str]) -> None:
+def rehearse(batch: BatchSystem, shapes: Sequence[JobShape], environ: Mapping[str, str]) -> None:
     """Raises if the scheduler would refuse one of the jobs."""
     with tempfile.TemporaryDirectory(prefix="buildkit-") as folder:
         for shape in shapes:
             script = Path(folder, f"{shape.output.stem}.sh")
-            write_atomically(script, job_script(batch, shape, caller, "true"))
-            batch.rehearse(shape, script, caller)
+            write_atomically(script, job_script(batch, shape, environ, "true"))
+            batch.rehearse(shape, script, environ)

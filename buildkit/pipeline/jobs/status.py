@@ -12,7 +12,7 @@ from buildkit.errors import BuildkitError, CommandError, NotRunError, PreflightE
 from buildkit.files import last_lines
 from buildkit.machine.environment import Environment
 from buildkit.pipeline.step_log import StepError
-from buildkit.schedulers import Batch, JobState, batch_system
+from buildkit.schedulers import BatchSystem, JobState, batch_system
 from buildkit.schedulers.base import CORRECT_SETTINGS, State
 from buildkit.store.chains import Chain, Job, JobResult
 from buildkit.store.locks import release_jobs
@@ -27,7 +27,7 @@ _RESUME = "The same command goes on from here."
 
 
 @dataclass(frozen=True)
-class Standing:
+class ChainStatus:
     #: The job whose turn it is, or the one with which the chain ended.
     job: Job
     is_over: bool
@@ -35,11 +35,11 @@ class Standing:
     result: JobResult | None = None
 
 
-def batch_of(chain: Chain, caller: Mapping[str, str]) -> Batch:
-    return batch_system(chain.order.scheduler, Environment(caller).runner())
+def batch_of(chain: Chain, environ: Mapping[str, str]) -> BatchSystem:
+    return batch_system(chain.order.scheduler, Environment(environ).runner())
 
 
-def standing(chain: Chain, states: Mapping[str, JobState]) -> Standing:
+def standing(chain: Chain, states: Mapping[str, JobState]) -> ChainStatus:
     """A job that `states` lacks counts as live until it has written its result."""
     jobs, last = chain.order.jobs, None
     for job in jobs:
@@ -47,7 +47,7 @@ def standing(chain: Chain, states: Mapping[str, JobState]) -> Standing:
             continue  # A spare.
         result, state = chain.result(job), states.get(job.id) if job.id else JobState("gone")
         if result and not result.exit_code:
-            last = Standing(job, is_over=True, result=result)
+            last = ChainStatus(job, is_over=True, result=result)
             continue
         if any(j.task == job.task and has_started(chain, j) for j in later_jobs(chain, job)):
             continue  # Its successor took over.
@@ -55,11 +55,11 @@ def standing(chain: Chain, states: Mapping[str, JobState]) -> Standing:
         was_ended = state is not None and state.state in ("cancelled", *_CUT_SHORT)
         if not result or (not result.is_final and (result.was_stopped or was_ended)):
             if not state or (state.is_live and state.state != "stuck"):
-                return Standing(job, is_over=False)
+                return ChainStatus(job, is_over=False)
             if not (result and result.is_unfinished and state.state != "cancelled"):
                 result = _result_by_state(chain, job, state, was_stopped=bool(result))
         if not result.is_unfinished or all(j.task != job.task for j in later_jobs(chain, job)):
-            return Standing(job, is_over=True, result=result)
+            return ChainStatus(job, is_over=True, result=result)
     assert last
     return last
 
@@ -132,11 +132,11 @@ def failure(chain: Chain, result: JobResult, rules: list[Path]) -> BuildkitError
     return error
 
 
-def wind_up(chain: Chain, now: Standing, batch: Batch) -> None:
+def wind_up(chain: Chain, now: ChainStatus, batch: BatchSystem) -> None:
     """Cancels the jobs that are of no more use, and frees the site."""
     assert now.is_over
     if rest := [job.id for job in reversed(later_jobs(chain, now.job)) if job.id]:
         with contextlib.suppress(CommandError):  # Then they start, see this, and end.
             batch.cancel(rest)
     with contextlib.suppress(OSError):  # A follower may be another user.
-        release_jobs(chain.places.site_lock, chain.ids)
+        release_jobs(chain.layout.site_lock, chain.ids)

@@ -15,17 +15,17 @@ from buildkit.machine.allocation import Allocation, current_allocation
 from buildkit.machine.environment import Environment
 from buildkit.pipeline.jobs.scripts import job_script, keep_tool, open_batch, rehearse, tool_command
 from buildkit.pipeline.options import BuildOptions
-from buildkit.schedulers import After, Batch, JobShape, batch_system
+from buildkit.schedulers import After, BatchSystem, JobShape, batch_system
 from buildkit.schedulers.base import is_job_limit
 from buildkit.schedulers.job_shapes import build_job_shape, build_jobs
-from buildkit.site.layout import Places
+from buildkit.site.layout import Layout
 from buildkit.site.model import Site
 from buildkit.site.scheduler import Scheduler
 from buildkit.store.builds import Build
-from buildkit.store.chains import Chain, Job, Order, Settings
+from buildkit.store.chains import Chain, ChainSpec, Job, Settings
 from buildkit.store.locks import HeldByJobsError, SiteLock
 from buildkit.store.runs import Run
-from buildkit.toolchain.host_probe import Survey
+from buildkit.toolchain.host_probe import HostProbe
 
 _TOO_MANY = (
     "The queue limits how many jobs a user may have, and this build needs several. Wait for your "
@@ -33,46 +33,46 @@ _TOO_MANY = (
 )
 
 
-def wants_jobs(site: Site, caller: Mapping[str, str], options: BuildOptions) -> bool:
+def wants_jobs(site: Site, environ: Mapping[str, str], options: BuildOptions) -> bool:
     if not site.scheduler or options.here or not options.includes("compile"):
         return False
     if options.submit:
         return True
-    environment = Environment(caller)
+    environment = Environment(environ)
     submitter = batch_system(site.scheduler.kind, environment.runner()).submitter
     # A backend takes minutes, so away from the cluster it is simply built in place.
     is_worth_it = site.build.strategy == "full" or environment.which(submitter) is not None
-    return is_worth_it and not current_allocation(caller)
+    return is_worth_it and not current_allocation(environ)
 
 
 def is_same_request(
-    chain: Chain, survey: Survey, options: BuildOptions, busy: SiteBusyError
+    chain: Chain, host_probe: HostProbe, options: BuildOptions, busy: SiteBusyError
 ) -> bool:
     """Whether the site is busy with the jobs that this very command submitted earlier."""
     holds_site = isinstance(busy, HeldByJobsError) and busy.jobs == chain.ids
-    return holds_site and chain.order.request == _request_of(survey, options)
+    return holds_site and chain.order.request == _request_of(host_probe, options)
 
 
-def _request_of(survey: Survey, options: BuildOptions) -> str:
-    site = survey.manifest.resolve(survey.environment.variables)[0]
+def _request_of(host_probe: HostProbe, options: BuildOptions) -> str:
+    site = host_probe.manifest.resolve(host_probe.environment.variables)[0]
     flags = [options.until, options.force, options.trial, options.promote]
     return digest_of([site.model_dump(mode="json"), flags])
 
 
 @dataclass(frozen=True)
 class Submission:
-    survey: Survey
-    places: Places
+    host_probe: HostProbe
+    layout: Layout
     options: BuildOptions
     run: Run
 
     def rehearse(self) -> list[PreflightError]:
         """What the scheduler would refuse, found before anything is fetched."""
-        if "modules" in self.survey.problems:  # They may set the account, or bring sbatch.
+        if "modules" in self.host_probe.problems:  # They may set the account, or bring sbatch.
             return []
         try:
             tasks = {job.task: job for job in self._jobs(compiles=True) if job.task != "check"}
-            rehearse(self._system[1], [self._shape(job) for job in tasks.values()], self._caller)
+            rehearse(self._system[1], [self._shape(job) for job in tasks.values()], self._environ)
         except PreflightError as refusal:
             return [refusal]
         return []
@@ -80,14 +80,14 @@ class Submission:
     def submit(self, lock: Path, built: Build | None, site_lock: SiteLock) -> Chain:
         """`built` needs only its proof. The site's lock passes to the jobs."""
         options, (scheduler, batch) = self.options, self._system
-        order = Order(
-            site=self.places.site,
+        order = ChainSpec(
+            site=self.layout.site,
             submitted=self.run.start.started,
             scheduler=scheduler.kind,
-            request=_request_of(self.survey, options),
+            request=_request_of(self.host_probe, options),
             jobs=self._jobs(compiles=built is None),
-            workspace=str(self.places.workspace),
-            releases=str(self.places.releases),
+            workspace=str(self.layout.workspace),
+            releases=str(self.layout.releases),
             logs=str(self.run.logs),
             lock=str(lock),
             source=str(LockFile.load(lock).source),
@@ -101,20 +101,20 @@ class Submission:
             rolled_back=list(options.rolled_back),
         )
         chain = Chain(self._folder, order)
-        manifest = self.survey.site.model_dump(mode="json", by_alias=True, exclude_none=True)
+        manifest = self.host_probe.site.model_dump(mode="json", by_alias=True, exclude_none=True)
         settings = Settings(manifest=manifest, as_built=dict(options.as_built))
         settings.save(chain.settings, private=True)
-        tool = keep_tool(self.places)
+        tool = keep_tool(self.layout)
         for job in order.jobs:
             command = tool_command(tool, "job", "--chain", str(chain.folder), "--name", job.name)
-            script = job_script(batch, self._shape(job), self._caller, f"exec {command}")
+            script = job_script(batch, self._shape(job), self._environ, f"exec {command}")
             write_atomically(chain.file(job, "sh"), script)
         chain.save()
         with site_lock.handing_over() as hand_to:
             try:
                 for index, job in enumerate(order.jobs):
                     shape, after = self._shape(job), _after(job, order.jobs[:index])
-                    job_id = batch.submit(shape, chain.file(job, "sh"), self._caller, after)
+                    job_id = batch.submit(shape, chain.file(job, "sh"), self._environ, after)
                     order.jobs[index] = job.model_copy(update={"id": job_id})
                     hand_to(Allocation(scheduler=scheduler.kind, job=job_id, nodes=shape.nodes))
                     chain.save()
@@ -128,24 +128,26 @@ class Submission:
         return chain
 
     @cached_property
-    def _system(self) -> tuple[Scheduler, Batch]:
-        return open_batch(self.survey.manifest, self.survey.environment)
+    def _system(self) -> tuple[Scheduler, BatchSystem]:
+        return open_batch(self.host_probe.manifest, self.host_probe.environment)
 
     @property
-    def _caller(self) -> Mapping[str, str]:
-        return self.survey.environment.caller
+    def _environ(self) -> Mapping[str, str]:
+        return self.host_probe.environment.environ
 
     @property
     def _folder(self) -> Path:
-        return self.places.jobs / self.run.start.id
+        return self.layout.jobs / self.run.start.id
 
     def _jobs(self, *, compiles: bool) -> list[Job]:
         proves = self.options.includes("verify")
-        jobs = build_jobs(self.survey.site, self._system[0], compiles=compiles, proves=proves)
+        jobs = build_jobs(self.host_probe.site, self._system[0], compiles=compiles, proves=proves)
         return [Job(name=name, task=task) for name, task in jobs.items()]
 
     def _shape(self, job: Job) -> JobShape:
-        return build_job_shape(self.survey.site, self._system[0], job.name, job.task, self._folder)
+        return build_job_shape(
+            self.host_probe.site, self._system[0], job.name, job.task, self._folder
+        )
 
 
 def _after(job: Job, earlier: list[Job]) -> After:

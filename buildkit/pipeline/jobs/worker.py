@@ -24,7 +24,7 @@ from buildkit.pipeline.options import BuildOptions
 from buildkit.pipeline.proving import Proving, UnprovedError
 from buildkit.pipeline.step_log import StepError
 from buildkit.plan.plan import STEPS
-from buildkit.schedulers import Batch
+from buildkit.schedulers import BatchSystem
 from buildkit.site.manifest import ResolvedManifest
 from buildkit.site.model import Site
 from buildkit.store.builds import Builds
@@ -37,14 +37,14 @@ _CHECKS_OF_RANKS = ("launch", "gpu-allreduce")
 _LEAST_MARGIN_SECONDS, _MOST_MARGIN_SECONDS = 20, 300
 
 
-def run_job(folder: Path, name: str, caller: Mapping[str, str], reporter: Reporter) -> None:
+def run_job(folder: Path, name: str, environ: Mapping[str, str], reporter: Reporter) -> None:
     """Does one job's part, if it is that job's turn or its script was submitted again by hand."""
-    with exclusive(Chain.open(folder).places.site_lock):  # The submitter may not have finished.
+    with exclusive(Chain.open(folder).layout.site_lock):  # The submitter may not have finished.
         chain = Chain.open(folder)
     if not (job := next((job for job in chain.order.jobs if job.name == name), None)):
         names = ", ".join(job.name for job in chain.order.jobs)
         raise InputError(f"{folder} has no job `{name}`.", fix=f"Use one of {names}.")
-    batch, allocation = batch_of(chain, caller), current_allocation(caller)
+    batch, allocation = batch_of(chain, environ), current_allocation(environ)
     is_original = allocation is not None and allocation.job == job.id
     if is_original and not _has_turn(chain, job, batch):
         reporter.note("This job is not needed.")
@@ -55,7 +55,7 @@ def run_job(folder: Path, name: str, caller: Mapping[str, str], reporter: Report
     time_is_up = threading.Event()
     try:
         with _stopping_in_time(allocation if job.task == "compile" else None, batch, time_is_up):
-            result = _work(chain, job, caller, sender)
+            result = _work(chain, job, environ, sender)
     except Interrupted as stop:
         if not time_is_up.is_set():
             result = JobResult(exit_code=stop.exit_code, was_stopped=True, error=str(stop))
@@ -77,7 +77,7 @@ def run_job(folder: Path, name: str, caller: Mapping[str, str], reporter: Report
                 wind_up(chain, now, batch)
 
 
-def _has_turn(chain: Chain, job: Job, batch: Batch) -> bool:
+def _has_turn(chain: Chain, job: Job, batch: BatchSystem) -> bool:
     earlier = [other.id for other in chain.order.jobs[: chain.order.jobs.index(job)]]
     now = standing(chain, {})
     if not now.is_over and now.job.id in earlier:  # It left no word of how it ended.
@@ -92,11 +92,11 @@ def _has_turn(chain: Chain, job: Job, batch: Batch) -> bool:
     return not now.is_over and now.job == job
 
 
-def _work(chain: Chain, job: Job, caller: Mapping[str, str], reporter: Reporter) -> JobResult:
+def _work(chain: Chain, job: Job, environ: Mapping[str, str], reporter: Reporter) -> JobResult:
     order, settings = chain.order, Settings.load(chain.settings)
-    places = {"workspace": order.workspace, "releases": order.releases}
-    site = Site.model_validate(settings.manifest | places)
-    caller = {name: value for name, value in caller.items() if name != "BUILDKIT_HOME"}
+    layout = {"workspace": order.workspace, "releases": order.releases}
+    site = Site.model_validate(settings.manifest | layout)
+    environ = {name: value for name, value in environ.items() if name != "BUILDKIT_HOME"}
     options = BuildOptions(
         until=order.until,
         force=order.force,
@@ -112,7 +112,7 @@ def _work(chain: Chain, job: Job, caller: Mapping[str, str], reporter: Reporter)
         logs=Path(order.logs),
     )
     if job.task == "prove":
-        return _prove(chain, site, caller, options, reporter)
+        return _prove(chain, site, environ, options, reporter)
     if job.task == "check":
         skip = (*options.skip, *_CHECKS_FOR_THE_COMPILE)
         options = replace(options, until="preflight", skip=skip)
@@ -121,20 +121,20 @@ def _work(chain: Chain, job: Job, caller: Mapping[str, str], reporter: Reporter)
         skip = (*options.skip, *_CHECKS_OF_RANKS)
         options = replace(options, until=until, skip=skip, resumes=job.name != "compile-1")
     manifest = ResolvedManifest(order.site, chain.settings, {}, site=site)
-    build = build_site(manifest, caller, options, reporter).build
+    build = build_site(manifest, environ, options, reporter).build
     return JobResult(build=build.id if build else None)
 
 
 def _prove(
-    chain: Chain, site: Site, caller: Mapping[str, str], options: BuildOptions, reporter: Reporter
+    chain: Chain, site: Site, environ: Mapping[str, str], options: BuildOptions, reporter: Reporter
 ) -> JobResult:
     compiled = (chain.result(job) for job in chain.order.jobs if job.task == "compile")
     if not (build_id := next((r.build for r in compiled if r and r.build), chain.order.build)):
         raise InputError("No job of this chain has finished the compile.", fix="Run one first.")
-    build = Builds(chain.places).get(build_id)
-    environment = load_modules(site.modules, caller)
-    with SiteLock(chain.places.site_lock, environment.runner()) as site_lock:
-        proving = Proving(build, site, chain.places, environment, site_lock, options.keep_current)
+    build = Builds(chain.layout).get(build_id)
+    environment = load_modules(site.modules, environ)
+    with SiteLock(chain.layout.site_lock, environment.runner()) as site_lock:
+        proving = Proving(build, site, chain.layout, environment, site_lock, options.keep_current)
         names = [name for name in STEPS if options.includes(name)]
         try:
             return JobResult(build=build.id, proof=proving.run(names, reporter, options.logs))
@@ -156,7 +156,7 @@ def _result_of(error: BuildkitError) -> JobResult:
 
 @contextlib.contextmanager
 def _stopping_in_time(
-    allocation: Allocation | None, batch: Batch, time_is_up: threading.Event
+    allocation: Allocation | None, batch: BatchSystem, time_is_up: threading.Event
 ) -> Iterator[None]:
     """Interrupts this process shortly before the scheduler would, which is less gentle."""
     finished = threading.Event()

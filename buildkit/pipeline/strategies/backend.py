@@ -8,7 +8,7 @@ from pathlib import Path
 
 from buildkit import shipped
 from buildkit.compile.compile_watcher import CompileWatcher
-from buildkit.compile.context import Workbench
+from buildkit.compile.context import BuildContext
 from buildkit.errors import CompileError
 from buildkit.files import list_files, write_atomically
 from buildkit.pipeline.events import Reporter, follow_ninja
@@ -37,58 +37,58 @@ class Backend:
         stock = pin_stock_torch(sourcing)
         return Packages(stock, stock, payload=payload)
 
-    def hipify(self, bench: Workbench, log: Path) -> None:
-        settings = _write_settings(bench, bench.tree.staging, bench.tree.home)
-        runner = bench.compile_runner(log).within(bench.tree.home)
+    def hipify(self, ctx: BuildContext, log: Path) -> None:
+        settings = _write_settings(ctx, ctx.tree.staging, ctx.tree.home)
+        runner = ctx.compile_runner(log).with_cwd(ctx.tree.home)
         runner.run(["python", "-B", PAYLOAD / "make_wheel.py", "--hipify", settings])
 
-    def is_configured(self, bench: Workbench) -> bool:
+    def is_configured(self, ctx: BuildContext) -> bool:
         return False  # Its one slow part, the environment, has a mark of its own.
 
-    def configure(self, bench: Workbench, log: Path) -> None:
-        runner = bench.compile_runner(log).within(bench.tree.home)
-        bench.write_bytecode(log)  # Now, because the compile imports torch.
-        if bench.lock.site.gpu.vendor == "none":
+    def configure(self, ctx: BuildContext, log: Path) -> None:
+        runner = ctx.compile_runner(log).with_cwd(ctx.tree.home)
+        ctx.write_bytecode(log)  # Now, because the compile imports torch.
+        if ctx.lock.site.gpu.vendor == "none":
             return
-        if faults := list(gpu_faults(describe_torch(bench.build, runner), bench.lock)):
+        if faults := list(gpu_faults(describe_torch(ctx.build, runner), ctx.lock)):
             raise CompileError(
                 "\n".join(faults),
                 fix="Set build.torch to a wheel for this GPU, or use --strategy full.",
             )
 
-    def lacks(self, bench: Workbench) -> list[str]:
+    def lacks(self, ctx: BuildContext) -> list[str]:
         return []
 
     def compile(
-        self, bench: Workbench, log: Path, reporter: Reporter, output: Path
+        self, ctx: BuildContext, log: Path, reporter: Reporter, output: Path
     ) -> OutsideFiles:
-        settings = _write_settings(bench, bench.tree.source, output)
-        runner = bench.compile_runner(log).within(bench.tree.home)
-        watcher = CompileWatcher(bench, bench.tree.home / "build", follow_ninja(reporter))
+        settings = _write_settings(ctx, ctx.tree.source, output)
+        runner = ctx.compile_runner(log).with_cwd(ctx.tree.home)
+        watcher = CompileWatcher(ctx, ctx.tree.home / "build", follow_ninja(reporter))
         runner.run(["python", "-B", PAYLOAD / "make_wheel.py", settings], on_line=watcher.on_line)
         return watcher.outside_files(runner)
 
 
-def _write_settings(bench: Workbench, source: Path, output: Path) -> Path:
-    lock = bench.lock
+def _write_settings(ctx: BuildContext, source: Path, output: Path) -> Path:
+    lock = ctx.lock
     mpi, toolkit = lock.toolchain.mpi, lock.toolchain.toolkit
-    variables = restored(lock.variables, bench.caller)
+    variables = restored(lock.variables, ctx.environ)
     includes = [str(Path(mpi.header).parent), *mpi.c.include_dirs]
     includes += [f"{toolkit.sysroot}/include"] if toolkit else []
     settings = {
         "source": str(source),
-        "build": str(bench.tree.home / "build"),
+        "build": str(ctx.tree.home / "build"),
         "output": str(output),
-        "cxx": [*filter(None, [bench.ccache]), lock.toolchain.cxx.path],
+        "cxx": [*filter(None, [ctx.ccache]), lock.toolchain.cxx.path],
         "compile_flags": [
             *(f"-I{folder}" for folder in dict.fromkeys(includes)),
             *shlex.split(variables.get("CXXFLAGS", "")),
         ],
         "link_flags": [*mpi.link_flags(mpi.c), *shlex.split(variables.get("LDFLAGS", ""))],
-        "jobs": bench.jobs,
+        "jobs": ctx.jobs,
         "gpu": lock.site.gpu.vendor,
         "version": f"{lock.release}+{lock.compile_key[:8]}",
     }
-    path = bench.tree.home / "settings.json"
+    path = ctx.tree.home / "settings.json"
     write_atomically(path, json.dumps(settings, indent=1), private=bool(lock.secrets))
     return path

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from buildkit.compile.context import Workbench
+from buildkit.compile.context import BuildContext
 from buildkit.lock.lockfile import ForeignTorch, PackageSet
 from buildkit.pipeline.events import Reporter
 from buildkit.site.model import Site
@@ -48,17 +48,17 @@ class Strategy(Protocol):
 
     def pin_packages(self, sourcing: Sourcing) -> Packages: ...
 
-    def hipify(self, bench: Workbench, log: Path) -> None:
+    def hipify(self, ctx: BuildContext, log: Path) -> None:
         """Translates the staging folder."""
 
-    def is_configured(self, bench: Workbench) -> bool: ...
+    def is_configured(self, ctx: BuildContext) -> bool: ...
 
-    def configure(self, bench: Workbench, log: Path) -> None: ...
+    def configure(self, ctx: BuildContext, log: Path) -> None: ...
 
-    def lacks(self, bench: Workbench) -> list[str]:
+    def lacks(self, ctx: BuildContext) -> list[str]:
         """The optional libraries that the configured tree goes without."""
 
     def compile(
-        self, bench: Workbench, log: Path, reporter: Reporter, output: Path
+        self, ctx: BuildContext, log: Path, reporter: Reporter, output: Path
     ) -> OutsideFiles:
         """Leaves one wheel in `output`, or installs an editable tree. Returns what it read."""

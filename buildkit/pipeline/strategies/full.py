@@ -8,7 +8,7 @@ from pathlib import Path
 from buildkit.compile.build_folder import BuildFolder
 from buildkit.compile.cmake_check import Configuration, judge, lacking
 from buildkit.compile.cmake_inputs import toolchain_file, write_cmake_inputs
-from buildkit.compile.context import Workbench
+from buildkit.compile.context import BuildContext
 from buildkit.compile.first_objects import compile_first_objects
 from buildkit.compile.second_mpi import refuse_second_mpi
 from buildkit.compile.stale_objects import StaleObjects
@@ -50,33 +50,33 @@ class Full:
         build, run = sourcing.project.pin_packages(sourcing.site.build.requires, sourcing.resolve)
         return Packages(build, run)
 
-    def hipify(self, bench: Workbench, log: Path) -> None:
-        runner = bench.compile_runner(log).setting({"PYTHONDONTWRITEBYTECODE": "1"})
-        runner.within(bench.tree.staging).run(["python", "tools/amd_build/build_amd.py"])
+    def hipify(self, ctx: BuildContext, log: Path) -> None:
+        runner = ctx.compile_runner(log).with_env({"PYTHONDONTWRITEBYTECODE": "1"})
+        runner.with_cwd(ctx.tree.staging).run(["python", "tools/amd_build/build_amd.py"])
 
-    def is_configured(self, bench: Workbench) -> bool:
-        mark = _Configured.load_if_intact(bench.tree.configured_mark)
-        folder = BuildFolder(bench.tree, bench.lock)
-        wanted = (bench.lock.toolchain_key, bench.tree.state, bench.ccache)
+    def is_configured(self, ctx: BuildContext) -> bool:
+        mark = _Configured.load_if_intact(ctx.tree.configured_mark)
+        folder = BuildFolder(ctx.tree, ctx.lock)
+        wanted = (ctx.lock.toolchain_key, ctx.tree.state, ctx.ccache)
         if not mark or (mark.toolchain_key, mark.tree_state, mark.launcher) != wanted:
             return False
         has_rules = any((folder.path / name).is_file() for name in ("build.ninja", "Makefile"))
         is_whole = has_rules and (folder.path / "CMakeCache.txt").is_file() and folder.is_whole()
-        return is_whole and not StaleObjects(bench).outside_files_changed()
+        return is_whole and not StaleObjects(ctx).outside_files_changed()
 
-    def configure(self, bench: Workbench, log: Path) -> None:
-        lock, runner = bench.lock, cmake_runner(bench, log)
-        folder = BuildFolder(bench.tree, lock)
-        _Configured(toolchain_key=lock.toolchain_key).save(bench.tree.configured_mark)
-        _remove_installed_files(bench)
-        folder.clear_if_untrusted(runner, StaleObjects(bench))
-        mpi_headers = write_cmake_inputs(bench)
+    def configure(self, ctx: BuildContext, log: Path) -> None:
+        lock, runner = ctx.lock, cmake_runner(ctx, log)
+        folder = BuildFolder(ctx.tree, lock)
+        _Configured(toolchain_key=lock.toolchain_key).save(ctx.tree.configured_mark)
+        _remove_installed_files(ctx)
+        folder.clear_if_untrusted(runner, StaleObjects(ctx))
+        mpi_headers = write_cmake_inputs(ctx)
         # In a develop tree, a new file may be the user's.
-        regenerating = contextlib.nullcontext() if bench.is_develop else bench.tree.regenerating()
+        regenerating = contextlib.nullcontext() if ctx.is_develop else ctx.tree.regenerating()
         with folder.at_work(), regenerating:
             # While it exists, changed variables are ignored.
             remove(folder.path / "CMakeCache.txt")
-            _run_cmake(bench, runner)
+            _run_cmake(ctx, runner)
         configuration = Configuration.read(folder.path / "CMakeCache.txt", log)
         if faults := judge(configuration, lock.site, lock.toolchain, lock.variables, mpi_headers):
             raise CompileError(
@@ -88,31 +88,31 @@ class Full:
         folder.drop_another_mpis_work(configuration.path("CMAKE_MAKE_PROGRAM") or "ninja", runner)
         _Configured(
             toolchain_key=lock.toolchain_key,
-            tree_state=bench.tree.state,
-            launcher=bench.ccache,
+            tree_state=ctx.tree.state,
+            launcher=ctx.ccache,
             lacks=lacking(configuration, lock.site),
-        ).save(bench.tree.configured_mark)
+        ).save(ctx.tree.configured_mark)
 
-    def lacks(self, bench: Workbench) -> list[str]:
-        return _Configured.load(bench.tree.configured_mark).lacks
+    def lacks(self, ctx: BuildContext) -> list[str]:
+        return _Configured.load(ctx.tree.configured_mark).lacks
 
     def compile(
-        self, bench: Workbench, log: Path, reporter: Reporter, output: Path
+        self, ctx: BuildContext, log: Path, reporter: Reporter, output: Path
     ) -> OutsideFiles:
-        runner, folder = cmake_runner(bench, log), BuildFolder(bench.tree, bench.lock)
-        write_cmake_inputs(bench)  # A purge may have taken them.
+        runner, folder = cmake_runner(ctx, log), BuildFolder(ctx.tree, ctx.lock)
+        write_cmake_inputs(ctx)  # A purge may have taken them.
         for packed in [*folder.path.glob("lib.*"), *folder.path.glob("bdist.*")]:
             remove(packed)  # setuptools would pack files that the source no longer has.
         command: list[str | Path]
-        if bench.is_develop:
+        if ctx.is_develop:
             runner = without_pip_settings(runner)
-            command = [*pip(bench.build.python), "install", "--verbose", "--no-index", "--no-deps"]
+            command = [*pip(ctx.build.python), "install", "--verbose", "--no-index", "--no-deps"]
             command += ["--no-build-isolation", "--editable", "."]
         else:
-            command = _wheel_command(bench, output)
-        stale = StaleObjects(bench)
+            command = _wheel_command(ctx, output)
+        stale = StaleObjects(ctx)
         with folder.at_work(), stale.removed_for_compile(runner):
-            compile_first_objects(folder.path, bench.lock.toolchain.mpi, runner)
+            compile_first_objects(folder.path, ctx.lock.toolchain.mpi, runner)
             runner.run(command, on_line=follow_ninja(reporter))
         return stale.outside_files
 
@@ -125,35 +125,35 @@ def is_configured_for(tree: Tree, lock: LockFile) -> bool:
         return False
 
 
-def _project(bench: Workbench) -> Project:
-    return Project.in_folder(bench.tree.source)
+def _project(ctx: BuildContext) -> Project:
+    return Project.in_folder(ctx.tree.source)
 
 
-def cmake_runner(bench: Workbench, log: Path) -> Runner:
-    runner = bench.compile_runner(log)
+def cmake_runner(ctx: BuildContext, log: Path) -> Runner:
+    runner = ctx.compile_runner(log)
     defaults = {"SKBUILD_BUILD_DIR": "build"}
-    defaults |= {f"CMAKE_{name}_COMPILER_LAUNCHER": path for name, path in bench.launchers.items()}
-    pins = {"CMAKE_TOOLCHAIN_FILE": str(toolchain_file(bench))}
+    defaults |= {f"CMAKE_{name}_COMPILER_LAUNCHER": path for name, path in ctx.launchers.items()}
+    pins = {"CMAKE_TOOLCHAIN_FILE": str(toolchain_file(ctx))}
     return Runner(overlay(defaults, dict(runner.env)) | pins, runner.log, runner.cwd)
 
 
-def _wheel_command(bench: Workbench, output: Path) -> list[str | Path]:
-    if _project(bench).uses_scikit_build:
+def _wheel_command(ctx: BuildContext, output: Path) -> list[str | Path]:
+    if _project(ctx).uses_scikit_build:
         options = ["--wheel", "--no-isolation", "--skip-dependency-check"]
         return ["python", "-m", "build", *options, "--outdir", output]
     # Deflating libtorch takes longer than compiling a changed file and linking it.
     return ["python", "setup.py", "bdist_wheel", "--compression=stored", "--dist-dir", output]
 
 
-def _run_cmake(bench: Workbench, runner: Runner) -> None:
-    project = _project(bench)
+def _run_cmake(ctx: BuildContext, runner: Runner) -> None:
+    project = _project(ctx)
     if not project.uses_scikit_build:
         flag = ["--cmake-only"] if "--cmake-only" in (project.read("setup.py") or "") else []
-        runner = runner if flag else runner.setting({"CMAKE_ONLY": "1"})
+        runner = runner if flag else runner.with_env({"CMAKE_ONLY": "1"})
         command: list[str | Path] = ["python", "setup.py", "build", *flag]
     else:
-        command = _wheel_command(bench, bench.tree.home / "unused")
-    build = (bench.tree.source / "build").resolve()
+        command = _wheel_command(ctx, ctx.tree.home / "unused")
+    build = (ctx.tree.source / "build").resolve()
 
     def stop_after_configure(line: str) -> None:
         folder = line.partition("Build files have been written to: ")[2].strip()
@@ -164,8 +164,8 @@ def _run_cmake(bench: Workbench, runner: Runner) -> None:
         runner.run(command, on_line=stop_after_configure)
 
 
-def _remove_installed_files(bench: Workbench) -> None:
-    tree, sources = bench.tree.source, bench.tree.source_files()
+def _remove_installed_files(ctx: BuildContext) -> None:
+    tree, sources = ctx.tree.source, ctx.tree.source_files()
     listing = tree / "build" / "install_manifest.txt"
     for line in listing.read_text().splitlines() if listing.is_file() else ():
         name = line.removeprefix(f"{tree.resolve()}/").removeprefix(f"{tree}/")

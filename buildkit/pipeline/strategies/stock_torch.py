@@ -51,7 +51,7 @@ class Offer:
 def installed_torch(sourcing: Sourcing) -> ForeignTorch:
     python = sourcing.toolchain.python.executable
     question = [python, "-B", "-E", "-c", _DESCRIBE_INSTALLED]
-    done = sourcing.wheelhouse.runner.within(Path("/")).ask(question, check=False)
+    done = sourcing.wheelhouse.runner.with_cwd(Path("/")).capture(question, check=False)
     if not done.ok:
         raise SourceError(
             f"build.torch is `installed`, but {python} has no torch.",
@@ -116,7 +116,7 @@ def _dry_run(offer: Offer, sourcing: Sourcing) -> list[dict[str, Any]]:
     command += ["--timeout=20", "--no-input"]
     wanted = [*offer.options, *offer.requirements]
     with pip_logins(wanted, sourcing.wheelhouse.runner) as (public, runner):
-        done = runner.unlogged().ask([*command, *public], timeout=3600, check=False)
+        done = runner.unlogged().capture([*command, *public], timeout=3600, check=False)
     # One line, since pip's errors about an offer that is passed over would mislead a diagnosis.
     place = without_credentials(offer.index or "pip's own sources")
     runner.note(f"{offer.requirement} from {place}: {'found' if done.ok else 'not offered'}")

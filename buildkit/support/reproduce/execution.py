@@ -70,7 +70,7 @@ def reproduce(plan: Plan, reporter: Reporter) -> Result:
     """Raises where there can be no verdict: the source is lost, or the ranks cannot run here."""
     workspace = plan.workspace
     workspace.claim()
-    with SiteLock(workspace.folder / "holder.json", Environment(plan.caller).runner()):
+    with SiteLock(workspace.folder / "holder.json", Environment(plan.environ).runner()):
         attempt = _Attempt(plan, reporter)
         theirs = failure_in(plan.ticket.bundle) if plan.ticket.bundle else None
         ours = attempt.run(checks_all=bool(theirs and theirs.step == "preflight"))
@@ -80,9 +80,9 @@ def reproduce(plan: Plan, reporter: Reporter) -> Result:
 
 class _Attempt:
     def __init__(self, plan: Plan, reporter: Reporter) -> None:
-        self._plan, self._reporter, self._places = plan, reporter, plan.workspace.places
+        self._plan, self._reporter, self._layout = plan, reporter, plan.workspace.layout
         # This overrules whatever a manifest says of places, so no site's `current` is in reach.
-        self._caller = {**plan.caller, "BUILDKIT_HOME": str(self._places.workspace)}
+        self._environ = {**plan.environ, "BUILDKIT_HOME": str(self._layout.workspace)}
         self._started = now()
         self._launched: tuple[Path, dict[str, str]] | None = None
         self.build: Build | None = None
@@ -108,7 +108,7 @@ class _Attempt:
 
     def _last_failure(self) -> Failure | None:
         """From the runs, which also hold what failed in a scheduler's job."""
-        for run in finished_runs(self._places):
+        for run in finished_runs(self._layout):
             if run.started < self._started:
                 break
             if failure := Failure.of_run(run):
@@ -117,7 +117,7 @@ class _Attempt:
         return None
 
     def _rebuild(self, *, checks_all: bool) -> Path | None:
-        plan, caller = self._plan, self._caller
+        plan, environ = self._plan, self._environ
         site, repeat = self._prepare_source()
         manifest = write_manifest(site, plan.ticket, plan.workspace)
         options = BuildOptions(
@@ -128,11 +128,11 @@ class _Attempt:
             if checks_all
             else tuple(c.name for c in CHECKS if c.name not in _ALWAYS_CHECKED),
             repeat=repeat,
-            lenders=plan.lenders,
+            fallback_caches=plan.fallback_caches,
             as_built=plan.as_built,
         )
         limits = version_limits(plan, self._reporter)
-        self.build = build_site(manifest, caller | limits, options, self._reporter).build
+        self.build = build_site(manifest, environ | limits, options, self._reporter).build
         return self.build.prefix if self.build else None
 
     def _prepare_source(self) -> tuple[Site, LockFile | None]:
@@ -140,12 +140,12 @@ class _Attempt:
         if not (plan.ticket.source or plan.overrides("source.ref", "source.path")):
             return plan.site, lock
         with (
-            recorded_run(self._places, "build") as run,
+            recorded_run(self._layout, "build") as run,
             Steps(run, self._reporter).step("fetch") as step,
         ):
-            runner = Runner(Environment(self._caller).runner().env, step.log)
+            runner = Runner(Environment(self._environ).runner().env, step.log)
             access = Access(
-                self._places.cache, runner, plan.site.source.timeout, False, plan.lenders
+                self._layout.cache, runner, plan.site.source.timeout, False, plan.fallback_caches
             )
             site = with_users_checkout(plan, access, self._reporter)
             step.detail = without_credentials(site.source.location)
@@ -158,19 +158,19 @@ class _Attempt:
 
     def _install_stock(self, version: str) -> Path:
         plan, venv = self._plan, self._plan.workspace.stock
-        caller = self._caller | version_limits(plan, self._reporter)
+        environ = self._environ | version_limits(plan, self._reporter)
         with (
-            recorded_run(self._places, "build") as run,
+            recorded_run(self._layout, "build") as run,
             Steps(run, self._reporter).step("install") as step,
         ):
             step.detail = f"torch {version}"
             if is_complete(venv.with_suffix(".json"), venv):
                 step.reused(step.detail)
                 return venv
-            environment = load_modules(plan.site.modules, caller)
+            environment = load_modules(plan.site.modules, environ)
             runner = Runner(environment.runner().env, step.log)
             wheelhouse = Wheelhouse(
-                self._places.cache, find_python(plan.site.python, environment), runner
+                self._layout.cache, find_python(plan.site.python, environment), runner
             )
             has_numpy = plan.ticket.torch and "numpy" in plan.ticket.torch.packages
             wanted = [f"torch=={version}", *(["numpy"] if has_numpy else [])]
@@ -188,15 +188,15 @@ class _Attempt:
 
     def _replay(self, replay: Replay, prefix: Path) -> None:
         plan, site = self._plan, self._plan.site
-        if site.scheduler and not plan.request.here and not current_allocation(self._caller):
+        if site.scheduler and not plan.request.here and not current_allocation(self._environ):
             raise ProofUnavailableError("The build is made, and its launch needs a job.")
         toolchain = self.build.record.lock.toolchain if self.build else None
         site = self.build.record.lock.site if self.build else site
-        replaying = Replaying(replay, site, prefix, toolchain, plan.workspace.launch, self._caller)
+        replaying = Replaying(replay, site, prefix, toolchain, plan.workspace.launch, self._environ)
         env = replaying.environment(self._reporter)
         self._launched = (prefix, env)
         with (
-            recorded_run(self._places, "proof") as run,
+            recorded_run(self._layout, "proof") as run,
             Steps(run, self._reporter).step(LAUNCH) as step,
         ):
             step.detail = replaying.run(env, step.log, self.unmatched.append)
@@ -209,12 +209,12 @@ class _Attempt:
             request = Request(python=str(prefix / "bin/python"), output=str(plan.workspace.bundle))
             with open_bundle(collect_install(request, env).archive) as bundle:
                 ours = view_of(bundle)
-        elif newest := next(iter(self._places.lock_files()), None):
+        elif newest := next(iter(self._layout.lock_files()), None):
             ours = view_of(LockFile.load(newest))
-            ours.folders = own_folders(plan.caller)
+            ours.folders = own_folders(plan.environ)
         else:
             return []
-        ours.folders["workspace"] = str(self._places.workspace)
+        ours.folders["workspace"] = str(self._layout.workspace)
         theirs = ticket.bundle or ticket.lock
         assert theirs
         return list(filter(_tells_something, compare(view_of(theirs), ours)))

@@ -71,11 +71,13 @@ def _is_own_folder(path: str) -> bool:
 
 
 def map_paths(
-    theirs: Mapping[str, str], caller: Mapping[str, str], flags: Sequence[str]
+    theirs: Mapping[str, str], environ: Mapping[str, str], flags: Sequence[str]
 ) -> PathMap:
     """`theirs` has the user's HOME, SCRATCH and the like. Each flag is THEIRS=OURS."""
     folders = {
-        folder.rstrip("/"): (caller.get(name) or caller.get("HOME") or str(Path.home())).rstrip("/")
+        folder.rstrip("/"): (environ.get(name) or environ.get("HOME") or str(Path.home())).rstrip(
+            "/"
+        )
         for name, folder in theirs.items()
         if name.isupper() and _is_own_folder(folder.rstrip("/"))
     }

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from buildkit.site.layout import places_of
+from buildkit.site.layout import layout_of
 from buildkit.site.model import Site
 from buildkit.support.inference import real_settings
 from buildkit.support.reproduce.paths import PathMap, is_readable, map_paths
@@ -36,13 +36,13 @@ class Request:
 class Plan:
     ticket: Ticket
     request: Request
-    caller: Mapping[str, str]
+    environ: Mapping[str, str]
     workspace: Workspace
     paths: PathMap
     site: Site
     #: What a build made by hand really got, beyond the manifest.
     as_built: dict[str, str]
-    lenders: tuple[Path, ...]
+    fallback_caches: tuple[Path, ...]
     #: None where the pipeline's own proof takes its place.
     replay: Replay | None
 
@@ -50,28 +50,28 @@ class Plan:
         return is_overridden(self.request.overrides, *keys)
 
 
-def plan_reproduction(ticket: Ticket, request: Request, caller: Mapping[str, str]) -> Plan:
-    workspace, bundle = Workspace.choose(ticket, request.workspace, caller), ticket.bundle
-    paths = map_paths(bundle.contents.paths if bundle else {}, caller, request.maps)
-    site = choose_site(ticket, paths, workspace, caller, request.overrides)
+def plan_reproduction(ticket: Ticket, request: Request, environ: Mapping[str, str]) -> Plan:
+    workspace, bundle = Workspace.choose(ticket, request.workspace, environ), ticket.bundle
+    paths = map_paths(bundle.contents.paths if bundle else {}, environ, request.maps)
+    site = choose_site(ticket, paths, workspace, environ, request.overrides)
     is_compiled = bundle and ticket.is_by_hand and not ticket.stock_version
     settings = real_settings(bundle) if bundle and is_compiled else {}
     as_built = {name: "0" for name in _SWITCHES if not is_true(settings.get(name, "1"))}
     replay = None
     if bundle and not bundle.failed_step:
-        replay = plan_replay(bundle, site, paths, workspace, caller)
+        replay = plan_replay(bundle, site, paths, workspace, environ)
         if is_overridden(request.overrides, "modules"):
             replay = replace(replay, modules=list(site.modules), modules_win=True)
-    lenders = _lenders(ticket, request, caller)
-    return Plan(ticket, request, caller, workspace, paths, site, as_built, lenders, replay)
+    fallback_caches = _lenders(ticket, request, environ)
+    return Plan(ticket, request, environ, workspace, paths, site, as_built, fallback_caches, replay)
 
 
-def _lenders(ticket: Ticket, request: Request, caller: Mapping[str, str]) -> tuple[Path, ...]:
+def _lenders(ticket: Ticket, request: Request, environ: Mapping[str, str]) -> tuple[Path, ...]:
     """The user's workspace, the one that a record lies in, and the staff member's own."""
     theirs = ticket.bundle.contents.paths.get("workspace") if ticket.bundle else None
     named = (Path(str(folder)) for folder in (theirs, ticket.manifest.get("workspace")) if folder)
-    default = places_of("", Site.model_construct(), caller).workspace
+    default = layout_of("", Site.model_construct(), environ).workspace
     around = ticket.file.resolve().parents[3:4]  # Of SITE/builds/ID/record.json.
-    folders = [*request.borrow, *named, *around, own_workspace(caller), default]
+    folders = [*request.borrow, *named, *around, own_workspace(environ), default]
     caches = (folder / "cache" for folder in folders if folder.is_absolute())
     return tuple(dict.fromkeys(filter(is_readable, caches)))

@@ -54,7 +54,7 @@ def what_is_used(plan: Plan) -> dict[str, list[str]]:
         for name, value in (replay.variables | replay.exports).items():
             used["variables"].append(f"{name}={value} (replay)")
     # The staff member's own secrets stand where the user's were removed.
-    redactor = Redactor(plan.caller)
+    redactor = Redactor(plan.environ)
     return {title: list(map(redactor.text, lines)) for title, lines in used.items() if lines}
 
 
@@ -135,7 +135,7 @@ def _modules(plan: Plan) -> Iterator[Unmatched]:
     replayed = plan.replay.modules if plan.replay else []
     commands = [command.split() for command in dict.fromkeys([*plan.site.modules, *replayed])]
     folders = [folder for verb, *rest in commands if verb == "use" for folder in rest]
-    folders += filter(None, plan.caller.get("MODULEPATH", "").split(":"))
+    folders += filter(None, plan.environ.get("MODULEPATH", "").split(":"))
     for name in (name for verb, *rest in commands if verb == "load" for name in rest):
         if not any(is_readable(Path(f, name + end)) for f in folders for end in ("", ".lua")):
             yield Unmatched(

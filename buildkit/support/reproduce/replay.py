@@ -68,14 +68,14 @@ class Replay:
 
 
 def plan_replay(
-    bundle: Bundle, site: Site, paths: PathMap, workspace: Workspace, caller: Mapping[str, str]
+    bundle: Bundle, site: Site, paths: PathMap, workspace: Workspace, environ: Mapping[str, str]
 ) -> Replay:
     contents, launch = bundle.contents, launch_of(bundle)
     torch, files = contents.torch, bundle.files("programs")
     package = Path(torch.file).parent if torch and torch.file else None
 
     def ours(variables: Mapping[str, str]) -> dict[str, str]:
-        kept = {n: v for n, v in restored(variables, caller).items() if not is_pass_through(n)}
+        kept = {n: v for n, v in restored(variables, environ).items() if not is_pass_through(n)}
         for name in SESSION_VARIABLES:  # Only the launcher may say where else ranks can write.
             kept.pop(name, None)
         for name in {"PYTHONPATH", "LD_LIBRARY_PATH"} & kept.keys() if package else ():
@@ -154,15 +154,15 @@ class Replaying:
     #: None for a torch that was not compiled here.
     toolchain: Toolchain | None
     folder: Path
-    caller: Mapping[str, str]
+    environ: Mapping[str, str]
 
     def environment(self, reporter: Reporter) -> dict[str, str]:
         replay = self.replay
         try:
-            modules = load_modules(replay.modules, self.caller)
+            modules = load_modules(replay.modules, self.environ)
         except PreflightError as error:
             reporter.note(f"The launch goes without the user's modules. {error.message}")
-            modules = Environment(self.caller)
+            modules = Environment(self.environ)
         own = run_time_paths(self.toolchain) if self.toolchain and not replay.variables else {}
         env = run_time_variables(own, modules) | replay.variables
         env = overlay(env, dict(modules.from_modules)) if replay.modules_win else env
@@ -181,12 +181,12 @@ class Replaying:
         `tell` hears if the user's program had to be left out.
         """
         self._fill_folder()
-        runner, allocation = Runner(env, log, self.folder), current_allocation(self.caller)
+        runner, allocation = Runner(env, log, self.folder), current_allocation(self.environ)
         vendor, launcher = self.site.gpu.vendor, self._launcher(runner)
         if launcher.needs_allocation and not allocation:
             raise ProofUnavailableError(f"{launcher.path} needs an allocation, and this is none.")
         if (vendor == "cuda" or vendor == "rocm") and not (
-            allocation or visible_gpus(vendor, Environment(self.caller))
+            allocation or visible_gpus(vendor, Environment(self.environ))
         ):
             raise ProofUnavailableError("The build is for GPUs, and none is in reach here.")
         exported = [name for name in env if not is_pass_through(name)]
@@ -236,7 +236,7 @@ class Replaying:
         """The one that the user's PATH leads to, be it another MPI's."""
         name, toolchain = self.replay.launcher, self.toolchain
         if not name and toolchain:
-            modules = Environment(self.caller, {"PATH": runner.env["PATH"]})
+            modules = Environment(self.environ, {"PATH": runner.env["PATH"]})
             return find_launcher(self.site.launch, toolchain.mpi, modules)
         name = name or self.site.launch.launcher
         if not (path := shutil.which(name, path=runner.env["PATH"])):
@@ -244,12 +244,12 @@ class Replaying:
                 f"{name} is not on the user's PATH, as that is here.",
                 fix="Add --map THEIRS=OURS for the folder that holds it.",
             )
-        said = runner.unlogged().ask([path, "--version"], timeout=20, check=False).output
+        said = runner.unlogged().capture([path, "--version"], timeout=20, check=False).output
         is_cray = toolchain and toolchain.mpi.flavor == "cray"
         is_open_mpi = "Open MPI" in said or "OpenRTE" in said
         flavor: Flavor = "openmpi" if is_open_mpi else "cray" if is_cray else "mpich"
         # Under `srun --pty bash`, a further step would wait for the shell's to end.
-        overlap = ["--overlap"] * (Path(path).name == "srun" and "SLURM_STEP_ID" in self.caller)
+        overlap = ["--overlap"] * (Path(path).name == "srun" and "SLURM_STEP_ID" in self.environ)
         launch = Launch.model_construct(launcher=path, args=(*overlap, *self.replay.arguments))
         return presumed_launcher(launch, flavor, None)
 
@@ -262,7 +262,7 @@ class Replaying:
             stems.add(_stem(toolchain.mpi.library))
         names = ",".join(f'"{stem}.so"' for stem in sorted(stems))
         source, audit = shipped.PAYLOAD / "hide_libraries.c", self.folder / "hide_libraries.so"
-        compiler = Runner(run_time_variables({}, load_modules(self.site.modules, self.caller)))
+        compiler = Runner(run_time_variables({}, load_modules(self.site.modules, self.environ)))
         compiler.run(
             [toolchain.c.path, "-shared", "-fPIC", f"-DHIDDEN={names}", source, "-o", audit]
         )

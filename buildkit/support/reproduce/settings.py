@@ -62,14 +62,14 @@ def choose_site(
     ticket: Ticket,
     paths: PathMap,
     workspace: Workspace,
-    caller: Mapping[str, str],
+    environ: Mapping[str, str],
     overrides: Sequence[str],
 ) -> Site:
     """Runs nothing, and writes only to a temporary folder."""
     data = _with_texts({k: v for k, v in ticket.manifest.items() if k in _KEPT}, paths.inputs)
     for name in ("build", "launch"):
         section = _section(data, name)
-        section["env"] = restored(dict(flattened(section.get("env"))), caller)
+        section["env"] = restored(dict(flattened(section.get("env"))), environ)
     _section(data, "launch").pop("cache", None)
     _section(data, "mpi")
     if isinstance(scheduler := data.get("scheduler"), dict):
@@ -81,7 +81,7 @@ def choose_site(
     if "/" in (python := str(data.get("python"))) and not is_readable(python):
         del data["python"]  # Most are in an environment in the user's home.
     if lacks_mpi(ticket, paths):
-        other = None if is_overridden(overrides, "mpi") else Environment(caller).which("mpicc")
+        other = None if is_overridden(overrides, "mpi") else Environment(environ).which("mpicc")
         data["mpi"] = {"cc": other} if other else {}
     if source := ticket.source:
         if source.whole:
@@ -102,7 +102,7 @@ def choose_site(
         draft = Path(folder, workspace.manifest.name)
         draft.write_text(yaml.safe_dump(spelt))
         try:
-            return load_manifest(str(draft), caller, overrides).resolve(caller)[0]
+            return load_manifest(str(draft), environ, overrides).resolve(environ)[0]
         except InputError as error:
             raise InputError(
                 printable(error.message.replace(str(draft), f"{ticket.file.name}'s manifest")),
@@ -164,7 +164,7 @@ def write_manifest(site: Site, ticket: Ticket, workspace: Workspace) -> Manifest
     data = said_by(site)
     if ticket.lock:
         data = _with_texts(data, literal)
-    data["workspace"] = str(workspace.places.workspace)
+    data["workspace"] = str(workspace.layout.workspace)
     write_atomically(workspace.manifest, yaml.safe_dump(data, sort_keys=False), private=True)
     return load_manifest(str(workspace.manifest), {})
 

@@ -71,7 +71,7 @@ def version_limits(plan: Plan, reporter: Reporter) -> dict[str, str]:
         write_atomically(
             file, "# The user's versions. Remove one that pip cannot find.\n" + "".join(lines)
         )
-    return {"PIP_CONSTRAINT": f"{file.as_uri()} {plan.caller.get('PIP_CONSTRAINT', '')}".strip()}
+    return {"PIP_CONSTRAINT": f"{file.as_uri()} {plan.environ.get('PIP_CONSTRAINT', '')}".strip()}
 
 
 def _is_published(name: str, version: str) -> bool:

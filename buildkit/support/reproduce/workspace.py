@@ -9,7 +9,7 @@ from pathlib import Path
 from buildkit.errors import InputError
 from buildkit.files import file_digest
 from buildkit.formats import Stored
-from buildkit.site.layout import Places, places_of
+from buildkit.site.layout import Layout, layout_of
 from buildkit.site.model import Site
 from buildkit.support.reproduce.ticket import Ticket
 
@@ -21,10 +21,10 @@ class _Mark(Stored):
     ticket: str
 
 
-def own_workspace(caller: Mapping[str, str]) -> Path:
-    scratch = caller.get("SCRATCH")
+def own_workspace(environ: Mapping[str, str]) -> Path:
+    scratch = environ.get("SCRATCH")
     nowhere = Site.model_construct(workspace=scratch and f"{scratch}/buildkit")
-    return places_of("", nowhere, caller).workspace
+    return layout_of("", nowhere, environ).workspace
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,10 @@ class Workspace:
     digest: str
 
     @classmethod
-    def choose(cls, ticket: Ticket, folder: Path | None, caller: Mapping[str, str]) -> Workspace:
+    def choose(cls, ticket: Ticket, folder: Path | None, environ: Mapping[str, str]) -> Workspace:
         """Writes nothing."""
         digest = file_digest(ticket.file)
-        default = own_workspace(caller) / "reproductions" / f"{ticket.name}-{digest[:8]}"
+        default = own_workspace(environ) / "reproductions" / f"{ticket.name}-{digest[:8]}"
         chosen = cls(folder or default, ticket.name, digest)
         mark = _Mark.load_if_intact(chosen._mark)
         is_taken = mark.ticket != digest if mark else any(chosen.folder.glob("[!.]*"))
@@ -56,8 +56,8 @@ class Workspace:
         return self.folder / "reproduction.json"
 
     @property
-    def places(self) -> Places:
-        return Places(self.site, self.folder / "workspace", self.folder / "workspace", logs=None)
+    def layout(self) -> Layout:
+        return Layout(self.site, self.folder / "workspace", self.folder / "workspace", logs=None)
 
     @property
     def manifest(self) -> Path:
