@@ -44,12 +44,16 @@ def test(_: Context, slow: bool = False, gpu: bool = False, match: str = "") -> 
 
 @command()
 def lint(_: Context) -> None:
-    """Run ruff on all code, and strict mypy on the source.
+    """Run ruff on all code, and strict mypy and import-linter on the source.
 
     Example: ./invoke lint
     """
     checks = [("ruff", "check"), ("ruff", "format", "--check"), ("mypy",)]
-    raise Exit(code=max([_python(*check) for check in checks]))
+    codes = [_python(*check) for check in checks]
+    if not (linter := Path(sys.executable).with_name("lint-imports")).exists():
+        raise InputError("import-linter needs Python 3.11.", fix="Lint with a newer Python.")
+    layers = subprocess.run([linter, "--no-logo"], cwd=ROOT, check=False)
+    raise Exit(code=max(layers.returncode, *codes))
 
 
 @command()

@@ -1,6 +1,5 @@
 """The command line, and the package as users install it."""
 
-import ast
 import shutil
 import subprocess
 import sys
@@ -11,13 +10,6 @@ from buildkit.cli.tasks import TASKS
 from buildkit.store.packages import pip
 from tests.driver import COMMAND, ROOT
 from tests.projects import Repository, git
-
-#: Each imports only from those after it.
-LAYERS = [
-    *("cli", "nightly", "support", "pipeline", "checks", "launch", "source", "store", "plan"),
-    *("machine", "site", "process", "redaction", "formats", "files", "shipped", "errors"),
-    "payload",
-]
 
 
 @pytest.mark.parametrize(
@@ -80,17 +72,6 @@ def test_bash_completes(kit, line, offered):
     assert (
         subprocess.check_output(["bash", "-c", script], env=kit.env, text=True).strip() == offered
     )
-
-
-def test_imports_go_one_way():
-    for path in (ROOT / "buildkit").rglob("*.py"):
-        layer = path.relative_to(ROOT / "buildkit").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            module = node.module or "" if isinstance(node, ast.ImportFrom) else ""
-            assert layer == "cli" or not module.startswith(("rich", "invoke")), path
-            if module.startswith("buildkit."):
-                assert layer != "payload", path
-                assert LAYERS.index(module.split(".")[1]) >= LAYERS.index(layer), (path, module)
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from buildkit.errors import InputError, SiteBusyError
-from buildkit.machine.allocation import Allocation
 from buildkit.process import Runner
+from buildkit.schedulers.allocation import Allocation
 from buildkit.store.locks import LEASE_SECONDS, Holder, SiteLock
 
 RUNNER = Runner({"PATH": "/nonexistent"})

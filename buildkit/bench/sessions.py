@@ -15,7 +15,7 @@ from buildkit.launch.algorithms import algorithms_of, select_algorithm, selectin
 from buildkit.launch.options import LaunchOptions
 from buildkit.launch.runtime import Runtime, open_runtime
 from buildkit.pipeline.events import Reporter
-from buildkit.pipeline.step_log import Steps, recorded_run
+from buildkit.pipeline.step_log import StepLog, recorded_run
 from buildkit.site.manifest import Manifest
 from buildkit.store.builds import Build
 
@@ -32,14 +32,14 @@ class Tuning:
 class Session:
     runtime: Runtime
     ranks: Ranks
-    steps: Steps
+    steps: StepLog
 
     @property
     def _on_gpu(self) -> bool:
         return self.runtime.vendor != "none"
 
     def check_operations(self) -> list[Cell]:
-        with self.steps.step("smoke") as step:
+        with self.steps.step("smoke", ProofError.exit_code) as step:
             cells = check_operations(
                 replace(self.ranks, log=step.log),
                 self.steps.reporter,
@@ -84,7 +84,7 @@ class Session:
     def _measure(
         self, series: str, backend: str, algorithm: str, operations: Sequence[str], largest: int
     ) -> list[Measurement]:
-        with self.steps.step("bench") as step:
+        with self.steps.step("bench", ProofError.exit_code) as step:
             step.detail = series
             ranks = replace(self.ranks.with_algorithm(algorithm), log=step.log)
             return measure(ranks, backend, operations, largest, on_gpu=self._on_gpu, series=series)
@@ -102,7 +102,7 @@ def open_session(
     options = at_least_two(options, manifest, environ)
     with recorded_run(runtime.layout, "collectives") as run:
         run.build = runtime.build.id
-        yield Session(runtime, Ranks(manifest, environ, options, run.logs), Steps(run, reporter))
+        yield Session(runtime, Ranks(manifest, environ, options, run.logs), StepLog(run, reporter))
 
 
 @dataclass

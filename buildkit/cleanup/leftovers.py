@@ -11,7 +11,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from buildkit.files import remove
-from buildkit.plan.plan import STEPS
+from buildkit.pipeline.steps import STEP_NAMES
 from buildkit.site.layout import Layout
 from buildkit.store.runs import RunResult, now
 
@@ -22,7 +22,7 @@ _LAUNCH = r"[0-9a-f]{8}"
 _TREE = r"(full|backend)-(none|cuda|rocm)"
 _CACHE = r"mirrors|snapshots|packages|compiled|venvs|downloads|s?ccache"
 _RUN = r"\d{8}-\d{6}\.\d{3}-[a-z]+-[0-9a-f]{4}"
-_STEPS = (*STEPS, "submit", "bench", "launch")
+_STEPS = (*STEP_NAMES, "submit", "bench", "launch")
 
 
 def discard(path: Path) -> None:

@@ -76,7 +76,8 @@ def candidates(words: Sequence[str], tasks: Mapping[str, ParserContext]) -> list
 
 
 def _values(flag: str) -> list[str]:
-    from buildkit.plan.plan import STEPS
+    from buildkit.pipeline.steps import STEP_NAMES
+    from buildkit.pipeline.strategies import STRATEGIES
     from buildkit.site.search import known_sites, site_folders
     from buildkit.site.validation import walk_keys
 
@@ -88,4 +89,4 @@ def _values(flag: str) -> list[str]:
         from buildkit.checks.doctor import CHECKS
 
         return [check.name for check in CHECKS]
-    return {"--until": list(STEPS), "--strategy": ["full", "backend"]}.get(flag, [])
+    return {"--until": list(STEP_NAMES), "--strategy": list(STRATEGIES)}.get(flag, [])

@@ -12,35 +12,41 @@ from buildkit.cli.output import console, own_command, print_json
 from buildkit.errors import ProofError
 
 if TYPE_CHECKING:
+    from buildkit.bench.cell import Cell
     from buildkit.pipeline.events import Reporter
-    from buildkit.pipeline.operations import Outcome
+    from buildkit.pipeline.outcome import Outcome
 
 
 def run_and_show(
-    operation: Callable[[Reporter], Outcome], site: str, overrides: Sequence[str], as_json: bool
+    operation: Callable[[Reporter], Outcome],
+    site: str,
+    overrides: Sequence[str],
+    as_json: bool,
+    cells: Sequence[Cell] = (),
 ) -> None:
+    """`cells` is filled while the operation runs, by `smoke --full`."""
     from buildkit.cli.progress import ConsoleReporter
-    from buildkit.pipeline.proving import UnprovedError
+    from buildkit.pipeline.runner import UnprovedError
 
     which = [*(["--site", site] if site else []), *(w for o in overrides for w in ("--set", o))]
     try:
         outcome = operation(ConsoleReporter(console(stderr=as_json)))
     except UnprovedError as error:
-        proving = error.proving
-        promote = [] if proving.keep_current else ["--promote"]
-        where = "In a job on two GPU nodes" if proving.site.scheduler else "Where the ranks can run"
-        finish = own_command("smoke", *which, "--build", proving.build.id, *promote)
+        request = error.request
+        promote = [] if request.keep_current else ["--promote"]
+        where = "In a job on two GPU nodes" if request.site.scheduler else "Where the ranks can run"
+        finish = own_command("smoke", *which, "--build", request.build.id, *promote)
         error.fix = f"{where}, finish the proof with: {finish}"
         raise
     if as_json:
-        _print_outcome_json(outcome)
+        _print_outcome_json(outcome, cells)
     else:
-        _print_outcome(outcome, which)
-    if any(cell.is_fault for cell in outcome.cells):
+        _print_outcome(outcome, cells, which)
+    if any(cell.is_fault for cell in cells):
         raise Exit(code=ProofError.exit_code)
 
 
-def _print_outcome_json(outcome: Outcome) -> None:
+def _print_outcome_json(outcome: Outcome, cells: Sequence[Cell]) -> None:
     build = outcome.build
     print_json(
         {
@@ -51,12 +57,12 @@ def _print_outcome_json(outcome: Outcome) -> None:
             "proof": outcome.proof and outcome.proof.model_dump(),
             "logs": outcome.logs,
             "jobs": [job.model_dump() for job in outcome.chain.order.jobs] if outcome.chain else [],
-            "cells": [dataclasses.asdict(cell) for cell in outcome.cells],
+            "cells": [dataclasses.asdict(cell) for cell in cells],
         }
     )
 
 
-def _print_outcome(outcome: Outcome, which: list[str]) -> None:
+def _print_outcome(outcome: Outcome, cells: Sequence[Cell], which: list[str]) -> None:
     out, build = console(), outcome.build
     if not build:
         out.print(f"\nLogs: {outcome.logs}")
@@ -65,10 +71,10 @@ def _print_outcome(outcome: Outcome, which: list[str]) -> None:
             out.print(f"Follow the jobs: {own_command('status', *which, '--follow')}")
             out.print(f"Or end them: {own_command('cancel', *which)}")
         return
-    if outcome.cells:
+    if cells:
         from buildkit.cli.tasks.measuring import print_matrix
 
-        print_matrix(outcome.cells)
+        print_matrix(cells)
         return
     state = "proved" if outcome.proof else "installed, and not proved"
     out.print(f"\nBuild {build.id} is {state}: {build.prefix}", style="bold")

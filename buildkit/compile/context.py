@@ -12,8 +12,8 @@ from buildkit.compile.compiler_cache import CompilerCache, Counter, choose_compi
 from buildkit.files import digest_of, is_inside, remove, write_atomically
 from buildkit.lock.lockfile import LockFile
 from buildkit.lock.without_mpi import without_mpi_headers
+from buildkit.machine.capacity import count_jobs
 from buildkit.machine.environment import Environment, pass_through
-from buildkit.plan.plan import count_jobs
 from buildkit.process import Runner
 from buildkit.redaction import restored
 from buildkit.releases.user_venvs import add_search_folders
@@ -135,7 +135,7 @@ class BuildContext:
 
     def _compile_venv(self, log: Path) -> Path:
         # An editable install runs where it was compiled, and a backend needs the build's torch.
-        if self.is_develop or self.lock.site.build.strategy == "backend":
+        if self.is_develop or not self.lock.site.build.is_full:
             return self.prefix_venv(log)
         return self.wheelhouse(log).shared_venv(self.lock.build_packages)
 

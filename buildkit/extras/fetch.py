@@ -12,6 +12,7 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from buildkit.compile.progress import Progress
 from buildkit.errors import InputError, SourceError
 from buildkit.extras.failures import about_extra
 from buildkit.extras.recipes import Torch, choose_origin, compile_variables, read_recipe
@@ -24,7 +25,6 @@ from buildkit.extras.requirements import (
 )
 from buildkit.files import read_user_text, scratch_beside
 from buildkit.lock.lockfile import ExtraPin, PackageSet, Patch, SourcePin
-from buildkit.pipeline.events import Reporter
 from buildkit.site.extras import Extra
 from buildkit.site.source import Source
 from buildkit.source.access import Access
@@ -67,7 +67,7 @@ class ExtraPinning:
     carried: Mapping[str, SourcePin] = field(default_factory=dict)
     #: Those of a build to repeat, whose sources, patches and checks are taken again.
     repeated: Sequence[ExtraPin] = ()
-    reporter: Reporter = field(default_factory=Reporter)
+    reporter: Progress = field(default_factory=Progress)
 
     def pin(self, extras: Mapping[str, Extra]) -> list[ExtraPin]:
         """Each comes after those that it needs."""

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from buildkit.compile.compile_watcher import CompileWatcher
 from buildkit.compile.context import BuildContext
+from buildkit.compile.progress import Progress, follow_ninja
 from buildkit.errors import CommandError, CompileError
 from buildkit.extras.failures import about_extra
 from buildkit.files import digest_of, remove, scratch_beside, write_atomically
 from buildkit.lock.lockfile import ExtraPin, LockFile, Package
-from buildkit.pipeline.events import Reporter, follow_ninja
 from buildkit.process import Runner
 from buildkit.redaction import restored
 from buildkit.releases.user_venvs import add_search_folders
@@ -33,7 +33,7 @@ class InstalledExtra:
 
 
 def install_extras(
-    ctx: BuildContext, torch: Package | None, log: Path, reporter: Reporter, *, force: bool = False
+    ctx: BuildContext, torch: Package | None, log: Path, reporter: Progress, *, force: bool = False
 ) -> list[InstalledExtra]:
     """The build has its torch, from the wheel `torch` unless it is editable, and no record yet."""
     installed: dict[str, InstalledExtra] = {}
@@ -57,7 +57,7 @@ def _wheel_key(lock: LockFile, extra: ExtraPin, compiled_against: list[str]) -> 
 
 
 def _install(
-    ctx: BuildContext, extra: ExtraPin, key: str, log: Path, reporter: Reporter, force: bool
+    ctx: BuildContext, extra: ExtraPin, key: str, log: Path, reporter: Progress, force: bool
 ) -> InstalledExtra:
     lock, wheelhouse = ctx.lock, ctx.wheelhouse(log)
     ctx.prefix_mark.unlink(missing_ok=True)  # If this is cut short, the next run starts afresh.
@@ -79,7 +79,7 @@ def _install(
 
 
 def _compile(
-    ctx: BuildContext, extra: ExtraPin, key: str, log: Path, reporter: Reporter
+    ctx: BuildContext, extra: ExtraPin, key: str, log: Path, reporter: Progress
 ) -> Compiled:
     assert extra.source
     reporter.note(f"Compiling {extra.name} ({extra.source}).")

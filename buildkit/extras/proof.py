@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from buildkit import shipped
+from buildkit.checks.installed_torch import other_mpis
 from buildkit.errors import CommandError, ProofError
 from buildkit.extras.failures import about_extra
 from buildkit.files import scratch_beside
 from buildkit.lock.lockfile import ExtraPin
 from buildkit.payload.ranks import marked_lines
-from buildkit.pipeline.verify import other_mpis
 from buildkit.process import Runner
 from buildkit.store.builds import Build
 from buildkit.store.runs import Proof

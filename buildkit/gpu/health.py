@@ -8,9 +8,9 @@ from pathlib import Path
 
 from buildkit.errors import PreflightError
 from buildkit.gpu.toolkit import Vendor
-from buildkit.machine.allocation import current_allocation
 from buildkit.machine.environment import Environment
 from buildkit.payload.node.hardware import amd_properties, listed_devices, read
+from buildkit.schedulers.allocation import current_allocation
 
 REPAIR = "Have its driver repaired; after a driver update, a reboot often does that."
 CHOOSE_THE_CPU = "To build for the CPU on purpose, add --set gpu.vendor=none."

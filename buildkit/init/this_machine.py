@@ -17,12 +17,12 @@ from buildkit.gpu.health import refuse_broken_gpu
 from buildkit.gpu.toolkit import Toolkit, Vendor, find_toolkit, visible_gpus
 from buildkit.init.draft import FORK, UPSTREAM, Draft, literal
 from buildkit.init.from_site import Choices, account_of
-from buildkit.init.scheduler import Cluster, find_cluster
 from buildkit.launch.detection import find_launcher
 from buildkit.machine.environment import SYSTEM_PATH, Environment
 from buildkit.machine.modules import load_modules
 from buildkit.machine.tools import find_python
 from buildkit.mpi.detection import Mpi, find_mpi
+from buildkit.schedulers.cluster import Cluster, find_cluster
 from buildkit.site import model
 from buildkit.site.archs import parse_archs, vendor_of
 from buildkit.site.search import default_site

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from buildkit.errors import InputError
 from buildkit.files import read_user_text
-from buildkit.machine.allocation import Allocation
+from buildkit.schedulers.allocation import Allocation
 
 MAX_HOSTS = 100_000
 #: With repeats: PBS writes a line for each core.

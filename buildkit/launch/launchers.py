@@ -11,7 +11,7 @@ from typing import Literal
 from buildkit.errors import InputError
 from buildkit.launch.hosts import is_this_host
 from buildkit.launch.placement import Placement
-from buildkit.machine.allocation import Allocation
+from buildkit.schedulers.allocation import Allocation
 
 Kind = Literal["openmpi", "hydra", "srun", "ibrun", "pals"]
 #: Slurm 23.11 and later set these for srun in every job, and Hydra hands them to ssh just the same.

@@ -24,7 +24,6 @@ from buildkit.launch.launchers import Launcher
 from buildkit.launch.options import LaunchOptions
 from buildkit.launch.placement import Placement, place_ranks
 from buildkit.launch.runtime import Runtime, open_runtime
-from buildkit.machine.allocation import current_allocation
 from buildkit.machine.environment import join_paths
 from buildkit.payload.node.hardware import visible_gpus
 from buildkit.payload.node.probe import PORTS
@@ -32,6 +31,7 @@ from buildkit.process import Runner
 from buildkit.redaction import Redactor
 from buildkit.releases.leases import leased
 from buildkit.releases.selection import Selection, refuse_other_environment
+from buildkit.schedulers.allocation import current_allocation
 from buildkit.site.manifest import Manifest
 from buildkit.store.builds import Build
 from buildkit.toolchain.build_variables import SEARCH_PATHS, overlay
@@ -317,8 +317,8 @@ def _layouts(reports: Mapping[str, Report], options: LaunchOptions) -> dict[str,
             options.dry_run or options.skip_checks
         ):
             raise InputError(
-                f"--sockets and --cores come to {len(core_layout.cores)} cores, and {host} has only "
-                f"{len(counted.cores)} for this job.",
+                f"--sockets and --cores come to {len(core_layout.cores)} cores, and {host} has "
+                f"only {len(counted.cores)} for this job.",
                 fix="Lower them, or leave them out. --cores counts one socket's.",
             )
     return {host: by_report[id(report)] for host, report in reports.items()}

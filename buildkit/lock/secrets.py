@@ -29,7 +29,10 @@ def with_secret_digests(lock: LockFile, host_probe: HostProbe, layout: Layout) -
         found = {name: value for name, value in variables.items() if value != cleaned[name]}
         return digest_of([_salt(layout), found]) if found else None
 
-    extras = [e.model_copy(update={"secrets": digest(e.variables)}) for e in lock.extras]
+    # In a job, the extras' values were removed on the login node, whose digests stay.
+    extras = [
+        e.model_copy(update={"secrets": digest(e.variables) or e.secrets}) for e in lock.extras
+    ]
     return lock.model_copy(update={"secrets": digest(lock.variables), "extras": extras})
 
 
@@ -61,7 +64,7 @@ def without_secret_values(lock: LockFile, host_probe: HostProbe) -> LockFile:
 
 
 def environ_with_secrets(host_probe: HostProbe) -> dict[str, str]:
-    """The caller's variables, and those that `without_secret_values` took out. `restored` puts them back."""
+    """This process's variables, and the secrets that are kept out of the lock file."""
     environment = host_probe.environment
     variables = build_variables(
         host_probe.site, host_probe.toolchain(), dict(environment.from_modules)

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from buildkit.site.model import Site
+
 GIB = 1024**3
 #: Peak memory of one compiler. Attention kernels take 3 to 5 GB each.
 _BYTES_PER_JOB = {"cuda": 4 * GIB, "rocm": 4 * GIB}
@@ -70,3 +72,10 @@ def _numbers(path: Path) -> list[int]:
         return [int(word) for word in path.read_text().split() if word.isdigit()]
     except OSError:
         return []
+
+
+def count_jobs(site: Site, environ: Mapping[str, str]) -> int:
+    """How many compilers run at once."""
+    if site.build.jobs != "auto":
+        return site.build.jobs
+    return measure_capacity(environ).jobs(site.gpu.vendor)

@@ -54,7 +54,7 @@ def surveyed_changes(old: LockFile, manifest: Manifest, environ: Mapping[str, st
     host_probe = autodetected_host(manifest, environ)
     parts = {name: getattr(host_probe, name) for name in ("python", "c", "cxx", "mpi", "toolkit")}
     found = {name: part for name, part in parts.items() if part}
-    libraries = old.toolchain.libraries | host_probe.libraries
+    libraries = {**old.toolchain.libraries, **host_probe.libraries}
     changes = toolchain_changes(
         old, old.toolchain.model_copy(update=found | {"libraries": libraries})
     )

@@ -27,8 +27,8 @@ from buildkit.nightly.notices import Notice, notice_of
 from buildkit.nightly.slowness import History
 from buildkit.nightly.tally import Tally
 from buildkit.pipeline.events import Reporter
-from buildkit.pipeline.operations import build_site
-from buildkit.pipeline.options import BuildOptions
+from buildkit.pipeline.options import BuildOptions, PriorWork
+from buildkit.pipeline.runner import run_build
 from buildkit.process import Runner
 from buildkit.redaction import Redactor
 from buildkit.site.layout import Layout
@@ -177,16 +177,16 @@ class _Tonight:
             trial=bool(self._options.overrides),
             promote=self._options.promote,
             skip=self._options.skip,
-            rolled_back=Builds(layout).rolled_back(),
         )
-        outcome = build_site(manifest, self._environ, options, self._tally)
+        prior = PriorWork(rolled_back=Builds(layout).rolled_back())
+        outcome = run_build(manifest, self._environ, options, prior, self._tally)
         assert outcome.build and outcome.proof
         self._tally.steps_are_final = True
         self._note(build=outcome.build.id)
 
         def again() -> Allreduce:
             offline = dataclasses.replace(options, offline=True)
-            proof = build_site(manifest, self._environ, offline, self._tally).proof
+            proof = run_build(manifest, self._environ, offline, prior, self._tally).proof
             assert proof
             return _allreduce(proof)
 

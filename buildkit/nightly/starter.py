@@ -10,9 +10,9 @@ from pathlib import Path
 
 from buildkit import shipped
 from buildkit.files import umask_command
-from buildkit.machine.allocation import current_allocation, outside_allocation
 from buildkit.machine.environment import Environment, is_pass_through
 from buildkit.nightly.delivery import WEBHOOK_VARIABLE
+from buildkit.schedulers.allocation import current_allocation, outside_allocation
 from buildkit.site.document import Value
 from buildkit.site.manifest import Manifest
 from buildkit.site.variables import NAME

@@ -22,8 +22,8 @@ from buildkit.machine.credentials import pip_logins
 from buildkit.machine.environment import Environment
 from buildkit.machine.tools import find_python
 from buildkit.pipeline.events import Reporter
-from buildkit.pipeline.step_log import Steps, recorded_run
-from buildkit.pipeline.strategies.backend import Backend
+from buildkit.pipeline.step_log import StepLog, recorded_run
+from buildkit.pipeline.strategies import strategy_of
 from buildkit.pipeline.strategies.stock_torch import Offer, torch_offers
 from buildkit.process import Runner
 from buildkit.site.layout import layout_of
@@ -114,7 +114,9 @@ def fetch_to(
     with (
         SiteLock(layout.site_lock, environment.runner()),
         recorded_run(layout, "build") as run,
-        Steps(run, reporter, folders=(layout.cache, folder)).step("fetch") as step,
+        StepLog(run, reporter, folders=(layout.cache, folder)).step(
+            "fetch", SourceError.exit_code
+        ) as step,
         scratch_beside(layout.cache / "packages" / "carried") as wheels,
     ):
         access = Access(
@@ -162,7 +164,7 @@ def _targets(site: Site, destination: Destination, environment: Environment) -> 
     for arch in archs:
         _checked("--arch", arch, "|".join(_ARCHS), " or ".join(_ARCHS))
     # A full build's packages are small beside its source, and a second trip is not.
-    archs = archs or [*_ARCHS[:2]] * (site.build.strategy == "full") or [platform.machine()]
+    archs = archs or [*_ARCHS[:2]] * (site.build.is_full) or [platform.machine()]
     named = _version_named("python3?", [*_loads(site), site.python or ""])
     versions = destination.pythons or [named or find_python(None, environment).version]
     pythons = [_checked("--python", v, r"3\.[1-9]\d(\.\d+)?", "3.12")[:4] for v in versions]
@@ -176,7 +178,7 @@ def _toolkit(site: Site, destination: Destination) -> str | None:
     vendor, build = site.gpu.vendor, site.build
     named = _version_named(rf"{vendor}(?:toolkit)?", [*_loads(site), site.gpu.home or ""])
     is_chosen = re.search(r"\+|\.whl$|^installed$", build.torch or "")
-    if not named and vendor in ("cuda", "rocm") and build.strategy == "backend" and not is_chosen:
+    if not named and vendor in ("cuda", "rocm") and not build.is_full and not is_chosen:
         raise InputError(
             f"The stock torch must suit the site's {vendor}, whose version the manifest omits.",
             fix="Add --toolkit with that version.",
@@ -187,7 +189,7 @@ def _toolkit(site: Site, destination: Destination) -> str | None:
 def _pin_source(
     site: Site, toolkit: str | None, environment: Environment, access: Access, reporter: Reporter
 ) -> tuple[SourcePin, Project]:
-    only = Backend.source_files if site.build.strategy == "backend" else ()
+    only = strategy_of(site).source_files
     pin = pin_source(site.source, access, only=only)
     if warning := fallback_warning(site.source, pin):
         reporter.note(warning)
@@ -224,7 +226,7 @@ def _bring_packages(
     reporter: Reporter,
 ) -> dict[str, SourcePin]:
     """Returns the extras' sources."""
-    is_full, versions = site.build.strategy == "full", {"torch": project.release}
+    is_full, versions = site.build.is_full, {"torch": project.release}
     sets = []
     if is_full:
         sets.append(project.pin_packages(site.build.requires, downloader.resolve)[1])

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from buildkit import shipped
-from buildkit.errors import PreflightError, SourceError
+from buildkit.errors import BuildkitError, PreflightError, SourceError
 from buildkit.files import digest_of, remove
 from buildkit.gpu.health import CHOOSE_THE_CPU, refuse_broken_gpu
 from buildkit.gpu.toolkit import Vendor, find_toolkit, visible_gpus
@@ -21,7 +22,7 @@ from buildkit.store.builds import Builds
 from buildkit.store.inventory import Inventory, is_complete
 from buildkit.store.packages import Wheelhouse
 from buildkit.store.permissions import make_shared_folder, share, share_tree
-from buildkit.toolchain.host_probe import HostProbe, probe_host
+from buildkit.toolchain.host_probe import HostProbe, attempt, probe_host
 
 _VENDORS: tuple[Vendor, ...] = ("cuda", "rocm")
 
@@ -59,58 +60,56 @@ def install_mpi_wheel(
     share(home.with_suffix(".json"))
 
 
-def adapt(host_probe: HostProbe, layout: Layout, reporter: Reporter) -> None:
+def autodetect(probe: HostProbe, layout: Layout, reporter: Reporter) -> HostProbe:
     """Writes nothing: an MPI wheel is used only once `install_mpi_wheel` has brought it."""
-    home = _wheel_home(host_probe, layout)
-    if needs_mpi_wheel(host_probe) and is_complete(home.with_suffix(".json"), home):
-        reporter.note(
-            f"Using the {host_probe.site.mpi.wheel} wheel. {host_probe.problems['mpi'].message}"
-        )
-        mpi = host_probe.site.mpi.model_copy(update={"home": str(home)})
-        host_probe.site = host_probe.site.model_copy(update={"mpi": mpi})
-        host_probe.mpi = host_probe.attempt(
-            "mpi", lambda: find_mpi(mpi, "none", host_probe.environment)
-        )
-    if host_probe.site.gpu.vendor == "auto" and host_probe.mpi and host_probe.python:
-        gpu = host_probe.site.gpu
-        chosen = host_probe.attempt("gpu", lambda: _choose_gpu(host_probe, layout, reporter))
-        gpu = gpu.model_copy(update=chosen or {"vendor": "none", "archs": ()})
-        host_probe.site = host_probe.site.model_copy(update={"gpu": gpu})
+    home = _wheel_home(probe, layout)
+    if needs_mpi_wheel(probe) and is_complete(home.with_suffix(".json"), home):
+        reporter.note(f"Using the {probe.site.mpi.wheel} wheel. {probe.problems['mpi'].message}")
+        wanted, problems = probe.site.mpi.model_copy(update={"home": str(home)}), {**probe.problems}
+        mpi = attempt(problems, "mpi", lambda: find_mpi(wanted, "none", probe.environment))
+        site = probe.site.model_copy(update={"mpi": wanted})
+        probe = replace(probe, site=site, mpi=mpi, problems=problems)
+    if probe.site.gpu.vendor == "auto" and probe.mpi and probe.python:
+        try:
+            return _with_gpu_or_cpu(probe, layout, reporter)
+        except BuildkitError as error:
+            return replace(_with_gpu(probe, "none"), problems={**probe.problems, "gpu": error})
+    return probe
 
 
 def autodetected_host(manifest: Manifest, environ: Mapping[str, str]) -> HostProbe:
     """The machine as a build would find it."""
-    host_probe = probe_host(manifest, environ)
-    adapt(host_probe, layout_of(manifest.name, host_probe.site, environ), Reporter())
-    return host_probe
+    probe = probe_host(manifest, environ)
+    return autodetect(probe, layout_of(manifest.name, probe.site, environ), Reporter())
 
 
-def _choose_gpu(
-    host_probe: HostProbe, layout: Layout, reporter: Reporter
-) -> dict[str, object] | None:
-    """The settings for this machine's GPU, or None for a CPU build."""
-    assert host_probe.mpi
-    environment, reason = host_probe.environment, ""
+def _with_gpu_or_cpu(probe: HostProbe, layout: Layout, reporter: Reporter) -> HostProbe:
+    assert probe.mpi
+    environment, reason = probe.environment, ""
     for vendor in _VENDORS:
         if not (archs := visible_gpus(vendor, environment)):
             continue
-        if not _mpi_takes(vendor, host_probe):
-            reason = (
-                f"{host_probe.mpi.flavor} in {host_probe.mpi.home} does not take {vendor} buffers"
-            )
+        if not _mpi_takes(vendor, probe):
+            reason = f"{probe.mpi.flavor} in {probe.mpi.home} does not take {vendor} buffers"
             continue
-        host_probe.toolkit = host_probe.attempt(
-            "toolkit",
-            functools.partial(find_toolkit, vendor, host_probe.site.gpu.home, environment),
-        )
-        if host_probe.site.build.strategy == "backend":  # A stock wheel brings its own runtime.
-            host_probe.problems.pop("toolkit", None)
-        return {"vendor": vendor, "archs": tuple(dict.fromkeys(archs)), "per_node": len(archs)}
+        problems = dict(probe.problems)
+        find = functools.partial(find_toolkit, vendor, probe.site.gpu.home, environment)
+        # A stock wheel brings its own runtime, so for a backend a missing toolkit is no problem.
+        toolkit = attempt(problems if probe.site.build.is_full else {}, "toolkit", find)
+        return replace(_with_gpu(probe, vendor, archs), toolkit=toolkit, problems=problems)
     refuse_broken_gpu(environment)
     reason = reason or "this machine shows no GPU"
     _refuse_to_replace_a_gpu_build(layout, reason)
     reporter.note(f"Building for the CPU, because {reason}.")
-    return None
+    return _with_gpu(probe, "none")
+
+
+def _with_gpu(probe: HostProbe, vendor: str, archs: Sequence[str] = ()) -> HostProbe:
+    """`archs` has one entry for each GPU."""
+    count = {"per_node": len(archs)} if archs else {}
+    settings = {"vendor": vendor, "archs": tuple(dict.fromkeys(archs)), **count}
+    gpu = probe.site.gpu.model_copy(update=settings)
+    return replace(probe, site=probe.site.model_copy(update={"gpu": gpu}))
 
 
 def _mpi_takes(vendor: Vendor, host_probe: HostProbe) -> bool:

@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable
-
 from buildkit.store.runs import StepResult
-
-_NINJA_STATUS = re.compile(r"\s*\[(\d+)/(\d+)\] ")
 
 
 class Reporter:
@@ -25,11 +20,3 @@ class Reporter:
 
     def note(self, text: str) -> None:
         """Something that the user should know."""
-
-
-def follow_ninja(reporter: Reporter) -> Callable[[str], None]:
-    def on_line(line: str) -> None:
-        if status := _NINJA_STATUS.match(line):
-            reporter.progress(int(status[1]), int(status[2]))
-
-    return on_line

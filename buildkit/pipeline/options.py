@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from buildkit.lock.lockfile import LockFile
-from buildkit.plan.plan import STEPS
 
 TRIAL = "--ref, --source, --set or --strategy was used"
 
 
 @dataclass(frozen=True)
 class BuildOptions:
-    until: str = STEPS[-1]
+    """The flags of `build`."""
+
+    until: str = "promote"
     force: bool = False
     here: bool = False
     offline: bool = False
@@ -29,18 +30,8 @@ class BuildOptions:
     detach: bool = False
     #: How long one job may wait in the queue before the run ends as not run.
     queue_seconds: int | None = None
-    #: An earlier build's lock file, whose commits, patches and packages `fetch` takes again.
-    repeat: LockFile | None = None
-    #: Other workspaces' caches, which `fetch` only reads, for what the network no longer has.
-    fallback_caches: tuple[Path, ...] = ()
-    #: Variables that a build made by hand had. They overrule those that follow from the manifest.
-    as_built: Mapping[str, str] = field(default_factory=dict)
     #: A folder that `fetch --to` wrote, to use in place of the network.
     carried: Path | None = None
-    #: Builds that `current` was moved back from. `current` is proved in place of their inputs.
-    rolled_back: tuple[str, ...] = ()
-    #: Goes on from an earlier job of the same chain, so `force` discards no more.
-    resumes: bool = False
     #: The folder for the logs. Default: a new one.
     logs: Path | None = None
 
@@ -49,5 +40,20 @@ class BuildOptions:
         """Why an existing `current` should stay, if it should."""
         return TRIAL if self.trial and not self.promote else None
 
-    def includes(self, step: str) -> bool:
-        return STEPS.index(step) <= STEPS.index(self.until)
+
+@dataclass(frozen=True)
+class PriorWork:
+    """What `nightly`, `reproduce` and the jobs of a build know from earlier runs."""
+
+    #: The lock file that the login node pinned for this job.
+    pinned: LockFile | None = None
+    #: An earlier job began this compile, so `force` must not discard its work.
+    resumes: bool = False
+    #: Builds that `current` was moved back from. `current` is proved in place of their inputs.
+    rolled_back: tuple[str, ...] = ()
+    #: An earlier build's lock file, whose commits, patches and packages `fetch` takes again.
+    repeat: LockFile | None = None
+    #: Other workspaces' caches, which `fetch` only reads, for what the network no longer has.
+    fallback_caches: tuple[Path, ...] = ()
+    #: Variables that a build made by hand had. They overrule those that follow from the manifest.
+    as_built: Mapping[str, str] = field(default_factory=dict)

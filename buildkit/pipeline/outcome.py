@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from buildkit.bench.cell import Cell
 from buildkit.site.layout import Layout
 from buildkit.store.builds import Build, Builds
 from buildkit.store.chains import Chain
@@ -20,7 +18,6 @@ class Outcome:
     #: None if the run stopped before `install`, or left its jobs running.
     build: Build | None = None
     proof: Proof | None = None
-    cells: Sequence[Cell] = ()
     #: The scheduler's jobs that did the work, or are doing it.
     chain: Chain | None = None
 

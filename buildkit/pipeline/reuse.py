@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from buildkit.compile.context import BuildContext
 from buildkit.lock.changes import changed_inputs
 from buildkit.lock.lockfile import LockFile
-from buildkit.pipeline.events import Reporter
+from buildkit.pipeline.steps.base import CompileContext
 from buildkit.source.addresses import without_credentials
 from buildkit.store.builds import Builds
 from buildkit.store.shared_wheels import (
@@ -17,13 +17,70 @@ from buildkit.store.shared_wheels import (
     is_for_this_cpu,
     is_open_to_all,
 )
-from buildkit.store.wheels import Compiled, find_compiled
+from buildkit.store.wheels import find_compiled
 
 _CANDIDATES = 20
 _CHANGES_SHOWN = 5
 
 
-def _why_not_shared(folder: str, lock: LockFile) -> str | None:
+def with_finished_wheel(ctx: CompileContext) -> CompileContext:
+    """Adds the wheel that has these inputs or, if there is none, tells the user why."""
+    if ctx.force or ctx.lock.is_mutable or ctx.build.is_recorded:
+        return ctx
+    wheelhouse, key = ctx.wheelhouse(ctx.run.logs / "fetch.log"), ctx.lock.compile_key
+    own = find_compiled(wheelhouse, key)
+    outdated_by = own.outdated_by(wheelhouse.cache) if own else []
+    if own and not outdated_by:
+        return replace(ctx, compiled=own)
+    shared = _shared_wheels(ctx.lock)
+    try:
+        if shared and (offered := shared.described(key)):
+            outdated_by = offered.outdated_by(wheelhouse.cache)
+        else:
+            offered = None
+        if offered and outdated_by:
+            ctx = replace(ctx, replaces_shared_wheel=True)
+        elif shared and (taken := shared.take(key, wheelhouse)):
+            return replace(ctx, compiled=taken, wheel_origin=shared.folder)
+    except DamagedEntryError as error:
+        ctx = replace(ctx, replaces_shared_wheel=True)
+        ctx.reporter.note(f"The shared wheel in {error} is damaged, and will be made again.")
+    except OSError as error:  # Trouble with the shared folder never fails a build.
+        ctx.reporter.note(f"The shared wheel could not be copied: {error}.")
+    if outdated_by:
+        ctx.reporter.note(_listed("Changed since the wheel was compiled:", outdated_by))
+    elif reason := _changed_since_earlier_compile(ctx, shared):
+        ctx.reporter.note(reason)
+    return ctx
+
+
+def share_wheel(ctx: CompileContext) -> None:
+    """Gives the workspace's wheel to the group, unless the group has a good one."""
+    lock, replaces = ctx.lock, ctx.force or ctx.replaces_shared_wheel
+    if refusal := _why_not_shared(lock):
+        ctx.reporter.note(f"cache.wheels is not used: {refusal}.")
+    if not (shared := _shared_wheels(lock)):
+        return
+    wheelhouse = ctx.wheelhouse(ctx.run.logs / "fetch.log")
+    try:
+        is_wanted = replaces or not shared.has(lock.compile_key)
+        if is_wanted and (compiled := find_compiled(wheelhouse, lock.compile_key)):
+            shared.give(
+                lock, compiled, wheelhouse.path(compiled.wheel), replace=replaces, trial=ctx.trial
+            )
+    except OSError as error:
+        ctx.reporter.note(f"The wheel could not be shared in {shared.folder}: {error.strerror}.")
+
+
+def _shared_wheels(lock: LockFile) -> SharedWheels | None:
+    folder = lock.site.cache.wheels
+    is_shared = not lock.is_mutable and not _why_not_shared(lock)
+    return SharedWheels(Path(folder)) if folder and is_shared else None
+
+
+def _why_not_shared(lock: LockFile) -> str | None:
+    if not (folder := lock.site.cache.wheels):
+        return None
     if is_open_to_all(folder):
         return f"every user can write to {folder}; run `chmod o-w` on it"
     if lock.secrets:
@@ -31,79 +88,20 @@ def _why_not_shared(folder: str, lock: LockFile) -> str | None:
     return "this wheel is compiled for this very CPU" if is_for_this_cpu(lock) else None
 
 
-class Reuse:
-    """Trouble with the shared folder is worth a note, and never fails a build."""
-
-    def __init__(self, ctx: BuildContext, reporter: Reporter, log: Path) -> None:
-        self._ctx, self._lock, self._reporter = ctx, ctx.lock, reporter
-        self._wheelhouse = ctx.wheelhouse(log)
-        folder = self._lock.site.cache.wheels
-        self._refusal = _why_not_shared(folder, self._lock) if folder else None
-        can_share = not self._lock.is_mutable and not self._refusal
-        self._shared = SharedWheels(Path(folder)) if folder and can_share else None
-        self._shared_is_unusable = False
-        #: The outside files because of which a wheel with the right key could not be used.
-        self._outdated_by: list[str] = []
-        #: Where `find` found the wheel, if not in the workspace.
-        self.origin: Path | None = None
-
-    def find(self) -> Compiled | None:
-        key = self._lock.compile_key
-        if (found := find_compiled(self._wheelhouse, key)) and not self._is_outdated(found):
-            return found
-        if not self._shared:
-            return None
-        found = None
-        try:
-            if (offered := self._shared.described(key)) and self._is_outdated(offered):
-                self._shared_is_unusable = True
-                return None
-            found = self._shared.take(key, self._wheelhouse)
-        except DamagedEntryError as error:
-            self._shared_is_unusable = True
-            self._reporter.note(f"The shared wheel in {error} is damaged, and will be made again.")
-        except OSError as error:
-            self._reporter.note(f"The shared wheel could not be copied: {error}.")
-        self.origin = self._shared.folder if found else None
-        return found
-
-    def _is_outdated(self, compiled: Compiled) -> bool:
-        self._outdated_by = compiled.outdated_by(self._wheelhouse.cache)
-        return bool(self._outdated_by)
-
-    def share(self, *, replace: bool, trial: bool) -> None:
-        """Gives the workspace's wheel to the group, unless it has one."""
-        key, replace = self._lock.compile_key, replace or self._shared_is_unusable
-        if not self._shared:
-            if self._refusal:
-                self._reporter.note(f"cache.wheels is not used: {self._refusal}.")
-            return
-        try:
-            is_wanted = replace or not self._shared.has(key)
-            if is_wanted and (compiled := find_compiled(self._wheelhouse, key)):
-                wheel = self._wheelhouse.path(compiled.wheel)
-                self._shared.give(self._lock, compiled, wheel, replace=replace, trial=trial)
-        except OSError as error:
-            self._reporter.note(
-                f"The wheel could not be shared in {self._shared.folder}: {error.strerror}."
-            )
-
-    def why_not_found(self) -> str | None:
-        """What differs from the most similar earlier compile. None for the first."""
-        if self._outdated_by:
-            return _listed("Changed since the wheel was compiled:", self._outdated_by)
-        recorded = Builds(self._ctx.layout).recorded()[:_CANDIDATES]
-        earlier: dict[str, LockFile] = {f"build {b.id}": b.record.lock for b in recorded}
-        for lock in self._shared.recent_locks(_CANDIDATES) if self._shared else ():
-            earlier[f"the shared wheel {lock.compile_key[:8]}"] = lock
-        if not earlier:
-            return None
-        key = self._lock.compile_key
-        if same := next((name for name, lock in earlier.items() if lock.compile_key == key), None):
-            return f"The inputs are those of {same}, whose wheel is gone or damaged."
-        differences = {name: changed_inputs(lock, self._lock) for name, lock in earlier.items()}
-        name, changes = min(differences.items(), key=lambda item: len(item[1]))
-        return _listed(f"Changed since {name}:", changes)
+def _changed_since_earlier_compile(ctx: CompileContext, shared: SharedWheels | None) -> str | None:
+    """What differs from the most similar earlier compile. None for the first."""
+    recorded = Builds(ctx.layout).recorded()[:_CANDIDATES]
+    earlier: dict[str, LockFile] = {f"build {b.id}": b.record.lock for b in recorded}
+    for lock in shared.recent_locks(_CANDIDATES) if shared else ():
+        earlier[f"the shared wheel {lock.compile_key[:8]}"] = lock
+    if not earlier:
+        return None
+    key = ctx.lock.compile_key
+    if same := next((name for name, lock in earlier.items() if lock.compile_key == key), None):
+        return f"The inputs are those of {same}, whose wheel is gone or damaged."
+    differences = {name: changed_inputs(lock, ctx.lock) for name, lock in earlier.items()}
+    name, changes = min(differences.items(), key=lambda item: len(item[1]))
+    return _listed(f"Changed since {name}:", changes)
 
 
 def _listed(title: str, changes: Sequence[object]) -> str:

@@ -13,7 +13,7 @@ from buildkit.lock.lockfile import LockFile
 from buildkit.machine.environment import Environment
 from buildkit.machine.modules import load_modules
 from buildkit.pipeline.events import Reporter
-from buildkit.pipeline.strategies.full import cmake_runner
+from buildkit.pipeline.strategies import strategy_of
 from buildkit.process import Runner
 from buildkit.redaction import restored
 from buildkit.releases.activation import own_variables, run_time_variables
@@ -66,8 +66,7 @@ def compile_time_runner(
     # Without a record, the build's environment is made afresh, and a run may be at work in it.
     site_lock = SiteLock(layout.site_lock, Environment(environ).runner())
     with nullcontext() if build.is_recorded else site_lock, tempfile.NamedTemporaryFile() as log:
-        is_full = lock.site.build.strategy == "full"
-        runner = (cmake_runner if is_full else BuildContext.compile_runner)(ctx, Path(log.name))
+        runner = strategy_of(lock.site).runner(ctx, Path(log.name))
     return runner.unlogged()
 
 

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from buildkit import errors
 from buildkit.checks.diagnose import UNKNOWN, Finding, diagnose
 from buildkit.errors import (
     BuildkitError,
@@ -24,12 +23,6 @@ from buildkit.site.layout import Layout
 from buildkit.source.addresses import without_credentials
 from buildkit.store.runs import CacheUse, Diagnosis, Kind, Run, StepResult, StepStatus
 
-_EXIT_CODES = {
-    **dict.fromkeys(("preflight", "submit"), errors.PreflightError.exit_code),
-    **dict.fromkeys(("fetch", "patch", "hipify"), errors.SourceError.exit_code),
-    **dict.fromkeys(("configure", "compile", "install"), errors.CompileError.exit_code),
-    **dict.fromkeys(("verify", "smoke", "promote", "bench", "launch"), errors.ProofError.exit_code),
-}
 _TAIL_LINES = 12
 
 
@@ -40,12 +33,15 @@ def _public(text: str) -> str:
 class StepError(BuildkitError):
     """A step's failure, with its log and what the log shows."""
 
-    def __init__(self, step: str, cause: Exception, log: Path, rules: Sequence[Path]) -> None:
+    def __init__(
+        self, step: str, exit_code: int, cause: Exception, log: Path, rules: Sequence[Path]
+    ) -> None:
+        """`exit_code` is the step's, and applies unless the cause has one of its own."""
         known = cause if isinstance(cause, BuildkitError) else BuildkitError(str(cause))
         super().__init__(_public(known.message), fix=_public(known.fix))
         self.step, self.log = step, log
         has_own_code = known.exit_code != BuildkitError.exit_code
-        self.exit_code = known.exit_code if has_own_code else _EXIT_CODES[step]
+        self.exit_code = known.exit_code if has_own_code else exit_code
         self.findings: list[Finding] = []
         self.tail: list[str] = []
         if isinstance(cause, OSError):
@@ -72,7 +68,7 @@ class StepError(BuildkitError):
         )
 
 
-def _is_full(folder: Path) -> bool:
+def _has_no_space(folder: Path) -> bool:
     try:
         status = os.statvfs(folder)
     except OSError:
@@ -82,7 +78,7 @@ def _is_full(folder: Path) -> bool:
 
 
 @dataclass
-class Step:
+class StepReport:
     """A step in progress. Its code says here how it went."""
 
     log: Path
@@ -93,9 +89,12 @@ class Step:
     def reused(self, detail: str) -> None:
         self.status, self.detail = "reused", detail
 
+    def skipped(self, reason: str) -> None:
+        self.status, self.detail = "skipped", reason
+
 
 @dataclass(frozen=True)
-class Steps:
+class StepLog:
     run: Run
     reporter: Reporter
     rules: Sequence[Path] = ()
@@ -103,8 +102,8 @@ class Steps:
     folders: Sequence[Path] = ()
 
     @contextlib.contextmanager
-    def step(self, name: str) -> Iterator[Step]:
-        step = Step(self.run.logs / f"{name}.log")
+    def step(self, name: str, exit_code: int) -> Iterator[StepReport]:
+        step = StepReport(self.run.logs / f"{name}.log")
         started, diagnosis = time.monotonic(), None
         self.reporter.step_started(name)
         try:
@@ -113,8 +112,8 @@ class Steps:
         except (BuildkitError, OSError) as error:
             is_untried = isinstance(error, ProofUnavailableError | NotRunError)
             step.status = "not tested" if is_untried else "failed"
-            failure = StepError(name, error, step.log, self.rules)
-            if full := next(filter(_is_full, self.folders), None):  # Few programs say so.
+            failure = StepError(name, exit_code, error, step.log, self.rules)
+            if full := next(filter(_has_no_space, self.folders), None):  # Few programs say so.
                 failure.fix = f"There is no space left in {full}. Free some, or move it."
             with contextlib.suppress(OSError), step.log.open("a", errors="replace") as log:
                 log.write(f"buildkit: {name} {step.status}: {failure.message}\n")

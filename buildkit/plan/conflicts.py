@@ -65,7 +65,7 @@ def named_toolkit(site: Site) -> tuple[str, Version] | None:
 
 def _toolkit_conflicts(site: Site) -> Iterator[tuple[str, str]]:
     # A backend has no kernels, and its stock wheel brings its own runtime.
-    if site.build.strategy != "full" or not (toolkit := named_toolkit(site)):
+    if not site.build.is_full or not (toolkit := named_toolkit(site)):
         return
     module, version = toolkit
     fix = "Change the toolkit in `modules`, or change gpu.archs."

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from buildkit.gpu.official_builds import wheel_variants
-from buildkit.machine.capacity import measure_capacity
+from buildkit.machine.capacity import count_jobs
+from buildkit.pipeline.steps import STEPS
 from buildkit.plan.conflicts import named_toolkit, refuse_conflicts
 from buildkit.schedulers import JobShape
 from buildkit.schedulers.job_shapes import planned_jobs
@@ -17,18 +17,6 @@ from buildkit.site.manifest import Manifest, Unset
 from buildkit.site.model import Site
 from buildkit.toolchain.build_variables import intended_variables
 
-STEPS = (
-    "preflight",
-    "fetch",
-    "patch",
-    "hipify",
-    "configure",
-    "compile",
-    "install",
-    "verify",
-    "smoke",
-    "promote",
-)
 #: What only PyTorch's own build reads, and what an extra's build may read as well.
 _FOR_PYTORCH = re.compile(r"(USE|BUILD|NCCL|CUDNN|NVSHMEM)_\w+|_GLIBCXX_USE_CXX11_ABI|BLAS")
 _FOR_EXTRAS = re.compile(
@@ -57,7 +45,6 @@ def make_plan(manifest: Manifest, environ: Mapping[str, str]) -> Plan:
     site, unset = manifest.resolve(environ)
     refuse_conflicts(site)
     compilers = count_jobs(site, environ)
-    details = _describe_steps(site, compilers)
     layout = layout_of(manifest.name, site, environ)
     return Plan(
         name=manifest.name,
@@ -65,15 +52,17 @@ def make_plan(manifest: Manifest, environ: Mapping[str, str]) -> Plan:
         layout=layout,
         unset=unset,
         env=_variables_that_apply(site) | {"MAX_JOBS": str(compilers)},
-        steps={name: details[name] for name in steps_of(site)},
+        steps={
+            step.name: step.describe(site, compilers) for step in STEPS if step.applies_to(site)
+        },
         jobs=planned_jobs(site, site.scheduler, layout.jobs) if site.scheduler else [],
-        torch=_describe_torch(site) if site.build.strategy == "backend" else None,
+        torch=_describe_torch(site) if not site.build.is_full else None,
     )
 
 
 def _variables_that_apply(site: Site) -> dict[str, str]:
     variables = intended_variables(site)
-    if site.build.strategy == "full":
+    if site.build.is_full:
         return variables
     compiles_extras = any(not extra.prebuilt for extra in site.extras.values())
     return {
@@ -102,36 +91,3 @@ def _describe_torch(site: Site) -> str:
     name = f"torch=={release}" if release else "the torch release in the source's version.txt"
     device = {"none": "the CPU", "auto": "this machine's GPU or CPU"}.get(vendor, vendor)
     return f"{name}, built for {device}{index}"
-
-
-def steps_of(site: Site) -> list[str]:
-    return [name for name in STEPS if name != "hipify" or site.gpu.vendor == "rocm"]
-
-
-def count_jobs(site: Site, environ: Mapping[str, str]) -> int:
-    if site.build.jobs != "auto":
-        return site.build.jobs
-    return measure_capacity(environ).jobs(site.gpu.vendor)
-
-
-def _describe_steps(site: Site, jobs: int) -> dict[str, str]:
-    is_full = site.build.strategy == "full"
-    device = {"none": "CPU", "auto": "GPU or CPU"}.get(site.gpu.vendor, "GPU")
-    launcher = Path(site.launch.launcher).name
-    return {
-        "preflight": "check the modules, compilers, MPI and toolkit",
-        "fetch": "pin the source with its submodules, and the Python packages"
-        if is_full
-        else "pin the backend's sources and a stock torch wheel",
-        "patch": ", ".join(Path(series).name for series in site.patches) or "no patches",
-        "hipify": "translate the CUDA sources to HIP",
-        "configure": "run CMake, and stop unless it found what was asked for"
-        if is_full
-        else "install that torch to compile against",
-        "compile": f"{'all of PyTorch' if is_full else 'the MPI backend'}, {jobs} jobs",
-        "install": ("an editable tree" if site.build.install == "develop" else "into a new prefix")
-        + (f", then compile and install {', '.join(site.extras)}" if site.extras else ""),
-        "verify": "MPI backend, the libmpi loaded, GPU architectures",
-        "smoke": f"two-rank {device} allreduce through {launcher}",
-        "promote": "point `current` at the build",
-    }

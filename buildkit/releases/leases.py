@@ -15,10 +15,10 @@ from urllib.parse import quote
 
 from buildkit.errors import InputError
 from buildkit.formats import Stored
-from buildkit.machine.allocation import Allocation, current_allocation
 from buildkit.process import Runner, start_time
 from buildkit.releases.pins import pins_of
 from buildkit.releases.user_venvs import unpinnable_error
+from buildkit.schedulers.allocation import Allocation, current_allocation
 from buildkit.store.builds import Build
 from buildkit.store.locks import HEARTBEAT_SECONDS, LEASE_SECONDS
 from buildkit.store.permissions import share

@@ -67,4 +67,4 @@ def planned_jobs(site: Site, scheduler: Scheduler, folder: Path) -> list[JobShap
 
 
 def _takes_hours(site: Site) -> bool:
-    return site.build.strategy == "full" or any(not e.prebuilt for e in site.extras.values())
+    return site.build.is_full or any(not e.prebuilt for e in site.extras.values())

@@ -162,6 +162,11 @@ class Build(Section):
             raise ValueError("; ".join(advice))
         return env
 
+    @property
+    def is_full(self) -> bool:
+        """Whether all of PyTorch is compiled, and not only a backend for a stock torch."""
+        return self.strategy == "full"
+
     @model_validator(mode="after")
     def _develop_is_full(self) -> Build:
         if self.install == "develop" and self.strategy != "full":

@@ -14,8 +14,8 @@ from filelock import SoftFileLease
 
 from buildkit.errors import SiteBusyError
 from buildkit.formats import Stored
-from buildkit.machine.allocation import Allocation, current_allocation
 from buildkit.process import Runner, end_tagged, own_tag, start_time
+from buildkit.schedulers.allocation import Allocation, current_allocation
 
 HEARTBEAT_SECONDS = 30
 #: A holder on another host, outside any job, is taken for dead after this long a silence.

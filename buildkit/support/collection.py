@@ -19,6 +19,7 @@ from buildkit.machine.environment import Environment, join_paths
 from buildkit.payload import collector
 from buildkit.payload.collector import Collection, Request
 from buildkit.pipeline.autodetect import autodetected_host
+from buildkit.pipeline.pins import resolved_manifest
 from buildkit.pipeline.strategies.full import is_configured_for
 from buildkit.releases.activation import own_variables
 from buildkit.site.layout import layout_of
@@ -39,7 +40,7 @@ from buildkit.support.bundle import open_bundle
 from buildkit.support.contents import Contents
 from buildkit.support.diagnosis import diagnose_bundle
 from buildkit.support.inference import infer_manifest
-from buildkit.support.present import lock_as_now, resolved_manifest
+from buildkit.support.present import lock_as_now
 from buildkit.toolchain.build_variables import overlay
 from buildkit.toolchain.host_probe import HostProbe
 
@@ -233,7 +234,7 @@ class _Site:
         if not copy.is_dir():
             collection.note(f"The copy that was built is gone, so this is {checkout} as it is now.")
             collector.add_source(collection, checkout)
-        elif lock.source.kind == "path" and lock.site.build.strategy == "full":
+        elif lock.source.kind == "path" and lock.site.build.is_full:
             collector.add_source(collection, checkout, copy)
         else:  # A backend's few files, or an archive's.
             collector.add_source(collection, copy)

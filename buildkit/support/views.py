@@ -17,6 +17,7 @@ from buildkit.lock.lockfile import LockFile
 from buildkit.lock.secrets import redactor_of
 from buildkit.payload.collector import MPI_LIBRARY, own_folders, some
 from buildkit.pipeline.autodetect import autodetected_host
+from buildkit.pipeline.pins import resolved_manifest
 from buildkit.redaction import Redactor
 from buildkit.site.layout import Layout, layout_of
 from buildkit.site.manifest import load_manifest
@@ -28,7 +29,7 @@ from buildkit.support.bundle import Bundle, open_bundle
 from buildkit.support.inference import manifest_of, real_settings
 from buildkit.support.job_script import launch_of
 from buildkit.support.mpi_facts import family_of, launcher_in_use, mpi_modules
-from buildkit.support.present import lock_as_now, resolved_manifest
+from buildkit.support.present import lock_as_now
 from buildkit.support.records import is_json, load_record_or_lock, lock_of
 from buildkit.toolchain.build_variables import build_variables, is_true
 from buildkit.toolchain.host_probe import HostProbe, Toolchain

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 from buildkit.files import digest_of, file_digest
@@ -30,14 +29,7 @@ _TOOLKIT_FILES = {
 }
 
 
-@dataclass(frozen=True)
-class Content:
-    digest: str
-    #: When a file was last written or replaced, which `cp -p` and dpkg cannot hide.
-    changed: float
-
-
-def compiler_content(compiler: Compiler, language: str, environment: Environment) -> Content:
+def compiler_content(compiler: Compiler, language: str, environment: Environment) -> str:
     """The driver is only a small program that starts the compiler proper, `as` and `ld`."""
     # The compile does not get the caller's PATH, so an `ld` on it must not count.
     environment = Environment(pass_through(environment.environ), environment.from_modules)
@@ -58,12 +50,12 @@ def compiler_content(compiler: Compiler, language: str, environment: Environment
     return _content(map(Path, filter(None, files)))
 
 
-def mpi_content(mpi: Mpi) -> Content:
+def mpi_content(mpi: Mpi) -> str:
     headers = mpi_headers(mpi)
     return _content(headers.values() if headers else sorted(Path(mpi.header).parent.glob("*.h")))
 
 
-def toolkit_content(toolkit: Toolkit) -> Content:
+def toolkit_content(toolkit: Toolkit) -> str:
     def matching(patterns: str) -> list[Path]:
         homes = filter(None, [toolkit.home, toolkit.sysroot, toolkit.math_home])
         roots = map(Path, dict.fromkeys(homes))
@@ -75,8 +67,7 @@ def toolkit_content(toolkit: Toolkit) -> Content:
     return _content(matching(read), matching(measured))
 
 
-def _content(read: Iterable[Path], measured: Iterable[Path] = ()) -> Content:
+def _content(read: Iterable[Path], measured: Iterable[Path] = ()) -> str:
     read, measured = ([file for file in files if file.is_file()] for files in (read, measured))
     marks = [*map(file_digest, read), *((f.resolve().name, f.stat().st_size) for f in measured)]
-    changed = max((file.stat().st_ctime for file in (*read, *measured)), default=0.0)
-    return Content(digest_of(marks), changed)
+    return digest_of(marks)

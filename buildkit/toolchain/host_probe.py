@@ -5,6 +5,7 @@ from __future__ import annotations
 import platform
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,7 +21,7 @@ from buildkit.machine.tools import Compiler, Python, find_compiler, find_python
 from buildkit.mpi.detection import Mpi, find_mpi
 from buildkit.site import model
 from buildkit.site.manifest import Manifest, Unset
-from buildkit.toolchain.contents import Content, compiler_content, mpi_content, toolkit_content
+from buildkit.toolchain.contents import compiler_content, mpi_content, toolkit_content
 
 T = TypeVar("T")
 
@@ -62,37 +63,36 @@ class Toolchain(Frozen):
         return {name: v for name, v in serialize(self).items() if v or name != "contents"}
 
 
-@dataclass
+@dataclass(frozen=True)
 class HostProbe:
-    """What was found. A part is None when it is in `problems`, or depends on one that is."""
+    """What a manifest comes to on this host. A part that was not found is None."""
 
     manifest: Manifest
     site: model.Site
     environment: Environment
     #: By part: modules, variables, python, cc, cxx, mpi, gpu, toolkit, and each library's key.
-    problems: dict[str, BuildkitError] = field(default_factory=dict)
+    problems: Mapping[str, BuildkitError] = field(default_factory=dict)
     python: Python | None = None
     c: Compiler | None = None
     cxx: Compiler | None = None
     mpi: Mpi | None = None
     toolkit: Toolkit | None = None
-    libraries: dict[str, Library] = field(default_factory=dict)
-    #: What has been read for `Toolchain.contents`, by the description of its part.
-    read: dict[str, Content] = field(default_factory=dict)
-
-    def attempt(self, part: str, find: Callable[[], T]) -> T | None:
-        self.problems.pop(part, None)
-        try:
-            return find()
-        except BuildkitError as error:
-            self.problems[part] = error
-            return None
+    libraries: Mapping[str, Library] = field(default_factory=dict)
 
     def toolchain(self) -> Toolchain:
         """Raises one error that holds every problem."""
+        return self._toolchain
+
+    @cached_property
+    def _toolchain(self) -> Toolchain:
         if self.problems or not (self.python and self.c and self.cxx and self.mpi):
             lines = (f"{error.message}\n  fix: {error.fix}" for error in self.problems.values())
             raise PreflightError("\n".join(lines))
+        contents = {
+            "c": compiler_content(self.c, "c", self.environment),
+            "cxx": compiler_content(self.cxx, "cxx", self.environment),
+            "mpi": mpi_content(self.mpi),
+        }
         return Toolchain(
             platform=f"{platform.machine()} {'-'.join(platform.libc_ver())}",
             python=self.python,
@@ -100,38 +100,35 @@ class HostProbe:
             cxx=self.cxx,
             mpi=self.mpi,
             toolkit=self.toolkit,
-            libraries=self.libraries,
-            contents={part: content.digest for part, content in self.contents().items()},
+            libraries=dict(self.libraries),
+            contents=contents
+            | ({"toolkit": toolkit_content(self.toolkit)} if self.toolkit else {}),
         )
 
-    def contents(self) -> dict[str, Content]:
-        def once(part: str, found: T | None, read: Callable[[T], Content]) -> dict[str, Content]:
-            if found and (description := f"{part} {found}") not in self.read:
-                self.read[description] = read(found)
-            return {part: self.read[description]} if found else {}
 
-        return {
-            **once("c", self.c, lambda c: compiler_content(c, "c", self.environment)),
-            **once("cxx", self.cxx, lambda cxx: compiler_content(cxx, "cxx", self.environment)),
-            **once("mpi", self.mpi, mpi_content),
-            **once("toolkit", self.toolkit, toolkit_content),
-        }
+def attempt(problems: dict[str, BuildkitError], part: str, find: Callable[[], T]) -> T | None:
+    """Notes a failure in `problems`, so that the user hears of all of them at once."""
+    problems.pop(part, None)
+    try:
+        return find()
+    except BuildkitError as error:
+        problems[part] = error
+        return None
 
 
 def probe_host(manifest: Manifest, environ: Mapping[str, str]) -> HostProbe:
     site, unset = manifest.resolve(environ)
-    host_probe = HostProbe(manifest, site, Environment(environ))
-    modules_are_known = not any(variable.key == "modules" for variable in unset)
-    if modules_are_known:
-        loaded = host_probe.attempt("modules", lambda: load_modules(site.modules, environ))
-        host_probe.environment = loaded or host_probe.environment
-        host_probe.site, unset = manifest.resolve(host_probe.environment.variables)
-    needed = [variable for variable in unset if _is_needed(variable, environ)]
-    if needed:
-        host_probe.problems["variables"] = unset_error(needed, host_probe.site)
-    if modules_are_known and "modules" not in host_probe.problems:
-        _find_parts(host_probe, blocked={variable.key.partition(".")[0] for variable in needed})
-    return host_probe
+    problems: dict[str, BuildkitError] = {}
+    loaded = None
+    if not any(variable.key == "modules" for variable in unset):
+        loaded = attempt(problems, "modules", lambda: load_modules(site.modules, environ))
+    if loaded:
+        site, unset = manifest.resolve(loaded.variables)
+    if needed := [variable for variable in unset if _is_needed(variable, environ)]:
+        problems["variables"] = unset_error(needed, site)
+    probe = HostProbe(manifest, site, loaded or Environment(environ), problems)
+    blocked = {variable.key.partition(".")[0] for variable in needed}
+    return _with_parts(probe, blocked) if loaded else probe
 
 
 def _is_needed(variable: Unset, environ: Mapping[str, str]) -> bool:
@@ -149,30 +146,26 @@ def unset_error(unset: list[Unset], site: model.Site) -> PreflightError:
     return PreflightError("\n".join(map(str, unset)), fix=fix)
 
 
-def _find_parts(host_probe: HostProbe, blocked: set[str]) -> None:
-    site, environment = host_probe.site, host_probe.environment
+def _with_parts(probe: HostProbe, blocked: set[str]) -> HostProbe:
+    """`blocked` has the manifest's sections that use an unset variable."""
+    site, environment, problems = probe.site, probe.environment, dict(probe.problems)
     vendor = site.gpu.vendor
 
-    def find(section: str, part: str, finder: Callable[[], T]) -> T | None:
-        return None if section in blocked else host_probe.attempt(part, finder)
+    def find(section: str, part: str, finder: Callable[..., T], *arguments: object) -> T | None:
+        return None if section in blocked else attempt(problems, part, lambda: finder(*arguments))
 
-    def compiler(name: str, key: str) -> Callable[[], Compiler]:
-        return lambda: find_compiler(name, key, environment)
-
-    def library(name: str) -> Callable[[], Library]:
-        return lambda: _find_library(name, site)
-
-    host_probe.python = find("python", "python", lambda: find_python(site.python, environment))
-    host_probe.c = find("compilers", "cc", compiler(site.compilers.c, "compilers.c"))
-    host_probe.cxx = find("compilers", "cxx", compiler(site.compilers.cxx, "compilers.cxx"))
-    host_probe.mpi = find("mpi", "mpi", lambda: find_mpi(site.mpi, vendor, environment))
+    python = find("python", "python", find_python, site.python, environment)
+    c = find("compilers", "cc", find_compiler, site.compilers.c, "compilers.c", environment)
+    cxx = find("compilers", "cxx", find_compiler, site.compilers.cxx, "compilers.cxx", environment)
+    mpi = find("mpi", "mpi", find_mpi, site.mpi, vendor, environment)
+    toolkit = None
     if vendor == "cuda" or vendor == "rocm":
-        host_probe.toolkit = find(
-            "gpu", "toolkit", lambda: find_toolkit(vendor, site.gpu.home, environment)
-        )
-    for name in site.libraries:
-        if found := find(name, name, library(name)):
-            host_probe.libraries[name] = found
+        toolkit = find("gpu", "toolkit", find_toolkit, vendor, site.gpu.home, environment)
+    found = {name: find(name, name, _find_library, name, site) for name in site.libraries}
+    libraries = {name: library for name, library in found.items() if library}
+    return HostProbe(
+        probe.manifest, site, environment, problems, python, c, cxx, mpi, toolkit, libraries
+    )
 
 
 def _find_library(name: str, site: model.Site) -> Library:

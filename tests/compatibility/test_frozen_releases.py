@@ -30,6 +30,8 @@ PYTHON_NAMES = {
     "checks.diagnose.diagnose": "log extra_rules *",
     "pipeline.operations.build_site": "manifest environ options reporter *",
     "pipeline.operations.prove_build": "manifest environ reporter * build_id promote",
+    "pipeline.operations.use_build": "manifest environ build_id *",
+    "pipeline.operations.activation_for": "manifest environ reporter * build_id venv",
     "pipeline.options.BuildOptions": "* until force here offline trial promote skip",
     "pipeline.events.Reporter": "*",
 }

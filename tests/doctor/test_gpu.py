@@ -7,12 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.checks.doctor import known_source
-from buildkit.errors import PreflightError
-from buildkit.lock.lockfile import LockFile
-from buildkit.pipeline.events import Reporter
-from buildkit.pipeline.options import BuildOptions
-from buildkit.pipeline.preflight import check_fetched
+from buildkit.checks.doctor import CHECKS, known_source
 from buildkit.site.archs import runs_on
 from buildkit.site.layout import layout_of
 from buildkit.site.manifest import load_manifest
@@ -146,10 +141,12 @@ def test_what_only_the_fetched_source_can_tell(kit, manifest, project):
     layout = layout_of("test", host_probe.site, kit.env)
     assert known_source(host_probe.site, layout).release == "2.8.0"
 
-    lock, log = LockFile.load(max(layout.runs.glob("*/lock.json"))), kit.folder / "log"
-    for _ in range(2):
-        with pytest.raises(PreflightError, match=r"gpu-refusal: .* under mpich"):
-            check_fetched(host_probe, layout, BuildOptions(), lock, log, Reporter())
+    skip = [word for check in CHECKS if not check.reads_source for word in ("--skip", check.name)]
+    shutil.rmtree(layout.runs)  # Without an earlier lock file, preflight cannot read the source.
+    refused = kit.build("--until", "configure", *skip, code=3)
+    assert (refused.step("preflight"), refused.step("fetch")) == ("done", "failed")
+    assert re.search(r"gpu-refusal: .* under mpich", refused.text)
+    (log,) = layout.runs.glob("*/preflight.log")
     assert log.read_text().count("toolkit-range: ") == 1
 
 

@@ -17,7 +17,7 @@ import sys
 import threading
 from pathlib import Path
 
-from buildkit.pipeline.step_log import Steps
+from buildkit.pipeline.step_log import StepLog
 
 _CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.symlink", "os.rmdir", "os.chmod", "os.utime"}
 
@@ -65,15 +65,15 @@ def watch(event, arguments):
 
 
 def announcing(begin):
-    def begin_step(self, name):
+    def begin_step(self, name, exit_code):
         global step
         step = name
-        return begin(self, name)
+        return begin(self, name, exit_code)
 
     return begin_step
 
 
-Steps.step = announcing(Steps.step)
+StepLog.step = announcing(StepLog.step)
 if "fault" not in plan:
     atexit.register(lambda: notes.write_text(json.dumps(dict(counts))))
 sys.addaudithook(watch)

@@ -11,8 +11,8 @@ from buildkit.launch.algorithms import ALGORITHMS
 from buildkit.launch.launchers import Launcher
 from buildkit.launch.options import LaunchOptions
 from buildkit.launch.preparation import prepare_launch
-from buildkit.machine.allocation import Allocation
 from buildkit.payload.node.rank import StartError, find_place, make_private
+from buildkit.schedulers.allocation import Allocation
 from buildkit.site.manifest import load_manifest
 
 PROGRAM = ["python", "train.py", "--backend=mpi"]

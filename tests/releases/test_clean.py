@@ -15,7 +15,7 @@ from buildkit.cleanup import leftovers
 from buildkit.cleanup.clean import CleanOptions, clean_site
 from buildkit.errors import SiteBusyError
 from buildkit.files import list_files
-from buildkit.pipeline.using import use_build
+from buildkit.pipeline.operations import use_build
 from buildkit.process import Runner
 from buildkit.releases.pins import remove_pin
 from buildkit.releases.user_venvs import make_overlay

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from buildkit.errors import InputError
-from buildkit.pipeline.using import use_build
+from buildkit.pipeline.operations import use_build
 from buildkit.releases.publication import Publisher
 from buildkit.site.model import Launch
 from buildkit.store.builds import Builds

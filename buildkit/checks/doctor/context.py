@@ -12,12 +12,12 @@ from typing import Any, TypeVar, cast
 from buildkit.checks.doctor.known_source import KnownSource
 from buildkit.checks.doctor.verdict import SettledError, Verdict, not_tested, together
 from buildkit.gpu.toolkit import Vendor, visible_gpus
-from buildkit.machine.allocation import Allocation, current_allocation
 from buildkit.machine.environment import SYSTEM_PATH, pass_through
 from buildkit.machine.tools import find_python
 from buildkit.mpi.detection import Mpi
 from buildkit.process import Runner
 from buildkit.releases.activation import own_variables, run_time_variables
+from buildkit.schedulers.allocation import Allocation, current_allocation
 from buildkit.site.layout import Layout
 from buildkit.site.model import Site
 from buildkit.toolchain.build_variables import build_variables, intended_variables, overlay
@@ -50,7 +50,7 @@ class CheckContext:
 
     @property
     def is_full(self) -> bool:
-        return self.site.build.strategy == "full"
+        return self.site.build.is_full
 
     @property
     def vendor(self) -> Vendor | None:

@@ -19,8 +19,8 @@ from buildkit.checks.doctor.probes import (
 from buildkit.checks.doctor.verdict import Verdict, not_tested
 from buildkit.gpu.health import REPAIR, gpu_fault
 from buildkit.gpu.toolkit import Toolkit
-from buildkit.init.scheduler import Cluster, find_cluster
 from buildkit.mpi.detection import Mpi, library_mentions
+from buildkit.schedulers.cluster import Cluster, find_cluster
 from buildkit.site.archs import cuda_number, runs_on
 from buildkit.site.variables import UNEXPANDED
 

@@ -9,10 +9,9 @@ import time
 from buildkit.checks.doctor.context import CheckContext
 from buildkit.checks.doctor.verdict import Verdict, not_tested
 from buildkit.errors import CommandError
-from buildkit.machine.allocation import Allocation
-from buildkit.machine.capacity import GIB, bytes_per_job, measure_capacity
-from buildkit.plan.plan import count_jobs
+from buildkit.machine.capacity import GIB, bytes_per_job, count_jobs, measure_capacity
 from buildkit.schedulers import batch_system
+from buildkit.schedulers.allocation import Allocation
 
 _BACKEND_FILES = 2
 _BACKEND_MINUTES = 5

@@ -65,7 +65,7 @@ def _release_of_ref(source: Source) -> str | None:
 
 def torch_release(site: Site, source: KnownSource) -> str | None:
     """The release whose headers are compiled: for a backend the stock wheel's, else the tree's."""
-    if site.build.strategy == "full" or not site.build.torch:
+    if site.build.is_full or not site.build.torch:
         return source.release
     named = re.match(r"(?:torch-)?(\d+(?:\.\d+)+)", Path(site.build.torch).name)
     return named[1] if named else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,8 +15,9 @@ from buildkit.cli.tasks import carrying
 from buildkit.errors import InputError
 
 if TYPE_CHECKING:
+    from buildkit.bench.cell import Cell
     from buildkit.pipeline.events import Reporter
-    from buildkit.pipeline.operations import Outcome
+    from buildkit.pipeline.outcome import Outcome
 
 
 @command(
@@ -52,13 +52,15 @@ def build(
 
     Example: buildkit build --site vista --ref hpc_ai_v2.0
     """
-    from buildkit.machine.allocation import current_allocation
     from buildkit.pipeline.operations import build_site
     from buildkit.pipeline.options import BuildOptions
-    from buildkit.plan.plan import STEPS
+    from buildkit.pipeline.steps import STEP_NAMES
+    from buildkit.schedulers.allocation import current_allocation
 
-    if until not in STEPS:
-        raise InputError(f"--until {until}: no such step.", fix=f"Use one of {', '.join(STEPS)}.")
+    if until not in STEP_NAMES:
+        raise InputError(
+            f"--until {until}: no such step.", fix=f"Use one of {', '.join(STEP_NAMES)}."
+        )
     manifest = open_site(site, set_, ref=ref, source=source, strategy=strategy, account=account)
     if detach and (here or not manifest.resolve(os.environ)[0].scheduler):
         raise InputError(
@@ -140,6 +142,8 @@ def smoke(
 
     manifest = open_site(site, set_)
 
+    cells: list[Cell] = []
+
     def prove(reporter: Reporter) -> Outcome:
         table = FullTable(manifest, os.environ, reporter)
         pre_promote_check = table.pre_promote_check if full else None
@@ -151,6 +155,7 @@ def smoke(
             promote=promote,
             pre_promote_check=pre_promote_check,
         )
-        return dataclasses.replace(outcome, cells=table.cells)
+        cells.extend(table.cells)
+        return outcome
 
-    run_and_show(prove, site, set_, json_)
+    run_and_show(prove, site, set_, json_, cells)

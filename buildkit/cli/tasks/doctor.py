@@ -42,7 +42,7 @@ def doctor(
     Example: buildkit doctor --site vista --skip quota
     """
     from buildkit.cli.progress import ConsoleReporter
-    from buildkit.pipeline.preflight import examine_site
+    from buildkit.pipeline.site_checks import examine_site
 
     manifest = open_site(site, set_, ref=ref, source=source, strategy=strategy)
     reporter = ConsoleReporter(console(stderr=json_))

@@ -164,8 +164,8 @@ def _split(mpiargs: Sequence[str]) -> tuple[str, ...]:
 
 def _run(ready: ReadyLaunch) -> int:
     from buildkit.launch.signals import SignalRelay
-    from buildkit.machine.allocation import current_allocation
     from buildkit.schedulers import batch_system
+    from buildkit.schedulers.allocation import current_allocation
 
     runner = Runner(ready.env)
     relay = SignalRelay(ready.folder, ready.ranks, ready.grace, console(stderr=True).print)

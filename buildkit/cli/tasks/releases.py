@@ -122,7 +122,7 @@ def use(_: Context, site: str = "", set_: Sequence[str] = (), build: str = "") -
     Example: buildkit use --site vista --build 2.8.0-5f3a9c1e
     """
     from buildkit.cli.progress import ConsoleReporter
-    from buildkit.pipeline.using import use_build
+    from buildkit.pipeline.operations import use_build
 
     _require(build)
     chosen = use_build(open_site(site, set_), os.environ, build, ConsoleReporter(console()))
@@ -141,7 +141,7 @@ def env(
     Example: eval "$(buildkit env --site vista --venv ~/my-env)"
     """
     from buildkit.cli.progress import ConsoleReporter
-    from buildkit.pipeline.using import activation_for
+    from buildkit.pipeline.operations import activation_for
 
     folder = Path(venv).expanduser().absolute() if venv else None
     reporter = ConsoleReporter(console(stderr=True))

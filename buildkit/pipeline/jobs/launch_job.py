@@ -16,7 +16,6 @@ from buildkit.errors import BuildkitError, InputError, Interrupted, NotRunError,
 from buildkit.files import last_lines, write_atomically
 from buildkit.formats import Stored
 from buildkit.launch.options import LaunchOptions
-from buildkit.machine.allocation import Allocation, outside_allocation
 from buildkit.machine.environment import Environment
 from buildkit.machine.modules import load_modules
 from buildkit.pipeline.events import Reporter
@@ -26,6 +25,7 @@ from buildkit.pipeline.jobs.scripts import job_script, keep_tool, open_batch, re
 from buildkit.releases.leases import lease_to_job, leased
 from buildkit.releases.selection import Selection, refuse_other_environment, select_build
 from buildkit.schedulers import After, BatchSystem, JobShape, JobState, batch_system
+from buildkit.schedulers.allocation import Allocation, outside_allocation
 from buildkit.schedulers.job_shapes import DEFAULT_RUN_TIME
 from buildkit.site.layout import user_cache
 from buildkit.site.manifest import Manifest

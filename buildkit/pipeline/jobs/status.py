@@ -128,7 +128,8 @@ def failure(chain: Chain, result: JobResult, rules: list[Path]) -> BuildkitError
         error = CommandError(result.error, fix=result.fix, output="\n".join(result.tail))
     error.exit_code = result.exit_code
     if result.step:
-        return StepError(result.step, error, Path(chain.order.logs, f"{result.step}.log"), rules)
+        log = Path(chain.order.logs, f"{result.step}.log")
+        return StepError(result.step, result.exit_code, error, log, rules)
     return error
 
 

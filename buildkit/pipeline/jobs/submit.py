@@ -10,21 +10,20 @@ from pathlib import Path
 
 from buildkit.errors import BuildkitError, CommandError, PreflightError, SiteBusyError
 from buildkit.files import digest_of, write_atomically
-from buildkit.lock.lockfile import LockFile
-from buildkit.machine.allocation import Allocation, current_allocation
 from buildkit.machine.environment import Environment
 from buildkit.pipeline.jobs.scripts import job_script, keep_tool, open_batch, rehearse, tool_command
 from buildkit.pipeline.options import BuildOptions
+from buildkit.pipeline.steps import names_until
+from buildkit.pipeline.steps.base import LockContext
 from buildkit.schedulers import After, BatchSystem, JobShape, batch_system
+from buildkit.schedulers.allocation import Allocation, current_allocation
 from buildkit.schedulers.base import is_job_limit
 from buildkit.schedulers.job_shapes import build_job_shape, build_jobs
-from buildkit.site.layout import Layout
 from buildkit.site.model import Site
 from buildkit.site.scheduler import Scheduler
 from buildkit.store.builds import Build
 from buildkit.store.chains import Chain, ChainSpec, Job, Settings
 from buildkit.store.locks import HeldByJobsError, SiteLock
-from buildkit.store.runs import Run
 from buildkit.toolchain.host_probe import HostProbe
 
 _TOO_MANY = (
@@ -34,14 +33,14 @@ _TOO_MANY = (
 
 
 def wants_jobs(site: Site, environ: Mapping[str, str], options: BuildOptions) -> bool:
-    if not site.scheduler or options.here or not options.includes("compile"):
+    if not site.scheduler or options.here or "compile" not in names_until(options.until):
         return False
     if options.submit:
         return True
     environment = Environment(environ)
     submitter = batch_system(site.scheduler.kind, environment.runner()).submitter
     # A backend takes minutes, so away from the cluster it is simply built in place.
-    is_worth_it = site.build.strategy == "full" or environment.which(submitter) is not None
+    is_worth_it = site.build.is_full or environment.which(submitter) is not None
     return is_worth_it and not current_allocation(environ)
 
 
@@ -61,14 +60,11 @@ def _request_of(host_probe: HostProbe, options: BuildOptions) -> str:
 
 @dataclass(frozen=True)
 class Submission:
-    host_probe: HostProbe
-    layout: Layout
-    options: BuildOptions
-    run: Run
+    ctx: LockContext
 
     def rehearse(self) -> list[PreflightError]:
         """What the scheduler would refuse, found before anything is fetched."""
-        if "modules" in self.host_probe.problems:  # They may set the account, or bring sbatch.
+        if "modules" in self.ctx.host.problems:  # They may set the account, or bring sbatch.
             return []
         try:
             tasks = {job.task: job for job in self._jobs(compiles=True) if job.task != "check"}
@@ -77,20 +73,21 @@ class Submission:
             return [refusal]
         return []
 
-    def submit(self, lock: Path, built: Build | None, site_lock: SiteLock) -> Chain:
+    def submit(self, built: Build | None, site_lock: SiteLock) -> Chain:
         """`built` needs only its proof. The site's lock passes to the jobs."""
-        options, (scheduler, batch) = self.options, self._system
+        assert self.ctx.lock
+        options, (scheduler, batch) = self.ctx.options, self._system
         order = ChainSpec(
-            site=self.layout.site,
-            submitted=self.run.start.started,
+            site=self.ctx.layout.site,
+            submitted=self.ctx.run.start.started,
             scheduler=scheduler.kind,
-            request=_request_of(self.host_probe, options),
+            request=_request_of(self.ctx.host, options),
             jobs=self._jobs(compiles=built is None),
-            workspace=str(self.layout.workspace),
-            releases=str(self.layout.releases),
-            logs=str(self.run.logs),
-            lock=str(lock),
-            source=str(LockFile.load(lock).source),
+            workspace=str(self.ctx.layout.workspace),
+            releases=str(self.ctx.layout.releases),
+            logs=str(self.ctx.run.logs),
+            lock=str(self.ctx.run.folder / "lock.json"),
+            source=str(self.ctx.lock.source),
             carried=str(options.carried) if options.carried else None,
             build=built.id if built else None,
             until=options.until,
@@ -98,13 +95,13 @@ class Submission:
             trial=options.trial,
             promote=options.promote,
             skip=list(options.skip),
-            rolled_back=list(options.rolled_back),
+            rolled_back=list(self.ctx.prior.rolled_back),
         )
         chain = Chain(self._folder, order)
-        manifest = self.host_probe.site.model_dump(mode="json", by_alias=True, exclude_none=True)
-        settings = Settings(manifest=manifest, as_built=dict(options.as_built))
+        manifest = self.ctx.host.site.model_dump(mode="json", by_alias=True, exclude_none=True)
+        settings = Settings(manifest=manifest, as_built=dict(self.ctx.prior.as_built))
         settings.save(chain.settings, private=True)
-        tool = keep_tool(self.layout)
+        tool = keep_tool(self.ctx.layout)
         for job in order.jobs:
             command = tool_command(tool, "job", "--chain", str(chain.folder), "--name", job.name)
             script = job_script(batch, self._shape(job), self._environ, f"exec {command}")
@@ -129,24 +126,24 @@ class Submission:
 
     @cached_property
     def _system(self) -> tuple[Scheduler, BatchSystem]:
-        return open_batch(self.host_probe.manifest, self.host_probe.environment)
+        return open_batch(self.ctx.host.manifest, self.ctx.host.environment)
 
     @property
     def _environ(self) -> Mapping[str, str]:
-        return self.host_probe.environment.environ
+        return self.ctx.host.environment.environ
 
     @property
     def _folder(self) -> Path:
-        return self.layout.jobs / self.run.start.id
+        return self.ctx.layout.jobs / self.ctx.run.start.id
 
     def _jobs(self, *, compiles: bool) -> list[Job]:
-        proves = self.options.includes("verify")
-        jobs = build_jobs(self.host_probe.site, self._system[0], compiles=compiles, proves=proves)
+        proves = "verify" in self.ctx.wanted
+        jobs = build_jobs(self.ctx.host.site, self._system[0], compiles=compiles, proves=proves)
         return [Job(name=name, task=task) for name, task in jobs.items()]
 
     def _shape(self, job: Job) -> JobShape:
         return build_job_shape(
-            self.host_probe.site, self._system[0], job.name, job.task, self._folder
+            self.ctx.host.site, self._system[0], job.name, job.task, self._folder
         )
 
 

@@ -14,17 +14,17 @@ from pathlib import Path
 
 from buildkit.errors import BuildkitError, CommandError, CompileError, InputError, Interrupted
 from buildkit.lock.lockfile import LockFile
-from buildkit.machine.allocation import Allocation, current_allocation
 from buildkit.machine.modules import load_modules
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.jobs.relay import Sender
 from buildkit.pipeline.jobs.status import batch_of, standing, wind_up
-from buildkit.pipeline.operations import build_site
-from buildkit.pipeline.options import BuildOptions
-from buildkit.pipeline.proving import Proving, UnprovedError
+from buildkit.pipeline.options import BuildOptions, PriorWork
+from buildkit.pipeline.runner import UnprovedError, run_build, run_proof
 from buildkit.pipeline.step_log import StepError
-from buildkit.plan.plan import STEPS
+from buildkit.pipeline.steps import STEP_NAMES, names_until
+from buildkit.pipeline.steps.base import ProofRequest
 from buildkit.schedulers import BatchSystem
+from buildkit.schedulers.allocation import Allocation, current_allocation
 from buildkit.site.manifest import ResolvedManifest
 from buildkit.site.model import Site
 from buildkit.store.builds import Builds
@@ -105,9 +105,6 @@ def _work(chain: Chain, job: Job, environ: Mapping[str, str], reporter: Reporter
         trial=order.trial,
         promote=order.promote,
         skip=tuple(order.skip),
-        rolled_back=tuple(order.rolled_back),
-        repeat=LockFile.load(Path(order.lock)),
-        as_built=settings.as_built,
         carried=Path(order.carried) if order.carried else None,
         logs=Path(order.logs),
     )
@@ -117,11 +114,17 @@ def _work(chain: Chain, job: Job, environ: Mapping[str, str], reporter: Reporter
         skip = (*options.skip, *_CHECKS_FOR_THE_COMPILE)
         options = replace(options, until="preflight", skip=skip)
     else:
-        until = min(order.until, "install", key=STEPS.index)
+        until = min(order.until, "install", key=STEP_NAMES.index)
         skip = (*options.skip, *_CHECKS_OF_RANKS)
-        options = replace(options, until=until, skip=skip, resumes=job.name != "compile-1")
+        options = replace(options, until=until, skip=skip)
     manifest = ResolvedManifest(order.site, chain.settings, {}, site=site)
-    build = build_site(manifest, environ, options, reporter).build
+    prior = PriorWork(
+        pinned=LockFile.load(Path(order.lock)),
+        resumes=job.name != "compile-1",
+        rolled_back=tuple(order.rolled_back),
+        as_built=settings.as_built,
+    )
+    build = run_build(manifest, environ, options, prior, reporter).build
     return JobResult(build=build.id if build else None)
 
 
@@ -134,10 +137,12 @@ def _prove(
     build = Builds(chain.layout).get(build_id)
     environment = load_modules(site.modules, environ)
     with SiteLock(chain.layout.site_lock, environment.runner()) as site_lock:
-        proving = Proving(build, site, chain.layout, environment, site_lock, options.keep_current)
-        names = [name for name in STEPS if options.includes(name)]
+        request = ProofRequest(
+            build, site, chain.layout, environment, site_lock, options.keep_current
+        )
         try:
-            return JobResult(build=build.id, proof=proving.run(names, reporter, options.logs))
+            proof = run_proof(request, names_until(options.until), reporter, options.logs)
+            return JobResult(build=build.id, proof=proof)
         except UnprovedError as error:
             error.fix = "Ask for GPUs in scheduler.prove: by its partition, or in its options."
             raise

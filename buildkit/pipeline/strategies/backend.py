@@ -7,27 +7,47 @@ import shlex
 from pathlib import Path
 
 from buildkit import shipped
+from buildkit.checks.installed_torch import describe_torch, gpu_faults
 from buildkit.compile.compile_watcher import CompileWatcher
 from buildkit.compile.context import BuildContext
+from buildkit.compile.progress import follow_ninja
 from buildkit.errors import CompileError
 from buildkit.files import list_files, write_atomically
-from buildkit.pipeline.events import Reporter, follow_ninja
-from buildkit.pipeline.strategies.base import Packages, Sourcing
+from buildkit.pipeline.events import Reporter
+from buildkit.pipeline.script_writer import ScriptWriter
+from buildkit.pipeline.strategies.base import Packages, Sourcing, Strategy
 from buildkit.pipeline.strategies.stock_torch import installed_torch, pin_stock_torch
-from buildkit.pipeline.verify import describe_torch, gpu_faults
 from buildkit.redaction import restored
 from buildkit.source.snapshots import content_digest
 from buildkit.store.outside_files import OutsideFiles
 
 PAYLOAD = shipped.PAYLOAD / "backend"
+_MAKE_WHEEL = shlex.quote(str(PAYLOAD / "make_wheel.py"))
+_SHELL_SETTINGS = """\
+python -c 'import json, sys; json.dump(dict(source=".", build="../build", output="../wheel",
+    cxx=[sys.argv[1]], compile_flags=[], link_flags=[], jobs=int(sys.argv[2]), gpu=sys.argv[3],
+    version="0"), open("../settings.json", "w"))' "$mpicxx" "$MAX_JOBS\""""
 
 
-class Backend:
+class Backend(Strategy):
     source_files = (
         "version.txt",
         "torch/csrc/distributed/c10d/ProcessGroupMPI.cpp",
         "torch/csrc/distributed/c10d/ProcessGroupMPI.hpp",
     )
+    fetches = "pin the backend's sources and a stock torch wheel"
+    configures = "install that torch to compile against"
+    compiles = "the MPI backend"
+    shell_hipify = f"python {_MAKE_WHEEL} --hipify ../settings.json"
+    shell_compile = f"python {_MAKE_WHEEL} ../settings.json"
+
+    def shell_packages(self, script: ScriptWriter) -> str:
+        wanted = script.site.build.torch or "installed"
+        if wanted == "installed":
+            torch = '"torch==$(sed s/a0// version.txt)"'
+        else:
+            torch = script.word(wanted if wanted.endswith(".whl") else f"torch=={wanted}")
+        return f"python -m pip install numpy {torch}\n{_SHELL_SETTINGS} {script.site.gpu.vendor}"
 
     def pin_packages(self, sourcing: Sourcing) -> Packages:
         payload = content_digest(PAYLOAD, [n for n in list_files(PAYLOAD) if ".pyc" not in n])
@@ -42,9 +62,6 @@ class Backend:
         runner = ctx.compile_runner(log).with_cwd(ctx.tree.home)
         runner.run(["python", "-B", PAYLOAD / "make_wheel.py", "--hipify", settings])
 
-    def is_configured(self, ctx: BuildContext) -> bool:
-        return False  # Its one slow part, the environment, has a mark of its own.
-
     def configure(self, ctx: BuildContext, log: Path) -> None:
         runner = ctx.compile_runner(log).with_cwd(ctx.tree.home)
         ctx.write_bytecode(log)  # Now, because the compile imports torch.
@@ -55,9 +72,6 @@ class Backend:
                 "\n".join(faults),
                 fix="Set build.torch to a wheel for this GPU, or use --strategy full.",
             )
-
-    def lacks(self, ctx: BuildContext) -> list[str]:
-        return []
 
     def compile(
         self, ctx: BuildContext, log: Path, reporter: Reporter, output: Path

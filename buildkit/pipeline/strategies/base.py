@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import abc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import ClassVar
 
 from buildkit.compile.context import BuildContext
 from buildkit.lock.lockfile import ForeignTorch, PackageSet
 from buildkit.pipeline.events import Reporter
+from buildkit.pipeline.script_writer import ScriptWriter
+from buildkit.process import Runner
 from buildkit.site.model import Site
 from buildkit.source.project import Project
 from buildkit.store.outside_files import OutsideFiles
@@ -41,23 +44,44 @@ class Packages:
     payload: str | None = None
 
 
-class Strategy(Protocol):
-    @property
-    def source_files(self) -> Sequence[str]:
-        """The files that it needs from the source. None listed means all."""
+class Strategy(abc.ABC):
+    #: The files that it needs from the source. If none is listed, it needs all.
+    source_files: ClassVar[Sequence[str]] = ()
+    #: What `plan` says of the steps.
+    fetches: ClassVar[str]
+    configures: ClassVar[str]
+    compiles: ClassVar[str]
+    #: The steps' commands in `plan --script`.
+    shell_hipify: ClassVar[str]
+    shell_configure: ClassVar[Sequence[str]] = ()
+    shell_compile: ClassVar[str]
 
+    @abc.abstractmethod
+    def shell_packages(self, script: ScriptWriter) -> str:
+        """The commands in `plan --script` that install what the compile needs."""
+
+    @abc.abstractmethod
     def pin_packages(self, sourcing: Sourcing) -> Packages: ...
 
+    @abc.abstractmethod
     def hipify(self, ctx: BuildContext, log: Path) -> None:
         """Translates the staging folder."""
 
-    def is_configured(self, ctx: BuildContext) -> bool: ...
+    def is_configured(self, ctx: BuildContext) -> bool:
+        return False
 
+    @abc.abstractmethod
     def configure(self, ctx: BuildContext, log: Path) -> None: ...
 
     def lacks(self, ctx: BuildContext) -> list[str]:
         """The optional libraries that the configured tree goes without."""
+        return []
 
+    def runner(self, ctx: BuildContext, log: Path) -> Runner:
+        """With the compile's variables, in the tree."""
+        return ctx.compile_runner(log)
+
+    @abc.abstractmethod
     def compile(
         self, ctx: BuildContext, log: Path, reporter: Reporter, output: Path
     ) -> OutsideFiles:

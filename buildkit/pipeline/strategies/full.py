@@ -10,14 +10,16 @@ from buildkit.compile.cmake_check import Configuration, judge, lacking
 from buildkit.compile.cmake_inputs import toolchain_file, write_cmake_inputs
 from buildkit.compile.context import BuildContext
 from buildkit.compile.first_objects import compile_first_objects
+from buildkit.compile.progress import follow_ninja
 from buildkit.compile.second_mpi import refuse_second_mpi
 from buildkit.compile.stale_objects import StaleObjects
 from buildkit.errors import CompileError, InputError
 from buildkit.files import remove
 from buildkit.formats import Stored
 from buildkit.lock.lockfile import LockFile
-from buildkit.pipeline.events import Reporter, follow_ninja
-from buildkit.pipeline.strategies.base import Packages, Sourcing
+from buildkit.pipeline.events import Reporter
+from buildkit.pipeline.script_writer import ScriptWriter
+from buildkit.pipeline.strategies.base import Packages, Sourcing, Strategy
 from buildkit.process import Runner
 from buildkit.source.project import Project
 from buildkit.source.tree import Tree
@@ -43,8 +45,25 @@ class _ConfigureFinishedError(Exception):
     """Stops scikit-build-core, which cannot be asked to configure only."""
 
 
-class Full:
-    source_files = ()
+class Full(Strategy):
+    fetches = "pin the source with its submodules, and the Python packages"
+    configures = "run CMake, and stop unless it found what was asked for"
+    compiles = "all of PyTorch"
+    shell_hipify = "python tools/amd_build/build_amd.py"
+    shell_configure = (
+        """printf 'set(MPI_%s_COMPILER [[%s]] CACHE STRING "")\\n' """
+        'C "$mpicc" CXX "$mpicxx" >mpi.cmake',
+        "export CMAKE_TOOLCHAIN_FILE=$PWD/mpi.cmake CMAKE_REQUIRE_FIND_PACKAGE_MPI=ON",
+    )
+    shell_compile = (
+        "python -m build --wheel --no-isolation --skip-dependency-check --outdir ../wheel"
+    )
+
+    def shell_packages(self, script: ScriptWriter) -> str:
+        return (
+            "if [ -f requirements.txt ]; then python -m pip install -r requirements.txt; fi\n"
+            "python -m pip install build setuptools wheel"
+        )
 
     def pin_packages(self, sourcing: Sourcing) -> Packages:
         build, run = sourcing.project.pin_packages(sourcing.site.build.requires, sourcing.resolve)
@@ -65,7 +84,7 @@ class Full:
         return is_whole and not StaleObjects(ctx).outside_files_changed()
 
     def configure(self, ctx: BuildContext, log: Path) -> None:
-        lock, runner = ctx.lock, cmake_runner(ctx, log)
+        lock, runner = ctx.lock, self.runner(ctx, log)
         folder = BuildFolder(ctx.tree, lock)
         _Configured(toolchain_key=lock.toolchain_key).save(ctx.tree.configured_mark)
         _remove_installed_files(ctx)
@@ -96,10 +115,19 @@ class Full:
     def lacks(self, ctx: BuildContext) -> list[str]:
         return _Configured.load(ctx.tree.configured_mark).lacks
 
+    def runner(self, ctx: BuildContext, log: Path) -> Runner:
+        runner = ctx.compile_runner(log)
+        defaults = {"SKBUILD_BUILD_DIR": "build"}
+        defaults |= {
+            f"CMAKE_{name}_COMPILER_LAUNCHER": path for name, path in ctx.launchers.items()
+        }
+        pins = {"CMAKE_TOOLCHAIN_FILE": str(toolchain_file(ctx))}
+        return Runner(overlay(defaults, dict(runner.env)) | pins, runner.log, runner.cwd)
+
     def compile(
         self, ctx: BuildContext, log: Path, reporter: Reporter, output: Path
     ) -> OutsideFiles:
-        runner, folder = cmake_runner(ctx, log), BuildFolder(ctx.tree, ctx.lock)
+        runner, folder = self.runner(ctx, log), BuildFolder(ctx.tree, ctx.lock)
         write_cmake_inputs(ctx)  # A purge may have taken them.
         for packed in [*folder.path.glob("lib.*"), *folder.path.glob("bdist.*")]:
             remove(packed)  # setuptools would pack files that the source no longer has.
@@ -127,14 +155,6 @@ def is_configured_for(tree: Tree, lock: LockFile) -> bool:
 
 def _project(ctx: BuildContext) -> Project:
     return Project.in_folder(ctx.tree.source)
-
-
-def cmake_runner(ctx: BuildContext, log: Path) -> Runner:
-    runner = ctx.compile_runner(log)
-    defaults = {"SKBUILD_BUILD_DIR": "build"}
-    defaults |= {f"CMAKE_{name}_COMPILER_LAUNCHER": path for name, path in ctx.launchers.items()}
-    pins = {"CMAKE_TOOLCHAIN_FILE": str(toolchain_file(ctx))}
-    return Runner(overlay(defaults, dict(runner.env)) | pins, runner.log, runner.cwd)
 
 
 def _wheel_command(ctx: BuildContext, output: Path) -> list[str | Path]:

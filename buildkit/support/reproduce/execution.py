@@ -10,24 +10,27 @@ from buildkit.checks.doctor import CHECKS
 from buildkit.errors import (
     BuildkitError,
     CommandError,
+    CompileError,
     InputError,
     NotRunError,
+    ProofError,
     ProofUnavailableError,
+    SourceError,
 )
 from buildkit.files import remove
 from buildkit.lock.lockfile import LockFile
-from buildkit.machine.allocation import current_allocation
 from buildkit.machine.environment import Environment
 from buildkit.machine.modules import load_modules
 from buildkit.machine.tools import find_python
 from buildkit.payload.collector import Request, own_folders
 from buildkit.pipeline.events import Reporter
-from buildkit.pipeline.operations import build_site
-from buildkit.pipeline.options import BuildOptions
-from buildkit.pipeline.step_log import Steps, recorded_run
-from buildkit.pipeline.strategies.backend import Backend
+from buildkit.pipeline.options import BuildOptions, PriorWork
+from buildkit.pipeline.runner import run_build
+from buildkit.pipeline.step_log import StepLog, recorded_run
+from buildkit.pipeline.strategies import strategy_of
 from buildkit.pipeline.strategies.stock_torch import PYTORCH_INDEX
 from buildkit.process import Runner
+from buildkit.schedulers.allocation import current_allocation
 from buildkit.site.model import Site
 from buildkit.source.access import Access
 from buildkit.source.addresses import without_credentials
@@ -127,12 +130,14 @@ class _Attempt:
             skip=()
             if checks_all
             else tuple(c.name for c in CHECKS if c.name not in _ALWAYS_CHECKED),
+        )
+        prior = PriorWork(
             repeat=repeat,
             fallback_caches=plan.fallback_caches,
             as_built=plan.as_built,
         )
         limits = version_limits(plan, self._reporter)
-        self.build = build_site(manifest, environ | limits, options, self._reporter).build
+        self.build = run_build(manifest, environ | limits, options, prior, self._reporter).build
         return self.build.prefix if self.build else None
 
     def _prepare_source(self) -> tuple[Site, LockFile | None]:
@@ -141,7 +146,7 @@ class _Attempt:
             return plan.site, lock
         with (
             recorded_run(self._layout, "build") as run,
-            Steps(run, self._reporter).step("fetch") as step,
+            StepLog(run, self._reporter).step("fetch", SourceError.exit_code) as step,
         ):
             runner = Runner(Environment(self._environ).runner().env, step.log)
             access = Access(
@@ -150,7 +155,7 @@ class _Attempt:
             site = with_users_checkout(plan, access, self._reporter)
             step.detail = without_credentials(site.source.location)
             if lock:
-                only = Backend.source_files if site.build.strategy == "backend" else ()
+                only = strategy_of(site).source_files
                 lock = lock.model_copy(
                     update={"source": pin_source(site.source, access, only=only)}
                 )
@@ -161,7 +166,7 @@ class _Attempt:
         environ = self._environ | version_limits(plan, self._reporter)
         with (
             recorded_run(self._layout, "build") as run,
-            Steps(run, self._reporter).step("install") as step,
+            StepLog(run, self._reporter).step("install", CompileError.exit_code) as step,
         ):
             step.detail = f"torch {version}"
             if is_complete(venv.with_suffix(".json"), venv):
@@ -197,7 +202,7 @@ class _Attempt:
         self._launched = (prefix, env)
         with (
             recorded_run(self._layout, "proof") as run,
-            Steps(run, self._reporter).step(LAUNCH) as step,
+            StepLog(run, self._reporter).step(LAUNCH, ProofError.exit_code) as step,
         ):
             step.detail = replaying.run(env, step.log, self.unmatched.append)
 

@@ -17,16 +17,16 @@ from buildkit.files import is_inside
 from buildkit.gpu.toolkit import visible_gpus
 from buildkit.launch.detection import find_launcher, presumed_launcher
 from buildkit.launch.launchers import Launcher
-from buildkit.machine.allocation import current_allocation
+from buildkit.launch.proof import judge_ranks
 from buildkit.machine.environment import Environment, is_pass_through, join_paths
 from buildkit.machine.modules import load_modules
 from buildkit.payload.confine import SESSION_VARIABLES
 from buildkit.payload.ranks import marked_lines
 from buildkit.pipeline.events import Reporter
-from buildkit.pipeline.smoke import judge_ranks
 from buildkit.process import Completed, Runner
 from buildkit.redaction import restored
 from buildkit.releases.activation import run_time_variables
+from buildkit.schedulers.allocation import current_allocation
 from buildkit.site.model import Flavor, Launch, Site
 from buildkit.site.values import ModuleCommand
 from buildkit.site.variables import NAME, UNEXPANDED

@@ -1,4 +1,4 @@
-"""The `verify` step: the installed torch is the one asked for, with the manifest's MPI."""
+"""Checks that a build's torch is the one asked for, with the manifest's MPI and GPU code."""
 
 from __future__ import annotations
 
@@ -110,7 +110,7 @@ def gpu_faults(facts: dict[str, Any], lock: LockFile) -> Iterator[str]:
     if library and vendor == "rocm" and not found:
         # Compressed HIP code does not show its targets; the library's own list of them does.
         found = {flag.partition(":")[0] for flag in facts["arch_flags"]}
-    is_stock = lock.site.build.strategy == "backend"
+    is_stock = not lock.site.build.is_full
     for arch in lock.site.gpu.archs:
         if not has_code_for(arch, found, or_compatible=is_stock):
             yield f"{name} has no code for {arch}. It has: {', '.join(sorted(found)) or 'none'}."

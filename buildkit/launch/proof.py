@@ -1,4 +1,4 @@
-"""The `smoke` step: two ranks, started by the site's launcher, sum tensors exactly."""
+"""The proof: two ranks, started by the site's launcher, sum tensors exactly."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from buildkit import shipped
 from buildkit.errors import CommandError, ProofError, ProofUnavailableError
 from buildkit.launch.detection import find_launcher
 from buildkit.launch.variables import needed_by_ranks
-from buildkit.machine.allocation import current_allocation
 from buildkit.machine.environment import Environment
 from buildkit.payload.ranks import marked_lines
 from buildkit.process import Runner
+from buildkit.schedulers.allocation import current_allocation
 from buildkit.site.model import Launch
 from buildkit.store.builds import Build
 from buildkit.store.runs import Proof

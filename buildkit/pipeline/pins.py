@@ -1,20 +1,20 @@
-"""The `fetch` step: everything that needs a network. Its result is the lock file."""
+"""The two stages of locking: what the login node pins, and what the compiling node adds."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from buildkit.checks.doctor.minimums import refuse_old_tools, tool_versions
 from buildkit.extras.fetch import ExtraPinning
 from buildkit.extras.recipes import Torch
 from buildkit.lock.lockfile import KEY_VERSION, LockFile, PackageSet
-from buildkit.lock.secrets import with_secret_digests
-from buildkit.pipeline.events import Reporter
-from buildkit.pipeline.strategies.base import Sourcing, Strategy
+from buildkit.pipeline.steps.base import LockContext
+from buildkit.pipeline.strategies import strategy_of
+from buildkit.pipeline.strategies.base import Sourcing
 from buildkit.process import Runner
-from buildkit.site.layout import Layout
 from buildkit.source.access import Access
 from buildkit.source.additions import pin_additions
 from buildkit.source.addresses import without_credentials
@@ -35,35 +35,21 @@ from buildkit.toolchain.build_variables import build_variables
 from buildkit.toolchain.host_probe import HostProbe
 
 
-def make_lock(
-    host_probe: HostProbe,
-    strategy: Strategy,
-    layout: Layout,
-    log: Path,
-    reporter: Reporter,
-    *,
-    offline: bool,
-    afresh: bool,
-    trial: bool = False,
-    repeat: LockFile | None = None,
-    fallback_caches: Sequence[Path] = (),
-    as_built: Mapping[str, str] | None = None,
-    carried: Path | None = None,
-    skip: Sequence[str] = (),
-) -> LockFile:
-    """`afresh` takes the newest Python packages in place of those pinned before.
-
-    A `trial` takes them for itself alone. The later keywords are those of `BuildOptions`.
-    """
+def pin_inputs(ctx: LockContext, log: Path) -> LockFile:
+    """Pins the source, the patches, the Python packages and the extras, for this host's tools."""
+    host_probe, layout, reporter, repeat = ctx.host, ctx.layout, ctx.reporter, ctx.prior.repeat
+    strategy, offline = strategy_of(host_probe.site), ctx.options.offline
+    afresh = ctx.options.force and not repeat  # Take the newest packages, not the earlier pins.
+    trial = ctx.options.keep_current is not None  # A trial takes them for itself alone.
     site, toolchain = host_probe.site, host_probe.toolchain()
     runner = Runner(host_probe.environment.runner().env, log)
-    access = Access(layout.cache, runner, site.source.timeout, offline, tuple(fallback_caches))
+    access = Access(layout.cache, runner, site.source.timeout, offline, ctx.prior.fallback_caches)
     if not repeat:
         entries = [entry for extra in site.extras.values() for entry in extra.patches]
         folders = [layout.workspace, layout.builds]
         folders += [Path(site.cache.wheels)] if site.cache.wheels else []
         refuse_private_patches([*site.patches, *entries], folders)
-    folder = None if repeat else open_carried(carried, layout, offline=offline)
+    folder = None if repeat else open_carried(ctx.options.carried, layout, offline=offline)
     builds = Builds(layout)
     trials_last = sorted(builds.recorded(), key=builds.is_trial)
     recorded = {build.id: build.record.lock for build in trials_last}
@@ -94,12 +80,10 @@ def make_lock(
             )
     else:
         patches = choose_patches(site.patches, release)
-    variables = build_variables(site, toolchain, dict(host_probe.environment.from_modules))
-    variables |= as_built or {}
-    checks_minimums = not only and "minimums" not in (*skip, *site.doctor.skip)
+    variables = _variables(host_probe, ctx.prior.as_built)
     if not only:
         project = Project(as_patched(project.read, patches, access))
-        if checks_minimums:  # Before the downloads, which take minutes.
+        if checks_minimums(ctx):  # Before the downloads, which take minutes.
             refuse_old_tools(host_probe, project, tool_versions(host_probe, variables))
         toolkit = toolchain.toolkit.version if toolchain.toolkit else None
         wanted = find_wanted(project.read, variables, toolkit)
@@ -128,12 +112,11 @@ def make_lock(
     packages = strategy.pin_packages(
         Sourcing(site, toolchain, project, wheelhouse, reporter, offline, resolve, afresh)
     )
-    if checks_minimums and (cmake := packages.build.version_of("cmake")):
+    if checks_minimums(ctx) and (cmake := packages.build.version_of("cmake")):
         refuse_old_tools(host_probe, project, {"CMake": cmake})
-    manifest = site.model_dump_json(by_alias=True, exclude_none=True)
     lock = LockFile(
         site_name=layout.site,
-        manifest=json.loads(without_credentials(manifest)),
+        manifest=resolved_manifest(host_probe),
         source=pin,
         release=release,
         patches=patches,
@@ -146,7 +129,7 @@ def make_lock(
         key_version=repeat.key_version if repeat else KEY_VERSION,  # An old lock keeps its key.
     )
     if not site.extras:
-        return with_secret_digests(lock, host_probe, layout)
+        return lock
     pinning = ExtraPinning(
         Torch.of(lock, project),
         toolchain.python.base,
@@ -158,5 +141,29 @@ def make_lock(
         repeated=repeat.extras if repeat else (),
         reporter=reporter,
     )
-    lock = lock.model_copy(update={"extras": pinning.pin(site.extras)})
-    return with_secret_digests(lock, host_probe, layout)
+    return lock.model_copy(update={"extras": pinning.pin(site.extras)})
+
+
+def lock_for_host(pinned: LockFile, host: HostProbe, as_built: Mapping[str, str]) -> LockFile:
+    """The same pins, with this host's toolchain and the build variables that follow from it."""
+    added: dict[str, Any] = {
+        "manifest": resolved_manifest(host),
+        "toolchain": host.toolchain(),
+        "variables": _variables(host, as_built),
+    }
+    return LockFile(**{name: getattr(pinned, name) for name in LockFile.model_fields} | added)
+
+
+def resolved_manifest(host: HostProbe) -> dict[str, Any]:
+    text = host.site.model_dump_json(by_alias=True, exclude_none=True)
+    return dict(json.loads(without_credentials(text)))
+
+
+def checks_minimums(ctx: LockContext) -> bool:
+    site = ctx.host.site
+    return site.build.is_full and "minimums" not in (*ctx.options.skip, *site.doctor.skip)
+
+
+def _variables(host: HostProbe, as_built: Mapping[str, str]) -> dict[str, str]:
+    from_modules = dict(host.environment.from_modules)
+    return {**build_variables(host.site, host.toolchain(), from_modules), **as_built}

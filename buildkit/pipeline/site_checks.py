@@ -1,0 +1,90 @@
+"""Runs the checks of `doctor`, by themselves or as part of a build."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from buildkit.checks.doctor import (
+    CHECKS,
+    Check,
+    CheckContext,
+    Verdict,
+    examine,
+    known_source,
+    refuse_unknown_checks,
+)
+from buildkit.errors import BuildkitError, PreflightError
+from buildkit.pipeline.autodetect import autodetect, needs_mpi_wheel
+from buildkit.pipeline.events import Reporter
+from buildkit.process import Runner
+from buildkit.site.layout import layout_of
+from buildkit.site.manifest import Manifest
+from buildkit.site.model import Site
+from buildkit.source.patches import read_series
+from buildkit.toolchain.host_probe import probe_host
+
+
+def examine_site(
+    manifest: Manifest,
+    environ: Mapping[str, str],
+    skip: Sequence[str],
+    reporter: Reporter,
+    image: str | None = None,
+) -> dict[str, Verdict]:
+    """`doctor` by itself: every check, and nothing written."""
+    host_probe = probe_host(manifest, environ)
+    layout = layout_of(manifest.name, host_probe.site, environ)
+    refuse_bad_input(host_probe.site, skip)
+    host_probe = autodetect(host_probe, layout, reporter)
+    case = CheckContext(
+        host_probe,
+        layout,
+        known_source(host_probe.site, layout),
+        awaits_mpi=needs_mpi_wheel(host_probe),
+        image=image,
+    )
+    return examine(case, CHECKS, [*skip, *host_probe.site.doctor.skip])
+
+
+def refuse_bad_input(site: Site, skip: Sequence[str], *, is_pinned: bool = False) -> None:
+    """`is_pinned` says that the patches' texts come from a lock file."""
+    refuse_unknown_checks(skip, "--skip")
+    refuse_unknown_checks(site.doctor.skip, "doctor.skip")
+    for series in site.patches:
+        if "${" not in series and not is_pinned:
+            read_series(series)
+
+
+def run_checks(
+    case: CheckContext, checks: Sequence[Check], skip: Sequence[str], log: Path, reporter: Reporter
+) -> dict[str, Verdict]:
+    """Logs each verdict and reports each warning, except those that `log` has already."""
+    verdicts = examine(case, checks, [*skip, *case.site.doctor.skip])
+    earlier = log.read_text(errors="replace") if log.is_file() else ""
+    entries = []
+    for name, verdict in verdicts.items():
+        line = f"{name}: {verdict.status}: {verdict.detail}"
+        if line not in earlier:
+            entries += [line, verdict.fix and f"  fix: {verdict.fix}", verdict.output]
+            if verdict.status == "warn":
+                reporter.note(f"{name}: {verdict.detail} {verdict.fix}")
+    try:
+        Runner({}, log).note("\n".join(filter(None, entries)))
+    except OSError:
+        refuse_failures(verdicts)  # A full disk is among them, and must not hide the rest.
+        raise
+    return verdicts
+
+
+def refuse_failures(
+    verdicts: Mapping[str, Verdict], unskippable: Sequence[BuildkitError] = ()
+) -> None:
+    """Raises one error that holds every failure, each with its fix."""
+    failed = [(f"{name}: ", v) for name, v in verdicts.items() if v.status == "fail"]
+    problems = [*failed, *(("", Verdict("fail", e.message, e.fix)) for e in unskippable)]
+    if problems:
+        lines = [f"{label}{verdict.detail}\n  fix: {verdict.fix}" for label, verdict in problems]
+        heading = [f"{len(lines)} problems."] if len(lines) > 1 else []
+        advice = "If a check is wrong about this machine, leave it out with --skip NAME."
+        raise PreflightError("\n".join([*heading, *lines]), fix=advice if failed else "")

@@ -1,0 +1,55 @@
+"""The `smoke` step: two ranks sum tensors, and then use each extra."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from pathlib import Path
+
+from buildkit import shipped
+from buildkit.errors import ProofError
+from buildkit.extras.proof import check_extras
+from buildkit.launch.proof import smoke
+from buildkit.machine.environment import Environment
+from buildkit.pipeline.script_writer import ScriptWriter
+from buildkit.pipeline.step_log import StepReport
+from buildkit.pipeline.steps.base import ProofContext, Step
+from buildkit.schedulers.allocation import current_allocation
+from buildkit.site.model import Site
+from buildkit.store.runs import Proof
+
+_BOTH_RANKS_SUMMED = """[ "$(grep '"ranks": 2' smoke.log | grep -cv '"exact": false')" = 2 ]"""
+
+
+class Smoke(Step[ProofContext]):
+    name, exit_code = "smoke", ProofError.exit_code
+
+    def describe(self, site: Site, jobs: int) -> str:
+        device = {"none": "CPU", "auto": "GPU or CPU"}.get(site.gpu.vendor, "GPU")
+        return f"two-rank {device} allreduce through {Path(site.launch.launcher).name}"
+
+    def shell(self, script: ScriptWriter) -> list[str]:
+        launch = script.site.launch
+        lines = script.exports(launch.env)
+        words = map(script.word, [launch.launcher, "-n", "2", *script.redactor.data(launch.args)])
+        program = f"python {shlex.quote(str(shipped.PAYLOAD / 'run.py'))} allreduce"
+        device = "cpu" if script.site.gpu.vendor in ("none", "auto") else "gpu"
+        return [*lines, f"{' '.join(words)} {program} {device} | tee smoke.log", _BOTH_RANKS_SUMMED]
+
+    def run(self, ctx: ProofContext, report: StepReport) -> ProofContext:
+        request, runner = ctx.request, ctx.runner(report.log)
+        launch, environment = request.site.launch, request.environment
+        proof = smoke(request.build, launch, environment, runner, gpus_here=ctx.gpus)
+        extras = check_extras(request.build, proof, runner, launch.timeout)
+        ctx.run.proof, report.detail = proof, _describe(proof, environment) + extras
+        return ctx
+
+
+def _describe(proof: Proof, environment: Environment) -> str:
+    facts = [proof.device, proof.placement, *(["as root"] if os.geteuid() == 0 else [])]
+    if len(os.sched_getaffinity(0)) < 2 and not current_allocation(environment.environ):
+        facts.append("more ranks than cores")
+    if proof.gpu_aware:
+        is_confirmed = proof.gpu_aware == "yes"
+        facts.append(f"the MPI {'confirms' if is_confirmed else 'cannot report'} GPU support")
+    return f"2 ranks summed 8 B and 64 MB exactly ({', '.join(facts)})"
