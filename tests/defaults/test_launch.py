@@ -145,7 +145,9 @@ def test_a_cancelled_job_saves(built, cluster, tmp_path, mpi, flags, scancel):
     cluster.run("head", "scancel", *scancel, job)
     wait_until(lambda: not cluster.run("head", "squeue", "--noheader"), "the job to end")
     output = max(site.home.glob("test/jobs/*/launch.out")).read_text()
-    assert saved(tmp_path) == {"saved-0": "SIGTERM"}, output
+    # After a plain scancel, Slurm and the launcher's own daemons may each signal a rank.
+    counts = (1,) if scancel else (1, 2)
+    assert saved(tmp_path) in [{"saved-0": " ".join(["SIGTERM"] * n)} for n in counts], output
 
 
 def test_ranks_save_before_the_jobs_time_limit(built, cluster, tmp_path):

@@ -22,6 +22,9 @@ _EXIT_SECONDS = 2.0
 _TICK_SECONDS = 0.25
 #: A signal in the mailbox is a copy of one that came directly at most this long before.
 _COPY_SECONDS = 30
+#: How much later than `launch` a rank may get a scheduler's signal.
+_SCHEDULER_SECONDS = 1.0
+_JOB_VARIABLES = {"SLURM_JOB_ID", "PBS_JOBID"}
 #: Apptainer's own processes. They would pass a signal on a second time, or unmount the image.
 _CONTAINER_HELPERS = re.compile(r"starter(-suid)?|appinit|sinit|squashfuse\w*|fuse[\w-]*|gocryptfs")
 
@@ -106,12 +109,20 @@ class Watcher:
                     self._status = 128 - code if code < 0 else code
         self._read_mailbox()
 
+    def _await_direct(self, number: int) -> None:
+        """A scheduler that cancels a job reaches `launch` and each node at different moments."""
+        deadline = time.monotonic() + _SCHEDULER_SECONDS
+        while number not in self._received and time.monotonic() < deadline:
+            time.sleep(_TICK_SECONDS / 5)
+
     def _read_mailbox(self, *, reopen: bool = False) -> None:
         for number in self._mailbox.new_signals(reopen=reopen):
             if number == signal.SIGKILL:
                 self._is_stopping, self._kill_at = True, 0
                 continue
             # A scheduler may have signalled every process. A second copy would interrupt the save.
+            if number == signal.SIGTERM and _JOB_VARIABLES & os.environ.keys():
+                self._await_direct(number)
             if time.monotonic() > self._received.pop(number, -math.inf) + _COPY_SECONDS:
                 processes = _program_processes()
                 if number in STOP_SIGNALS:
