@@ -6,20 +6,17 @@ import functools
 import inspect
 import os
 import sys
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import Task
 
-from buildkit.cli.failures import failure_document, show_failure
-from buildkit.cli.output import console, print_json
+from buildkit.cli.render.failures import failure_document, show_failure
+from buildkit.cli.render.output import console, print_json
 from buildkit.errors import BuildkitError, InputError, Interrupted
 from buildkit.process import signals_as_exceptions
-
-if TYPE_CHECKING:
-    from buildkit.site.manifest import Manifest
 
 _COMMON_HELP = {
     "site": "A site's name or a manifest's path. Default: $BUILDKIT_SITE, or this host's site.",
@@ -80,28 +77,3 @@ def command(**flags: str) -> Callable[[Body], Task[Body]]:
         )
 
     return declare
-
-
-def open_site(
-    site: str,
-    overrides: Sequence[str] = (),
-    *,
-    ref: str = "",
-    source: str = "",
-    strategy: str = "",
-    account: str = "",
-) -> Manifest:
-    """Loads the manifest that the flags describe."""
-    from buildkit.site.manifest import charging, load_manifest
-    from buildkit.site.search import default_site
-
-    settings = list(overrides)
-    if source:
-        is_repository = ref or "://" in source or source.rstrip("/").endswith(".git")
-        settings.append(f"source.{'git' if is_repository else 'path'}={source}")
-    settings += [f"source.ref={ref}"] if ref else []
-    settings += [f"build.strategy={strategy}"] if strategy else []
-    manifest = load_manifest(site or default_site(os.environ), os.environ, settings)
-    if account and not manifest.resolve(os.environ)[0].scheduler:
-        raise InputError(f"{manifest.name} has no scheduler to charge.", fix="Leave out --account.")
-    return charging(manifest, account, os.environ)

@@ -76,17 +76,25 @@ def candidates(words: Sequence[str], tasks: Mapping[str, ParserContext]) -> list
 
 
 def _values(flag: str) -> list[str]:
-    from buildkit.pipeline.steps import STEP_NAMES
-    from buildkit.pipeline.strategies import STRATEGIES
-    from buildkit.site.search import known_sites, site_folders
-    from buildkit.site.validation import walk_keys
-
+    """Each flag imports only what it needs, because the user is waiting for the answer."""
     if flag in ("--site", "--extends"):
+        from buildkit.site.search import known_sites, site_folders
+
         return list(known_sites(site_folders(os.environ)))
     if flag == "--set":
+        from buildkit.site.validation import walk_keys
+
         return [key for key, _ in walk_keys() if "NAME" not in key]
     if flag == "--skip":
         from buildkit.checks.doctor import CHECKS
 
         return [check.name for check in CHECKS]
-    return {"--until": list(STEP_NAMES), "--strategy": list(STRATEGIES)}.get(flag, [])
+    if flag == "--until":
+        from buildkit.pipeline.steps import STEP_NAMES
+
+        return STEP_NAMES
+    if flag == "--strategy":
+        from buildkit.pipeline.strategies import STRATEGIES
+
+        return list(STRATEGIES)
+    return []

@@ -15,8 +15,8 @@ from invoke.program import Program
 
 from buildkit import __version__
 from buildkit.cli.completion import candidates, completion_script
-from buildkit.cli.failures import failure_document
-from buildkit.cli.output import own_command, print_any_text, print_json
+from buildkit.cli.render.failures import failure_document
+from buildkit.cli.render.output import own_command, print_any_text, print_json
 from buildkit.cli.tasks import TASKS
 from buildkit.errors import InputError
 from buildkit.redaction import learn_secrets

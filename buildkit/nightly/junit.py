@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from buildkit.files import check_replaceable
 from buildkit.nightly import mail
 from buildkit.nightly.notices import Notice
+
+
+def check_junit_path(path: Path) -> None:
+    """Refuses to overwrite anything but an earlier night's JUnit file."""
+    check_replaceable(path, b'<testsuites name="buildkit nightly"', "--junit")
 
 
 def junit_xml(notices: Sequence[Notice]) -> str:

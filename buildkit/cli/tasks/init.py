@@ -1,5 +1,3 @@
-"""`init`."""
-
 from __future__ import annotations
 
 import dataclasses
@@ -14,8 +12,10 @@ from rich.console import Console
 
 from buildkit import shipped
 from buildkit.cli.command import command
-from buildkit.cli.output import console, own_command, print_json
-from buildkit.errors import InputError
+from buildkit.cli.render.output import console, own_command, print_json
+from buildkit.errors import (
+    InputError,
+)
 
 if TYPE_CHECKING:
     from buildkit.init.draft import Draft

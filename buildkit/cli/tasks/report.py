@@ -1,16 +1,15 @@
-"""`report`."""
-
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from invoke.context import Context
 
-from buildkit.cli.command import command, open_site
-from buildkit.cli.output import console
-from buildkit.errors import InputError
+from buildkit.cli.command import command
+from buildkit.cli.flags import open_site
+from buildkit.cli.render.output import console
+from buildkit.errors import (
+    InputError,
+)
 
 
 @command(

@@ -1,22 +1,20 @@
-"""`shell`."""
-
-from __future__ import annotations
-
 import os
 import shutil
 import signal
-import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from invoke.context import Context
 
-from buildkit.cli.command import command, open_site
-from buildkit.cli.output import console
-from buildkit.errors import InputError
+from buildkit.cli.command import command
+from buildkit.cli.flags import open_site, program_words
+from buildkit.cli.render.output import console
+from buildkit.errors import (
+    InputError,
+)
 from buildkit.process import Runner
 
-_FOR_A_TERMINAL = ("TERM", "TERMINFO", "COLORTERM", "LANG", "DISPLAY", "EDITOR")
+_TERMINAL_VARIABLES = ("TERM", "TERMINFO", "COLORTERM", "LANG", "DISPLAY", "EDITOR")
 
 
 @command(
@@ -30,22 +28,22 @@ def shell(
 
     Example: buildkit shell --site vista --compile -- ninja -C build torch_cpu
     """
-    from buildkit.cli.progress import ConsoleReporter
+    from buildkit.cli.render.progress import ConsoleReporter
     from buildkit.pipeline.shell import compile_time_runner, run_time_runner
 
     manifest, reporter = open_site(site, set_), ConsoleReporter(console(stderr=True))
     if compile_:
-        _become(compile_time_runner(manifest, os.environ, build, reporter), "compile")
+        _exec_in(compile_time_runner(manifest, os.environ, build, reporter), "compile")
     with run_time_runner(manifest, os.environ, build, reporter) as runner:
-        _become(runner, "run")
+        _exec_in(runner, "run")
 
 
-def _become(runner: Runner, label: str) -> NoReturn:
+def _exec_in(runner: Runner, label: str) -> NoReturn:
     env = dict(runner.env)
-    program = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
+    program = program_words()
     if not program:
         program = ["bash", "--noprofile", "--norc"]  # Start-up files would load other modules.
-        env = {name: os.environ[name] for name in _FOR_A_TERMINAL if name in os.environ} | env
+        env = {name: os.environ[name] for name in _TERMINAL_VARIABLES if name in os.environ} | env
         env["PS1"] = rf"(buildkit {label}) \W\$ "
     if runner.cwd:
         os.chdir(runner.cwd)
@@ -53,7 +51,7 @@ def _become(runner: Runner, label: str) -> NoReturn:
         raise InputError(
             f"{program[0]} is not on this build's PATH.", fix="Give the program's whole path."
         )
-    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # By Python, and the program would inherit it.
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these; the program must not.
         signal.signal(ignored, signal.SIG_DFL)
-    # In place of this process, since a shell needs the terminal for its job control.
+    # The program replaces this process, because a shell needs the terminal for its job control.
     os.execve(path, program, env)

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from buildkit.cli.output import console, own_command
+from buildkit.cli.render.output import console, own_command
 from buildkit.errors import BuildkitError, CommandError
 from buildkit.redaction import learn_secrets, without_secrets
 
 if TYPE_CHECKING:
-    from buildkit.checks.diagnose import Finding
+    from buildkit.checks.diagnose.finding import Finding
 
 _SHOWN_WIDTH = 400
 

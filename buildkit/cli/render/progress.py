@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from buildkit.cli.output import duration
+from buildkit.cli.render.output import duration
 from buildkit.pipeline.events import Reporter
 from buildkit.store.runs import StepResult
 

@@ -1,26 +1,16 @@
-"""`bundle` and `diff`."""
-
-from __future__ import annotations
-
 import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from invoke.context import Context
-from invoke.exceptions import Exit
 
 from buildkit import shipped
 from buildkit.cli.command import command
-from buildkit.cli.output import console, print_json
-from buildkit.errors import InputError
-
-if TYPE_CHECKING:
-    from buildkit.support.comparison import Difference
-
-_OTHERS_SHOWN = 12
-_SHOWN_WIDTH = 300
+from buildkit.cli.render.output import console, print_json
+from buildkit.errors import (
+    InputError,
+)
 
 
 @command(
@@ -59,7 +49,7 @@ def bundle(
     from buildkit.support.collection import collect_install, collect_site
 
     if collector:
-        _hand_over_collector(Path(collector).expanduser(), json_)
+        _write_collector(Path(collector).expanduser(), json_)
         return
     if python and (site or build or set_):
         raise InputError("--python does not go with --site, --build or --set.", fix="Use either.")
@@ -70,7 +60,7 @@ def bundle(
         made = collect_install(request, os.environ)
     else:
         made = collect_site(
-            site or _this_site(), request, os.environ, overrides=set_, build_id=build
+            site or _default_site(), request, os.environ, overrides=set_, build_id=build
         )
     out = console(stderr=json_)
     if attempt := made.contents.attempt:
@@ -86,7 +76,7 @@ def bundle(
         print_json({"path": made.archive, **index, "findings": findings})
 
 
-def _this_site() -> str:
+def _default_site() -> str:
     from buildkit.site.search import default_site
 
     try:
@@ -96,7 +86,7 @@ def _this_site() -> str:
         raise InputError(error.message, fix=fix) from None
 
 
-def _hand_over_collector(path: Path, json_: bool) -> None:
+def _write_collector(path: Path, json_: bool) -> None:
     path = path / "collector.py" if path.is_dir() else path
     text = (shipped.PAYLOAD / "collector.py").read_text()
     try:
@@ -114,56 +104,3 @@ def _hand_over_collector(path: Path, json_: bool) -> None:
     )
     if json_:
         print_json({"path": path.absolute()})
-
-
-@command(
-    a="A bundle, a record, a build (its folder, its id, `current` or SITE:ID), or a site.",
-    b="Another of those.",
-    site="The site whose builds are named by their id alone.",
-    all_="List every difference, the noise too.",
-)
-def diff(
-    _: Context, a: str, b: str, site: str = "", all_: bool = False, json_: bool = False
-) -> None:
-    """Compare two builds, records, bundles or sites. Returns 1 if they differ.
-
-    Example: buildkit diff ticket-4211.tar.gz vista
-    """
-    from buildkit.support.archive import printable
-    from buildkit.support.comparison import compare
-    from buildkit.support.views import open_view
-
-    views = [open_view(name, os.environ, site) for name in (a, b)]
-    found = compare(*views)
-    real = [difference for difference in found if difference.weight != "noise"]
-    titles = [printable(view.title) for view in views]
-    if json_:
-        listed = [dataclasses.asdict(difference) for difference in found]
-        sides = {"a": titles[0], "b": titles[1], "same": not real}
-        print_json(sides | {"differences": listed[: len(real)], "noise": listed[len(real) :]})
-    else:
-        console().print(f"A: {titles[0]}\nB: {titles[1]}")
-        print_differences(found, everything=all_)
-    if real:
-        raise Exit(code=1)
-
-
-def print_differences(found: Sequence[Difference], *, everything: bool = False) -> None:
-    out = console()
-    limits = {"likely": len(found), "other": _OTHERS_SHOWN, "noise": 0}
-    headings = {"likely": "Likely to matter", "other": "Also different", "noise": "Noise"}
-    if all(difference.weight == "noise" for difference in found):
-        out.print("\nNo difference that matters.", style="bold")
-    for weight, heading in headings.items():
-        group = [difference for difference in found if difference.weight == weight]
-        shown = group if everything else group[: limits[weight]]
-        if shown:
-            out.print(f"\n{heading}:", style="bold")
-        for difference in shown:
-            out.print(f"  {difference.what}")
-            for side, value in (("A", difference.a or "none"), ("B", difference.b or "none")):
-                is_whole = everything or len(value) <= _SHOWN_WIDTH
-                out.print(f"    {side}: {value if is_whole else value[:_SHOWN_WIDTH] + '...'}")
-        if hidden := len(group) - len(shown):
-            kind = "of users' names, folders, hosts and job ids" if weight == "noise" else "more"
-            out.print(f"\nFolded away: {hidden} {kind}. diff --all lists them.", style="dim")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from buildkit.cli.output import size_text
+from buildkit.cli.render.output import size_text
 
 if TYPE_CHECKING:
     from buildkit.bench.benchmark import Measurement

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from buildkit.cli.output import console
+from buildkit.cli.render.output import console
 from buildkit.plan.plan import Plan
 
 _LABEL_WIDTH = 10

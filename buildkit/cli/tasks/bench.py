@@ -1,38 +1,19 @@
-"""`bench`, and the table of `smoke --full`."""
-
-from __future__ import annotations
-
 import dataclasses
-import json
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from invoke.context import Context
 from invoke.exceptions import Exit
 
-from buildkit.cli.command import command, open_site
-from buildkit.cli.output import console, print_json, print_rows, size_text
-from buildkit.cli.tasks.launching import parse_count
-from buildkit.errors import InputError, ProofError
-
-if TYPE_CHECKING:
-    from buildkit.bench.benchmark import Measurement, Verdict
-    from buildkit.bench.cell import Cell
-    from buildkit.bench.sessions import Tuning
-
-
-def print_matrix(cells: Sequence[Cell]) -> None:
-    dtypes = list(dict.fromkeys(cell.dtype for cell in cells))
-    rows: dict[tuple[str, str], dict[str, str]] = {}
-    for cell in cells:
-        rows.setdefault((cell.operation, cell.device), {})[cell.dtype] = cell.status
-    body = ([*key, *(row.get(dtype, "-") for dtype in dtypes)] for key, row in rows.items())
-    print_rows([["operation", "device", *dtypes], *body], header=True)
-    for reason in dict.fromkeys(f"{cell.status}: {cell.detail}" for cell in cells if cell.detail):
-        console().print(reason)
+from buildkit.cli.command import command
+from buildkit.cli.flags import open_site, parse_count
+from buildkit.cli.render.output import console, print_json
+from buildkit.errors import (
+    InputError,
+    ProofError,
+)
 
 
 @command(
@@ -70,8 +51,9 @@ def bench(
     from buildkit.bench.benchmark import TIMED_OPERATIONS
     from buildkit.bench.cell import FAULTS
     from buildkit.bench.sessions import open_session
-    from buildkit.cli.plot import bandwidth_plot
-    from buildkit.cli.progress import ConsoleReporter
+    from buildkit.cli.render.bench import print_measurements, print_tuning
+    from buildkit.cli.render.bench_plot import bandwidth_plot
+    from buildkit.cli.render.progress import ConsoleReporter
     from buildkit.launch.options import LaunchOptions
 
     if unknown := set(operation) - set(TIMED_OPERATIONS):
@@ -101,7 +83,7 @@ def bench(
         measurements = {"measurements": [dataclasses.asdict(entry) for entry in found]}
         print_json({**(dataclasses.asdict(tuning) if tuning else measurements), "plot": picture})
     else:
-        _print_tuning(tuning) if tuning else _print_measurements(found)
+        print_tuning(tuning) if tuning else print_measurements(found)
         console().print(f"Plot: {picture}")
     if any(entry.series == "mpi" and entry.status in FAULTS for entry in found):
         raise Exit(code=ProofError.exit_code)
@@ -113,41 +95,3 @@ def _parse_size(text: str) -> int:
     if size < 8:
         raise InputError(f"--max-bytes {text} is no size of 8 or more.", fix="Write one like 64M.")
     return size
-
-
-def _print_measurements(found: Sequence[Measurement]) -> None:
-    def cells(entry: Measurement | None) -> list[str]:
-        if not entry or entry.latency is None:
-            return [entry.status if entry else "-", "", ""]
-        bandwidth = f"{entry.bus_bandwidth / 1e9:.3f}" if entry.bus_bandwidth else "-"
-        return [f"{entry.latency * 1e6:,.1f}", f"{entry.spread:.0%}", bandwidth]
-
-    series = list(dict.fromkeys(entry.series for entry in found))
-    rows: dict[tuple[str, int], dict[str, Measurement]] = {}
-    for entry in found:
-        rows.setdefault((entry.operation, entry.bytes), {})[entry.series] = entry
-    header = [title for name in series for title in (f"{name} us", "spread", "bus GB/s")]
-    body = (
-        [operation, size_text(size), *(text for name in series for text in cells(row.get(name)))]
-        for (operation, size), row in rows.items()
-    )
-    print_rows([["operation", "size", *header], *body], header=True)
-    for reason in dict.fromkeys(f"{e.series} {e.operation}: {e.detail}" for e in found if e.detail):
-        console().print(reason)
-
-
-def _print_tuning(tuning: Tuning) -> None:
-    def won(verdict: Verdict) -> str:
-        return f"{verdict.rounds - (not verdict.wins)} of {verdict.rounds}"
-
-    rows = (
-        [v.algorithm, f"{v.speedup:.2f}" if v.speedup else "failed", f"{v.noise:.0%}", won(v)]
-        for v in tuning.verdicts
-    )
-    print_rows([["algorithm", "times faster", "noise", "rounds won"], *rows], header=True)
-    if not tuning.adopt:
-        console().print("None beats the present settings by more than the noise.")
-        return
-    console().print("Add to the manifest:\nlaunch:\n  env:")
-    for name, value in tuning.adopt.items():
-        console().print(f"    {name}: {json.dumps(value) if value else ''}".rstrip())

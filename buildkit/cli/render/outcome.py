@@ -1,20 +1,19 @@
-"""Running a build or a proof, and showing what came of it."""
+"""Runs a build or a proof with a progress display, and prints its outcome."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from invoke.exceptions import Exit
 
-from buildkit.cli.output import console, own_command, print_json
+from buildkit.bench.cell import Cell
+from buildkit.cli.render.output import console, own_command, print_json
+from buildkit.cli.render.progress import ConsoleReporter
 from buildkit.errors import ProofError
-
-if TYPE_CHECKING:
-    from buildkit.bench.cell import Cell
-    from buildkit.pipeline.events import Reporter
-    from buildkit.pipeline.outcome import Outcome
+from buildkit.pipeline.events import Reporter
+from buildkit.pipeline.outcome import Outcome
+from buildkit.pipeline.runner import UnprovedError
 
 
 def run_and_show(
@@ -25,23 +24,23 @@ def run_and_show(
     cells: Sequence[Cell] = (),
 ) -> None:
     """`cells` is filled while the operation runs, by `smoke --full`."""
-    from buildkit.cli.progress import ConsoleReporter
-    from buildkit.pipeline.runner import UnprovedError
-
-    which = [*(["--site", site] if site else []), *(w for o in overrides for w in ("--set", o))]
+    site_flags = [
+        *(["--site", site] if site else []),
+        *(w for o in overrides for w in ("--set", o)),
+    ]
     try:
         outcome = operation(ConsoleReporter(console(stderr=as_json)))
     except UnprovedError as error:
         request = error.request
         promote = [] if request.keep_current else ["--promote"]
         where = "In a job on two GPU nodes" if request.site.scheduler else "Where the ranks can run"
-        finish = own_command("smoke", *which, "--build", request.build.id, *promote)
+        finish = own_command("smoke", *site_flags, "--build", request.build.id, *promote)
         error.fix = f"{where}, finish the proof with: {finish}"
         raise
     if as_json:
         _print_outcome_json(outcome, cells)
     else:
-        _print_outcome(outcome, cells, which)
+        _print_outcome(outcome, cells, site_flags)
     if any(cell.is_fault for cell in cells):
         raise Exit(code=ProofError.exit_code)
 
@@ -62,17 +61,17 @@ def _print_outcome_json(outcome: Outcome, cells: Sequence[Cell]) -> None:
     )
 
 
-def _print_outcome(outcome: Outcome, cells: Sequence[Cell], which: list[str]) -> None:
+def _print_outcome(outcome: Outcome, cells: Sequence[Cell], site_flags: list[str]) -> None:
     out, build = console(), outcome.build
     if not build:
         out.print(f"\nLogs: {outcome.logs}")
         if outcome.chain and not outcome.chain.result(outcome.chain.order.jobs[0]):
             out.print(f"Job scripts and their output: {outcome.chain.folder}")
-            out.print(f"Follow the jobs: {own_command('status', *which, '--follow')}")
-            out.print(f"Or end them: {own_command('cancel', *which)}")
+            out.print(f"Follow the jobs: {own_command('status', *site_flags, '--follow')}")
+            out.print(f"Or end them: {own_command('cancel', *site_flags)}")
         return
     if cells:
-        from buildkit.cli.tasks.measuring import print_matrix
+        from buildkit.cli.render.bench import print_matrix
 
         print_matrix(cells)
         return
@@ -84,6 +83,8 @@ def _print_outcome(outcome: Outcome, cells: Sequence[Cell], which: list[str]) ->
         )
     if outcome.proof:
         chosen = [] if outcome.is_current else ["--build", build.id]
-        launch = own_command("launch", *which, *chosen, "--per-node", "2")
+        launch = own_command("launch", *site_flags, *chosen, "--per-node", "2")
         out.print(f"Run a program on two ranks:\n  {launch} -- python train.py")
-        out.print(f'Or use it in this shell:\n  eval "$({own_command("env", *which, *chosen)})"')
+        out.print(
+            f'Or use it in this shell:\n  eval "$({own_command("env", *site_flags, *chosen)})"'
+        )

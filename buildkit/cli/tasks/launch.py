@@ -1,11 +1,8 @@
-"""`launch` and `container`."""
-
 from __future__ import annotations
 
 import atexit
 import gc
 import os
-import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -15,18 +12,20 @@ from typing import TYPE_CHECKING
 from invoke.context import Context
 from invoke.exceptions import Exit
 
-from buildkit.cli.command import command, open_site
-from buildkit.cli.output import console, print_json
-from buildkit.cli.tasks.jobs import arguments_in_the_job, submit_launch
-from buildkit.errors import InputError, Interrupted
+from buildkit.cli.command import command
+from buildkit.cli.flags import open_site, parse_count, program_words
+from buildkit.cli.render.output import console
+from buildkit.errors import (
+    InputError,
+    Interrupted,
+)
 from buildkit.process import Runner, end_tagged, own_tag
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
+    from buildkit.launch.options import LaunchOptions
     from buildkit.launch.preparation import ReadyLaunch
-
-_SHOWN_LINES = 16
+    from buildkit.pipeline.jobs.launch_job import Submission
+    from buildkit.site.manifest import Manifest
 
 
 @command(
@@ -90,9 +89,10 @@ def launch(
 
     Example: buildkit launch --site vista --nodes 4 -- python train.py --backend=mpi
     """
-    # This process imports, plans and waits. Collecting, now and at exit, is a fifth of its time.
+    # Garbage collection would take a fifth of this process's time, and it makes little garbage.
     gc.disable()
     atexit.register(gc.freeze)
+    from buildkit.cli.render.launch import print_launch, print_launch_json
     from buildkit.launch.options import LaunchOptions
     from buildkit.launch.preparation import prepare_launch
     from buildkit.launch.variables import parse_exports
@@ -116,7 +116,7 @@ def launch(
         cores=parse_count(cores, "--cores", 512),
         all_cores=all_cores,
         tcp=tcp,
-        launcher_args=_split(mpiarg),
+        launcher_args=_split_mpiargs(mpiarg),
         variables=parse_exports(x, os.environ),
         algorithm=algorithm.lower(),
         container=container or None,
@@ -128,34 +128,28 @@ def launch(
 
         manifest = open_site(site, set_, account=account)
         flags = LaunchFlags(overrides=list(set_), exports=list(x))
-        submission = Submission(arguments_in_the_job(), flags, time, partition)
-        raise Exit(code=submit_launch(manifest, options, submission, detach=detach))
+        submission = Submission(_job_arguments(), flags, time, partition)
+        raise Exit(code=_submit(manifest, options, submission, detach=detach))
     if not submit and (time or partition or account or detach):
         raise InputError(
             "--time, --partition, --account and --detach are for a job.", fix="Add --submit."
         )
-    program = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
+    program = program_words()
     try:
         with prepare_launch(open_site(site, set_), os.environ, options, program) as ready:
             if json_:
-                _print_launch_json(ready)
+                print_launch_json(ready)
             else:
-                _show(ready, console(stderr=not dry_run), in_full=dry_run or verbose)
+                print_launch(ready, console(stderr=not dry_run), in_full=dry_run or verbose)
             status = 0 if dry_run else _run(ready)
-    except Interrupted as stop:  # Unlike a build, it does not go on from here.
+    except Interrupted as stop:  # There is no advice to print: a launch cannot be resumed.
         end_tagged(own_tag())
         console(stderr=True).print(f"{stop}.")
         status = stop.exit_code
     raise Exit(code=status)
 
 
-def parse_count(text: str, flag: str, most: int = 100_000) -> int | None:
-    if text and not (re.fullmatch(r"[0-9]{1,9}", text) and 1 <= int(text) <= most):
-        raise InputError(f"{flag} {text} will not do.", fix=f"Write a number from 1 to {most}.")
-    return int(text) if text else None
-
-
-def _split(mpiargs: Sequence[str]) -> tuple[str, ...]:
+def _split_mpiargs(mpiargs: Sequence[str]) -> tuple[str, ...]:
     try:
         return tuple(word for text in mpiargs for word in shlex.split(text))
     except ValueError as error:
@@ -182,72 +176,45 @@ def _run(ready: ReadyLaunch) -> int:
     return status
 
 
-def _print_launch_json(ready: ReadyLaunch) -> None:
-    from buildkit.launch.variables import PER_RANK
+def _submit(
+    manifest: Manifest, options: LaunchOptions, submission: Submission, *, detach: bool
+) -> int:
+    """Returns the program's status."""
+    from buildkit.cli.render.progress import ConsoleReporter
+    from buildkit.pipeline.jobs.launch_job import prepare_job
+    from buildkit.redaction import Redactor
 
-    print_json(
-        {
-            "argv": ready.shown_argv,
-            "env": ready.shown_env,
-            "per_rank": PER_RANK,
-            "ranks": ready.ranks,
-            "hosts": ready.placement.counts,
-            "hostfile": ready.files[ready.folder.hostfile.name],
-            "rankfile": ready.files[ready.folder.rankfile.name],
-        }
-    )
+    def show(chunk: bytes) -> None:
+        sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.flush()
 
-
-def _show(ready: ReadyLaunch, out: Console, *, in_full: bool) -> None:
-    from buildkit.launch.hosts import name_some
-
-    def show(text: str, style: str | None = None) -> None:
-        out.print(text.encode(errors="replace").decode(), style=style)
-
-    hardware = f" ({ready.core_layout})" if ready.core_layout else ""
-    ranks = f"{ready.ranks:,} rank{'s' * (ready.ranks != 1)}"
-    show(f"{ranks} on {name_some(ready.placement.counts)}{hardware}", "bold")
-    show(f"Using {ready.using}.")
-    for note in ready.notes:
-        show(f"note: {note}", "yellow")
-    if in_full:
-        variables = [f"{name}={shlex.quote(value)}" for name, value in ready.shown_env.items()]
-        show(
-            "\n  ".join(["Every rank gets its RANK, LOCAL_RANK, LOCAL_WORLD_SIZE and:", *variables])
-        )
-        for name, text in ready.files.items():
-            lines = [line.rstrip() for line in text.splitlines()]
-            more = [f"and {len(lines) - _SHOWN_LINES:,} more"] if lines[_SHOWN_LINES:] else []
-            show("\n  ".join([f"{ready.folder.path / name}:", *lines[:_SHOWN_LINES], *more]))
-    show(f"$ {shlex.join(ready.shown_argv)}")
+    ready = prepare_job(manifest, os.environ, options, submission)
+    if options.dry_run:
+        show(os.fsencode(Redactor(os.environ, options.variables).text(ready.text)))
+        return 0
+    job_id, out = ready.submit(), console(stderr=True)
+    out.print(f"Job {job_id} is submitted. Its output goes to {ready.shape.output}")
+    if ready.selection and (ready.selection.is_explicit or not options.container):
+        out.print(f"It will use {ready.selection}.")
+    if detach:
+        print(job_id)
+        return 0
+    return ready.follow(job_id, ConsoleReporter(out), show)
 
 
-@command(
-    build="The build's id. Default: the current one.",
-    base="An image that has this system's libraries. Default: this system's, plus packages.",
-    output="Write the file here, but never over one written or edited by hand. Default: stdout.",
-)
-def container(
-    _: Context,
-    site: str = "",
-    set_: Sequence[str] = (),
-    build: str = "",
-    base: str = "",
-    output: str = "",
-) -> None:
-    """Write an Apptainer definition file for an image that holds a build.
-
-    Example: buildkit container --site vista --output torch.def
-    """
-    from buildkit.launch.definition import definition_for, write_definition
-    from buildkit.store.builds import Builds
-    from buildkit.store.site_lookup import locate_site
-
-    layout = locate_site(open_site(site, set_), os.environ)[1]
-    text = definition_for(Builds(layout).chosen(build), base or None)
-    if not output:
-        print(text, end="")
-        return
-    write_definition(Path(output), text)
-    image = Path(output).with_suffix(".sif")
-    console().print(f"Next: {shlex.join(['apptainer', 'build', str(image), output])}")
+def _job_arguments() -> list[str]:
+    """This command line, without the flags that the job does not need or gets in another way."""
+    with_value = ("--site", "--time", "--account", "--partition", "--set", "--flags-file", "-x")
+    words = iter(sys.argv[sys.argv.index("launch") + 1 :])
+    kept: list[str] = []
+    for word in words:
+        flag, equals, _ = word.partition("=")
+        if word == "--":
+            return [*kept, word, *words]
+        if flag in with_value and not equals:
+            next(words)
+        elif flag not in (*with_value, "--submit", "--detach", "--dry-run") and word[:2] != "-x":
+            kept.append(word)
+            if word == "--mpiarg":  # Its value may look like one of our flags.
+                kept.append(next(words))
+    raise InputError("No program was given.", fix="Write it after `--`: -- python train.py")

@@ -1,7 +1,3 @@
-"""`diagnose`."""
-
-from __future__ import annotations
-
 import dataclasses
 import os
 import sys
@@ -10,10 +6,13 @@ from pathlib import Path
 
 from invoke.context import Context
 
-from buildkit.cli.command import command, open_site
-from buildkit.cli.failures import show_finding
-from buildkit.cli.output import console, print_json
-from buildkit.errors import InputError
+from buildkit.cli.command import command
+from buildkit.cli.flags import open_site
+from buildkit.cli.render.failures import show_finding
+from buildkit.cli.render.output import console, print_json
+from buildkit.errors import (
+    InputError,
+)
 
 _FINDINGS_SHOWN = 3
 
@@ -36,8 +35,8 @@ def diagnose(
 
     Example: buildkit diagnose --log slurm-4211.out
     """
-    from buildkit.checks.diagnose import UNKNOWN
     from buildkit.checks.diagnose import diagnose as find_causes
+    from buildkit.checks.diagnose.finding import UNKNOWN
     from buildkit.payload.collector import is_bundle
 
     if log and bundle:

@@ -1,15 +1,11 @@
-"""`plan` and `sites`."""
-
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 
 from invoke.context import Context
 
-from buildkit.cli.command import command, open_site
-from buildkit.cli.output import print_json, print_rows
-from buildkit.errors import InputError
+from buildkit.cli.command import command
+from buildkit.cli.flags import open_site
+from buildkit.cli.render.output import print_json
 
 
 @command(script="Print the build as a bash script that needs no buildkit.")
@@ -28,7 +24,7 @@ def plan(
 
     Example: buildkit plan --site frontier --set gpu.archs=gfx942
     """
-    from buildkit.cli.plan_table import print_plan
+    from buildkit.cli.render.plan import print_plan
     from buildkit.plan.plan import make_plan
     from buildkit.plan.script import as_script
     from buildkit.plan.summary import summarize_plan
@@ -44,25 +40,3 @@ def plan(
         print_json(summary)
     else:
         print_plan(made, summary)
-
-
-@command()
-def sites(_: Context, json_: bool = False) -> None:
-    """List the manifests that --site finds by name.
-
-    Example: buildkit sites
-    """
-    from buildkit.site.manifest import load_manifest
-    from buildkit.site.search import known_sites, site_folders
-
-    listed = []
-    for name, path in sorted(known_sites(site_folders(os.environ)).items()):
-        try:
-            description = load_manifest(name, os.environ).resolve(os.environ)[0].description
-        except InputError as error:
-            description = f"has errors: {error.message.splitlines()[0]}"
-        listed.append({"name": name, "description": description, "path": str(path)})
-    if json_:
-        print_json({"sites": listed})
-    else:
-        print_rows((entry["name"], entry["description"]) for entry in listed)

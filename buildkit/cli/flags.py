@@ -1,0 +1,65 @@
+"""Turns the flags that several tasks share into the library's objects."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from buildkit.errors import (
+    InputError,
+)
+
+if TYPE_CHECKING:
+    from buildkit.site.manifest import Manifest
+    from buildkit.store.builds import Build
+
+
+def open_site(
+    site: str,
+    overrides: Sequence[str] = (),
+    *,
+    ref: str = "",
+    source: str = "",
+    strategy: str = "",
+    account: str = "",
+) -> Manifest:
+    """Loads the manifest that the flags describe."""
+    from buildkit.site.manifest import charging, load_manifest
+    from buildkit.site.search import default_site
+
+    settings = list(overrides)
+    if source:
+        is_repository = ref or "://" in source or source.rstrip("/").endswith(".git")
+        settings.append(f"source.{'git' if is_repository else 'path'}={source}")
+    settings += [f"source.ref={ref}"] if ref else []
+    settings += [f"build.strategy={strategy}"] if strategy else []
+    manifest = load_manifest(site or default_site(os.environ), os.environ, settings)
+    if account and not manifest.resolve(os.environ)[0].scheduler:
+        raise InputError(f"{manifest.name} has no scheduler to charge.", fix="Leave out --account.")
+    return charging(manifest, account, os.environ)
+
+
+def open_build(site: str, overrides: Sequence[str], build_id: str) -> Build:
+    from buildkit.store.builds import Builds
+    from buildkit.store.site_lookup import locate_site
+
+    return Builds(locate_site(open_site(site, overrides), os.environ)[1]).chosen(build_id)
+
+
+def require_build(build_id: str) -> None:
+    if not build_id:
+        raise InputError("No build was given.", fix="Add --build ID; `status` lists the ids.")
+
+
+def parse_count(text: str, flag: str, most: int = 100_000) -> int | None:
+    if text and not (re.fullmatch(r"[0-9]{1,9}", text) and 1 <= int(text) <= most):
+        raise InputError(f"{flag} {text} will not do.", fix=f"Write a number from 1 to {most}.")
+    return int(text) if text else None
+
+
+def program_words() -> list[str]:
+    """The program and its arguments, which follow `--` on the command line."""
+    return sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []

@@ -1,0 +1,1 @@
+"""What the tasks print: tables, progress and failures."""

@@ -1,0 +1,76 @@
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from invoke.context import Context
+
+from buildkit.cli.command import command
+from buildkit.cli.flags import open_site
+from buildkit.errors import (
+    InputError,
+)
+
+
+@command(
+    until="Stop after this step.",
+    force="Compile and install again, with the newest Python packages.",
+    here="Run in place, also on the login node of a site with a scheduler.",
+    detach="Return once the scheduler has the jobs. `status --follow` picks them up.",
+    offline="Use only what `fetch` brought before.",
+    from_="Build offline from this folder, which `fetch --to` wrote on another machine.",
+    promote="Let the result count also after --ref, --source, --set or --strategy.",
+    skip="Leave out this check of `doctor`. Repeatable.",
+)
+def build(
+    _: Context,
+    site: str = "",
+    set_: Sequence[str] = (),
+    ref: str = "",
+    source: str = "",
+    strategy: str = "",
+    until: str = "promote",
+    force: bool = False,
+    here: bool = False,
+    detach: bool = False,
+    offline: bool = False,
+    from_: str = "",
+    promote: bool = False,
+    account: str = "",
+    skip: Sequence[str] = (),
+    json_: bool = False,
+) -> None:
+    """Build PyTorch for a site, prove it on two ranks, and make it current.
+
+    Example: buildkit build --site vista --ref hpc_ai_v2.0
+    """
+    from buildkit.cli.render.outcome import run_and_show
+    from buildkit.pipeline.operations import build_site
+    from buildkit.pipeline.options import BuildOptions
+    from buildkit.pipeline.steps import STEP_NAMES
+    from buildkit.schedulers.allocation import current_allocation
+
+    if until not in STEP_NAMES:
+        raise InputError(
+            f"--until {until}: no such step.", fix=f"Use one of {', '.join(STEP_NAMES)}."
+        )
+    manifest = open_site(site, set_, ref=ref, source=source, strategy=strategy, account=account)
+    if detach and (here or not manifest.resolve(os.environ)[0].scheduler):
+        raise InputError(
+            "--detach leaves the work to a scheduler's jobs, and this build would have none.",
+            fix="Leave out --detach. To outlast a logout, use nohup or tmux.",
+        )
+    options = BuildOptions(
+        until=until,
+        force=force,
+        here=here,
+        detach=detach,
+        submit=detach and current_allocation(os.environ) is not None,
+        offline=offline or bool(from_),
+        carried=Path(from_).expanduser().absolute() if from_ else None,
+        trial=bool(set_ or ref or source or strategy),
+        promote=promote,
+        skip=tuple(skip),
+    )
+    run_and_show(
+        lambda reporter: build_site(manifest, os.environ, options, reporter), site, set_, json_
+    )

@@ -1,0 +1,64 @@
+import dataclasses
+import os
+from collections.abc import Sequence
+
+from invoke.context import Context
+from invoke.exceptions import Exit
+
+from buildkit.cli.command import command
+from buildkit.cli.flags import open_site
+from buildkit.cli.render.output import console, print_json, print_rows, size_text
+from buildkit.errors import (
+    BuildkitError,
+    InputError,
+)
+
+
+@command(
+    keep="How many proved builds to keep. Default: the manifest's clean.keep.",
+    mutable="Also delete develop installs, with their edits, and builds on your own torch.",
+    trees="Also delete the site's source trees, with their object files.",
+    caches="Also delete the workspace's mirrors, packages, wheels and compiler cache.",
+    dry_run="Show what would be deleted, and delete nothing.",
+)
+def clean(
+    _: Context,
+    site: str = "",
+    set_: Sequence[str] = (),
+    keep: str = "",
+    mutable: bool = False,
+    trees: bool = False,
+    caches: bool = False,
+    dry_run: bool = False,
+    json_: bool = False,
+) -> None:
+    """Delete old builds and logs, and what killed runs left. What may be in use stays.
+
+    Example: buildkit clean --site vista --keep 5 --dry-run
+    """
+    from buildkit.cleanup.clean import CleanOptions, clean_site
+
+    if keep and not (keep.isdecimal() and len(keep) < 10):
+        raise InputError(f"--keep {keep} will not do.", fix="Give a whole number, such as 3.")
+    options = CleanOptions(
+        keep=int(keep) if keep else None,
+        mutable=mutable,
+        trees=trees,
+        caches=caches,
+        dry_run=dry_run,
+    )
+    done = clean_site(open_site(site, set_), os.environ, options)
+    if json_:
+        print_json({**dataclasses.asdict(done), "freed": done.freed, "dry_run": dry_run})
+    else:
+        verbs = {"keep" if dry_run else "kept": done.kept}
+        verbs |= {"delete" if dry_run else "deleted": done.removed, "FAILED": done.failed}
+        print_rows(
+            [verb, item.kind, f"{size_text(item.size):>9}", f"{item.name}: {item.reason}"]
+            for verb, items in verbs.items()
+            for item in items
+        )
+        freed = f"{'Would free' if dry_run else 'Freed'} {size_text(done.freed)}."
+        console().print(freed if done.removed or done.failed else "Nothing to delete.")
+    if done.failed:
+        raise Exit(code=BuildkitError.exit_code)

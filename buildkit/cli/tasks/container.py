@@ -1,0 +1,41 @@
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from invoke.context import Context
+
+from buildkit.cli.command import command
+from buildkit.cli.flags import open_site
+from buildkit.cli.render.output import console
+
+
+@command(
+    build="The build's id. Default: the current one.",
+    base="An image that has this system's libraries. Default: this system's, plus packages.",
+    output="Write the file here, but never over one written or edited by hand. Default: stdout.",
+)
+def container(
+    _: Context,
+    site: str = "",
+    set_: Sequence[str] = (),
+    build: str = "",
+    base: str = "",
+    output: str = "",
+) -> None:
+    """Write an Apptainer definition file for an image that holds a build.
+
+    Example: buildkit container --site vista --output torch.def
+    """
+    from buildkit.launch.definition import definition_for, write_definition
+    from buildkit.store.builds import Builds
+    from buildkit.store.site_lookup import locate_site
+
+    layout = locate_site(open_site(site, set_), os.environ)[1]
+    text = definition_for(Builds(layout).chosen(build), base or None)
+    if not output:
+        print(text, end="")
+        return
+    write_definition(Path(output), text)
+    image = Path(output).with_suffix(".sif")
+    console().print(f"Next: {shlex.join(['apptainer', 'build', str(image), output])}")

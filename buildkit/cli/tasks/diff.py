@@ -1,0 +1,41 @@
+import dataclasses
+import os
+
+from invoke.context import Context
+from invoke.exceptions import Exit
+
+from buildkit.cli.command import command
+from buildkit.cli.render.output import console, print_json
+
+
+@command(
+    a="A bundle, a record, a build (its folder, its id, `current` or SITE:ID), or a site.",
+    b="Another of those.",
+    site="The site whose builds are named by their id alone.",
+    all_="List every difference, the noise too.",
+)
+def diff(
+    _: Context, a: str, b: str, site: str = "", all_: bool = False, json_: bool = False
+) -> None:
+    """Compare two builds, records, bundles or sites. Returns 1 if they differ.
+
+    Example: buildkit diff ticket-4211.tar.gz vista
+    """
+    from buildkit.cli.render.diff import print_differences
+    from buildkit.support.archive import printable
+    from buildkit.support.comparison import compare
+    from buildkit.support.views import open_view
+
+    views = [open_view(name, os.environ, site) for name in (a, b)]
+    found = compare(*views)
+    real = [difference for difference in found if difference.weight != "noise"]
+    titles = [printable(view.title) for view in views]
+    if json_:
+        listed = [dataclasses.asdict(difference) for difference in found]
+        sides = {"a": titles[0], "b": titles[1], "same": not real}
+        print_json(sides | {"differences": listed[: len(real)], "noise": listed[len(real) :]})
+    else:
+        console().print(f"A: {titles[0]}\nB: {titles[1]}")
+        print_differences(found, everything=all_)
+    if real:
+        raise Exit(code=1)

@@ -1,0 +1,89 @@
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from invoke.context import Context
+
+from buildkit.cli.command import command
+from buildkit.cli.flags import open_site
+from buildkit.cli.render.output import console, own_command, print_json, size_text
+from buildkit.errors import (
+    InputError,
+)
+
+if TYPE_CHECKING:
+    from buildkit.offline.export import Destination
+    from buildkit.site.manifest import Manifest
+
+
+@command(
+    to="Write it all into this folder, to carry to a site that has no network.",
+    arch="With --to, the site's CPU: x86_64, aarch64 or ppc64le. Repeatable. Default: the first "
+    "two for a full build, and this machine's for a backend.",
+    python="With --to, the site's Python, such as 3.12. Repeatable. Default: the version that "
+    "the manifest names, else this machine's.",
+    toolkit="With --to, the site's CUDA or ROCm version. Default: the one its modules name.",
+    glibc="With --to, the site's glibc. Default: 2.28, as in RHEL 8.",
+    with_tool="With --to, also bring the Python packages that buildkit itself needs.",
+)
+def fetch(
+    _: Context,
+    site: str = "",
+    set_: Sequence[str] = (),
+    ref: str = "",
+    source: str = "",
+    strategy: str = "",
+    to: str = "",
+    arch: Sequence[str] = (),
+    python: Sequence[str] = (),
+    toolkit: str = "",
+    glibc: str = "",
+    with_tool: bool = False,
+    json_: bool = False,
+) -> None:
+    """Bring the source and Python packages, so that `build --offline` needs no network.
+
+    Example: buildkit fetch --site frontier
+    """
+    from buildkit.cli.render.outcome import run_and_show
+    from buildkit.offline.export import Destination
+    from buildkit.pipeline.operations import build_site
+    from buildkit.pipeline.options import BuildOptions
+
+    manifest = open_site(site, set_, ref=ref, source=source, strategy=strategy)
+    destination = Destination(tuple(arch), tuple(python), toolkit, glibc, with_tool)
+    if to or destination != Destination():
+        _fetch_to_folder(to, manifest, destination, as_json=json_)
+        return
+    options = BuildOptions(until="fetch")
+    run_and_show(
+        lambda reporter: build_site(manifest, os.environ, options, reporter), site, set_, json_
+    )
+
+
+def _fetch_to_folder(
+    to: str, manifest: Manifest, destination: Destination, *, as_json: bool
+) -> None:
+    from buildkit.cli.render.progress import ConsoleReporter
+    from buildkit.offline.export import fetch_to
+    from buildkit.site.search import site_folders
+
+    if not to:
+        raise InputError(
+            "--arch, --python, --toolkit, --glibc and --with-tool describe another machine.",
+            fix="Add --to FOLDER.",
+        )
+    folder, out = Path(to).expanduser().absolute(), console(stderr=as_json)
+    packed = fetch_to(folder, manifest, os.environ, destination, ConsoleReporter(out))
+    if as_json:
+        print_json({"folder": folder, "bytes": packed.size, **packed.contents.model_dump()})
+        return
+    targets = " and ".join(map(str, packed.contents.targets))
+    out.print(f"\n{folder} holds {size_text(packed.size)}, for {targets}.", style="bold")
+    settings = (word for override in manifest.overrides for word in ("--set", override))
+    site = manifest.name if manifest.path.parent in site_folders(os.environ) else manifest.path.name
+    build = own_command("build", "--site", site, *settings, "--offline", "--from", to)
+    out.print(f"Copy it to the site, and there run:\n  {build}")

@@ -1,0 +1,76 @@
+import dataclasses
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from invoke.context import Context
+
+from buildkit.cli.command import command
+from buildkit.cli.render.output import console, print_json
+from buildkit.errors import (
+    BuildkitError,
+    InputError,
+)
+
+
+@command(
+    bundle="The user's bundle, or a build's record.json.",
+    workspace="A new or empty folder to work in. Default: one of its own in your workspace.",
+    set_="Substitute a key of the user's manifest, as KEY=VALUE. Repeatable.",
+    map_="Take a folder of yours for one of the user's, as THEIRS=OURS. Repeatable.",
+    borrow="Also look in this workspace for commits and packages. Repeatable.",
+    here="Build and launch in place, also on a login node.",
+    dry_run="Only show what would be used, with the patches in full.",
+    yes="Agree beforehand to build and run what the bundle names.",
+)
+def reproduce(
+    _: Context,
+    bundle: str,
+    workspace: str = "",
+    set_: Sequence[str] = (),
+    map_: Sequence[str] = (),
+    borrow: Sequence[str] = (),
+    here: bool = False,
+    dry_run: bool = False,
+    yes: bool = False,
+    json_: bool = False,
+) -> None:
+    """Make a user's build again in a workspace of its own, replay its launch, and give a verdict.
+
+    Example: buildkit reproduce ticket-4711.tar.gz
+    """
+    from buildkit.cli.render.progress import ConsoleReporter
+    from buildkit.cli.render.reproduce import print_preview, print_verdict
+    from buildkit.support.reproduce import execution
+    from buildkit.support.reproduce.plan import Request, plan_reproduction
+    from buildkit.support.reproduce.ticket import open_ticket
+
+    def absolute(path: str) -> Path:
+        return Path(path).expanduser().absolute()
+
+    folder = absolute(workspace) if workspace else None
+    request = Request(folder, set_, map_, [absolute(path) for path in borrow], here)
+    out = console(stderr=json_)
+    with open_ticket(absolute(bundle)) as ticket:
+        plan = plan_reproduction(ticket, request, os.environ)
+        document = print_preview(plan, out, in_full=dry_run)
+        if not dry_run:
+            if not yes:
+                _confirm()
+            result = execution.reproduce(plan, ConsoleReporter(out))
+            document |= print_verdict(plan, result, out)
+            document["unmatched"] += map(dataclasses.asdict, result.unmatched)
+    if json_:
+        print_json(document)
+
+
+def _confirm() -> None:
+    if not sys.stdin or not sys.stdin.isatty():
+        raise InputError(
+            "This would run someone else's code as you, and there is no terminal to ask at.",
+            fix="Read the above. If you trust it, add --yes.",
+        )
+    console(stderr=True).print("This runs all of the above as you. Go on? [y/N] ", end="")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise BuildkitError("You did not agree, so nothing was run.")

@@ -1,0 +1,57 @@
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from invoke.context import Context
+
+from buildkit.cli.command import command
+from buildkit.cli.flags import open_site
+
+if TYPE_CHECKING:
+    from buildkit.bench.cell import Cell
+    from buildkit.pipeline.events import Reporter
+    from buildkit.pipeline.outcome import Outcome
+
+
+@command(
+    build="Try this build. Default: prove one that waits for its proof, else the current one.",
+    promote="Let the result count also after --build or --set: the build becomes current or fails.",
+    full="Then check every operation, dtype and device, on all the ranks of a plain launch.",
+)
+def smoke(
+    _: Context,
+    site: str = "",
+    set_: Sequence[str] = (),
+    build: str = "",
+    full: bool = False,
+    promote: bool = False,
+    json_: bool = False,
+) -> None:
+    """Verify a build and prove it with a two-rank allreduce. A new build then becomes current.
+
+    Example: buildkit smoke --site vista
+    """
+    from buildkit.bench.sessions import FullTable
+    from buildkit.cli.render.outcome import run_and_show
+    from buildkit.pipeline.operations import prove_build
+
+    manifest = open_site(site, set_)
+    cells: list[Cell] = []
+
+    def prove(reporter: Reporter) -> Outcome:
+        table = FullTable(manifest, os.environ, reporter)
+        pre_promote_check = table.pre_promote_check if full else None
+        outcome = prove_build(
+            manifest,
+            os.environ,
+            reporter,
+            build_id=build,
+            promote=promote,
+            pre_promote_check=pre_promote_check,
+        )
+        cells.extend(table.cells)
+        return outcome
+
+    run_and_show(prove, site, set_, json_, cells)
