@@ -6,7 +6,7 @@ import string
 
 import pytest
 
-from buildkit.checks.diagnose.reading import BLOCK_BYTES
+from buildkit.checks.diagnose.reader import BLOCK_BYTES
 from buildkit.checks.diagnose.words import boilerplate_of, words_of
 from tests.diagnose.logs import OOM, causes_in, findings_in
 

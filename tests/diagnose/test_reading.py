@@ -11,7 +11,7 @@ import tracemalloc
 import pytest
 
 from buildkit.checks.diagnose import diagnose
-from buildkit.checks.diagnose.reading import BLOCK_BYTES
+from buildkit.checks.diagnose.reader import BLOCK_BYTES
 from buildkit.errors import InputError
 from tests.diagnose.logs import OOM, causes_in, findings_in
 

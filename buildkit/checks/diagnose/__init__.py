@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from buildkit.checks.diagnose.finding import UNKNOWN, Finding
-from buildkit.checks.diagnose.ranking import rank, suspects_in
-from buildkit.checks.diagnose.reading import open_logs
+from buildkit.checks.diagnose.reader import open_logs
+from buildkit.checks.diagnose.root_causes import rank, suspects_in
 from buildkit.checks.diagnose.rules import load_rules
-from buildkit.checks.diagnose.scanning import Scanner
+from buildkit.checks.diagnose.scanner import Scanner
 
 __all__ = ["UNKNOWN", "Finding", "diagnose"]
 

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import accumulate
 
-from buildkit.checks.diagnose.cleaning import clean
 from buildkit.checks.diagnose.digests import Digest, Sections, matching_rows
+from buildkit.checks.diagnose.line_cleanup import clean
 from buildkit.checks.diagnose.phrases import DIGITS, Phrase
-from buildkit.checks.diagnose.reading import EDGE_BYTES, Block
+from buildkit.checks.diagnose.reader import EDGE_BYTES, Block
 from buildkit.checks.diagnose.sighting import Sighting
 
 _LOWER_CASE = bytes(range(256)).lower()

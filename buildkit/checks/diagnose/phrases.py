@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache, cached_property, lru_cache
 
-from buildkit.checks.diagnose.cleaning import plain_punctuation
+from buildkit.checks.diagnose.line_cleanup import plain_punctuation
 
 DIGITS = string.digits.encode()
 _CHOICE = re.compile(r"\{([^{}]*)\}")

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from buildkit.checks.diagnose.cleaning import clean
 from buildkit.checks.diagnose.finding import Finding
+from buildkit.checks.diagnose.line_cleanup import clean
 
 _LINES_KEPT = 40
 _SHOWN_ABOVE, _SHOWN_BELOW = 2, 3

@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from buildkit.checks.diagnose.cleaning import MAX_CHARACTERS, clean
+from buildkit.checks.diagnose.line_cleanup import MAX_CHARACTERS, clean
 from buildkit.checks.diagnose.pages import Page
 from buildkit.checks.diagnose.phrases import Phrase, index_of, parse
-from buildkit.checks.diagnose.reading import Block
+from buildkit.checks.diagnose.reader import Block
 from buildkit.checks.diagnose.rules import RuleSet, Sign
 from buildkit.checks.diagnose.sighting import Sighting
 

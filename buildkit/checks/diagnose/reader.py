@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from buildkit.checks.diagnose.cleaning import plain_punctuation
+from buildkit.checks.diagnose.line_cleanup import plain_punctuation
 from buildkit.errors import InputError
 
 BLOCK_BYTES = 1024 * 1024

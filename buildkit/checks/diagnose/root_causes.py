@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from buildkit.checks.diagnose.finding import UNKNOWN, Finding
-from buildkit.checks.diagnose.guessing import narrowed, reason_for, resembled, unexplained
 from buildkit.checks.diagnose.phrases import occurs
 from buildkit.checks.diagnose.rules import Rule, RuleSet, Sign
-from buildkit.checks.diagnose.scanning import Evidence
+from buildkit.checks.diagnose.scanner import Evidence
 from buildkit.checks.diagnose.sighting import Sighting
 from buildkit.checks.diagnose.tone import closing_refusal, goes_on_calmly, is_one_of, shows_progress
+from buildkit.checks.diagnose.unknown_errors import narrowed, reason_for, resembled, unexplained
 
 # Of these, only the first that has anything is reported: the later ones follow from it.
 _PRECEDENCE = ("cause", "broad", "error", "symptom", "ending")
