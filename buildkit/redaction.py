@@ -1,6 +1,6 @@
 """Keeping secrets out of what is stored, while the programs that need them still get them.
 
-The rules are the collector's, which has to work as a single file.
+What counts as a secret is in payload/secret_patterns.py, because the collector needs it too.
 """
 
 from __future__ import annotations
@@ -10,7 +10,8 @@ import os
 import threading
 from collections.abc import Iterable, Mapping
 
-from buildkit.payload.collector import REMOVED, Redactor, is_secret_name
+from buildkit.payload.redactor import Redactor
+from buildkit.payload.secret_patterns import REMOVED, is_secret_name
 
 __all__ = ["REMOVED", "Redactor", "is_secret_name", "restored"]
 

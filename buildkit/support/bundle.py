@@ -14,7 +14,8 @@ from buildkit.errors import InputError
 from buildkit.files import decode, list_files, remove
 from buildkit.formats import DamagedFileError, StoredT
 from buildkit.lock.lockfile import LockFile
-from buildkit.payload import collector
+from buildkit.payload.build_patterns import CMAKE_CACHE_ENTRY
+from buildkit.payload.collector_parts.bundle_format import INDEX
 from buildkit.store.builds import Record
 from buildkit.store.runs import RunResult, StepResult
 from buildkit.support.archive import BadBundleError, is_plain_path, printable, unpack
@@ -29,8 +30,8 @@ class Bundle:
 
     @cached_property
     def contents(self) -> Contents:
-        if not (contents := self._stored(Contents, collector.INDEX)):
-            raise BadBundleError(self.archive, f"it has no {collector.INDEX}")
+        if not (contents := self._stored(Contents, INDEX)):
+            raise BadBundleError(self.archive, f"it has no {INDEX}")
         return contents
 
     @cached_property
@@ -61,7 +62,7 @@ class Bundle:
     @cached_property
     def cmake_cache(self) -> dict[str, str]:
         """The settings that the build really got. Empty if the build folder was not found."""
-        return dict(collector.CMAKE_CACHE_ENTRY.findall(self.text("CMakeCache.txt") or ""))
+        return dict(CMAKE_CACHE_ENTRY.findall(self.text("CMakeCache.txt") or ""))
 
     def text(self, name: str) -> str | None:
         path = self.folder / name

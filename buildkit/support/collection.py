@@ -10,14 +10,27 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from buildkit import __version__
-from buildkit.checks.diagnose import Finding
+from buildkit.checks.diagnose.finding import Finding
 from buildkit.compile.context import BuildContext
 from buildkit.errors import BuildkitError, InputError
 from buildkit.lock.changes import changed_inputs
 from buildkit.lock.lockfile import LockFile
 from buildkit.machine.environment import Environment, join_paths
-from buildkit.payload import collector
-from buildkit.payload.collector import Collection, Request
+from buildkit.payload.collector import (
+    MAX_SOURCE_FILES,
+    Collection,
+    Request,
+    RequestError,
+    add_cmake_cache,
+    add_job,
+    add_log,
+    add_record,
+    add_source,
+    collect_bundle,
+    is_shared_remote,
+    listing,
+    validated_request,
+)
 from buildkit.pipeline.autodetect import autodetected_host
 from buildkit.pipeline.pins import resolved_manifest
 from buildkit.pipeline.strategies.full import is_configured_for
@@ -59,9 +72,9 @@ class Collected:
 def collect_install(request: Request, environ: Mapping[str, str]) -> Collected:
     """Of the torch in `request.python`, whoever made it."""
     with _refusals():
-        request = collector.checked(request, environ)
+        request = validated_request(request, environ)
         collection = Collection(environ, request.seconds)
-        collector.collect(collection, request)
+        collect_bundle(collection, request)
         return _finish(collection, Path(request.output))
 
 
@@ -75,7 +88,7 @@ def collect_site(
 ) -> Collected:
     """Of a site's build or last attempt. A manifest that does not load is no error."""
     with _refusals():
-        request = collector.checked(request, environ)
+        request = validated_request(request, environ)
         collection = Collection(environ, request.seconds)
         path = site.path if isinstance(site, Manifest) else _find(site, environ)
         collection.add_file(path, "site.yaml", "the manifest as it is written")
@@ -87,7 +100,7 @@ def collect_site(
         except InputError as error:
             attempt = {"site": path.stem, "state": "never started", "problems": [error.message]}
             collection.index["attempt"] = attempt
-            collector.collect(collection, request)
+            collect_bundle(collection, request)
         else:
             _Site(collection, host_probe, build_id).collect(request)
         return _finish(collection, Path(request.output))
@@ -101,7 +114,7 @@ def _find(site: str, environ: Mapping[str, str]) -> Path:
 def _refusals() -> Iterator[None]:
     try:
         yield
-    except collector.RequestError as error:
+    except RequestError as error:
         raise InputError(error.args[0], fix=error.args[1]) from error
 
 
@@ -118,7 +131,7 @@ def _finish(collection: Collection, output: Path) -> Collected:
     found = {"findings": [asdict(finding) for finding in findings]}
     collection.add("diagnosis.json", found, "the likely causes", kind="data")
     index = collection.write(output)
-    return Collected(output, Contents(**index), findings, collector.listing(index, output))
+    return Collected(output, Contents(**index), findings, listing(index, output))
 
 
 class _Site:
@@ -150,7 +163,7 @@ class _Site:
         parts += [] if lock else [self._add_patches]
         beneath = host_probe.python if host_probe.site.build.torch == "installed" else None
         python = str(build.python) if build else beneath.executable if beneath else ""
-        collector.collect(collection, request._replace(python=python), *parts)
+        collect_bundle(collection, request._replace(python=python), *parts)
 
     def _ranks_environment(self) -> dict[str, str]:
         """The caller's, mistakes and all, if the build is active in it. Else `launch`'s."""
@@ -175,7 +188,7 @@ class _Site:
     def _add_runs(self, collection: Collection) -> None:
         subject = self._subject
         if subject.build:
-            collector.add_record(collection, subject.build.record_path)
+            add_record(collection, subject.build.record_path)
         elif lock_file := subject.lock_file:
             about = "commits, patches, packages, tools and build variables"
             collection.add_file(lock_file, "lock.json", about, "data")
@@ -184,14 +197,14 @@ class _Site:
                 collection.add_file(result, "result.json", "how the last run ended", "data")
         for folder in subject.log_folders:
             for log in sorted(folder.glob("*.log")):
-                collector.add_log(collection, log, "a step's log", "steps/")
+                add_log(collection, log, "a step's log", "steps/")
         chain = Chain.latest(self._layout)
         if chain and Path(chain.order.logs) in subject.log_folders:
             for file in sorted([*chain.folder.glob("*.sh"), *chain.folder.glob("*.out")]):
-                collector.add_log(collection, file, "a job's script or output", "jobs/")
+                add_log(collection, file, "a job's script or output", "jobs/")
             ended = [job for job in chain.order.jobs if job.id and chain.file(job, "out").exists()]
             if ended and subject.state != "proved" and "job" not in collection.index:
-                collector.add_job(collection, ended[-1].id, scripts=False)
+                add_job(collection, ended[-1].id, scripts=False)
 
     def _add_history(self, collection: Collection) -> None:
         current = Builds(self._layout).current()
@@ -217,9 +230,9 @@ class _Site:
         try:
             tree = ctx.tree
             if is_configured_for(tree, lock):
-                collector.add_cmake_cache(collection, tree.source)
+                add_cmake_cache(collection, tree.source)
             if ctx.is_develop and pin.kind == "git" and pin.commit and tree.source.is_dir():
-                collector.add_source(collection, tree.source, origin=(pin.location, pin.commit))
+                add_source(collection, tree.source, origin=(pin.location, pin.commit))
             elif pin.snapshot and (pin.kind == "path" or not _is_shared(pin.location)):
                 self._add_snapshot(lock, pin.snapshot)
             elif pin.kind == "git" and not _is_shared(pin.location):
@@ -233,22 +246,22 @@ class _Site:
         copy = Snapshots(self._layout.cache).folder(digest)
         if not copy.is_dir():
             collection.note(f"The copy that was built is gone, so this is {checkout} as it is now.")
-            collector.add_source(collection, checkout)
+            add_source(collection, checkout)
         elif lock.source.kind == "path" and lock.site.build.is_full:
-            collector.add_source(collection, checkout, copy)
+            add_source(collection, checkout, copy)
         else:  # A backend's few files, or an archive's.
-            collector.add_source(collection, copy)
+            add_source(collection, copy)
             collection.index["source"]["path"] = lock.source.location
 
     def _add_private_commit(self, lock: LockFile) -> None:
         runner = Environment(self._environ).runner()
         access = Access(self._layout.cache, runner, offline=True)
         listed = Mirror(lock.source.location, access).git("ls-tree", "-r", str(lock.source.commit))
-        if listed.stdout.count("\n") > collector.SOURCE_FILES:
+        if listed.stdout.count("\n") > MAX_SOURCE_FILES:
             raise InputError(f"others cannot read {lock.source.location}, and it is too large.")
         with tempfile.TemporaryDirectory() as scratch:
             export_source(lock.source, access, Path(scratch, "source"))
-            collector.add_source(self._collection, Path(scratch, "source"))
+            add_source(self._collection, Path(scratch, "source"))
         self._collection.index["source"] |= {
             "path": lock.source.location,
             "head": lock.source.commit,
@@ -256,4 +269,4 @@ class _Site:
 
 
 def _is_shared(location: str) -> bool:
-    return collector.is_shared_remote(without_credentials(location))
+    return is_shared_remote(without_credentials(location))

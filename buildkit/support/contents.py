@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 
 from buildkit.formats import Frozen, Stored
-from buildkit.payload import collector
+from buildkit.payload.collector_parts.bundle_format import FORMAT, VERSION
 
 
 class Entry(Frozen):
@@ -120,8 +120,8 @@ class Attempt(Frozen):
 
 
 class Contents(Stored):
-    FORMAT = collector.FORMAT
-    VERSION = collector.VERSION
+    FORMAT = FORMAT
+    VERSION = VERSION
 
     created: datetime
     #: The tool's version. None from the collector alone.

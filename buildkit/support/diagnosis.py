@@ -7,10 +7,13 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from buildkit.checks.diagnose import Finding, diagnose
+from buildkit.checks.diagnose import diagnose
+from buildkit.checks.diagnose.finding import Finding
 from buildkit.errors import InputError
 from buildkit.lock.changes import changed_inputs
-from buildkit.payload.collector import INDEX, MPI_LIBRARY, some
+from buildkit.payload.build_patterns import MPI_LIBRARY
+from buildkit.payload.collector_parts.bundle_format import INDEX
+from buildkit.payload.collector_parts.listing import short_list
 from buildkit.site.archs import cuda_number, has_code_for
 from buildkit.support.archive import printable
 from buildkit.support.bundle import Bundle
@@ -163,7 +166,7 @@ class _Facts:
             yield self._finding(
                 "libmpi-removed",
                 lost[0],
-                f"torch was linked with {some(lost)}, which is no longer there.",
+                f"torch was linked with {short_list(lost)}, which is no longer there.",
                 "Put that MPI back, or build again with the one that took its place.",
             )
         elif unfound:
@@ -204,9 +207,9 @@ class _Facts:
         # Without a record, a loaded module may as well be the right one.
         strays = [n for n in strays if built is not None or family_of(n) not in (family, None)]
         if strays:
-            right = f", and the build was made with {some(built)}" if built else ""
-            said = f"The module {some(strays)} is loaded{right}. {said}"
-            fix = f"Unload {some(strays)}, and load the MPI module that torch was built with."
+            right = f", and the build was made with {short_list(built)}" if built else ""
+            said = f"The module {short_list(strays)} is loaded{right}. {said}"
+            fix = f"Unload {short_list(strays)}, and load the MPI module that torch was built with."
             yield self._finding("wrong-mpi-module", f'"{strays[0]}"', said, fix)
         else:
             fix = "Put the build's own MPI first on PATH and LD_LIBRARY_PATH, and unset LD_PRELOAD."
@@ -259,7 +262,7 @@ class _Facts:
                     yield found
                     return
         if source and source.empty_submodules and not self.torch.mpi:
-            said = f"Submodules of {source.path} are empty: {some(source.empty_submodules)}."
+            said = f"Submodules of {source.path} are empty: {short_list(source.empty_submodules)}."
             fix = "Run `git submodule update --init --recursive`, and build again."
             yield self._finding("submodules-missing", '"empty_submodules"', said, fix)
 
@@ -290,7 +293,7 @@ class _Facts:
             # sm_100f runs wherever sm_100 does.
             portable = {re.sub(r"^(sm_\d+)f$", r"\1", name) for name in built}
             if not has_code_for(arch[0], portable, or_compatible=True):
-                said = f"This GPU is {arch[0]}, and torch has code for {some(sorted(built))}."
+                said = f"This GPU is {arch[0]}, and torch has code for {short_list(sorted(built))}."
                 yield self._finding("gpu-arch-not-built", gpu, said, f"Build for {arch[0]}.")
 
     def _circumstances(self) -> Iterator[Finding]:
@@ -298,7 +301,7 @@ class _Facts:
         if full := [
             name for name, free in self._contents.machine.free.items() if free < _FULL_BYTES
         ]:
-            said = f"There is almost no space left in {some(full)}."
+            said = f"There is almost no space left in {short_list(full)}."
             yield self._finding("disk-space", '"free"', said, "Free some.")
         if attempt and attempt.changes and bundle.record:
             said = f"Since the build, the site has changed: {'; '.join(attempt.changes[:5])}."

@@ -15,10 +15,12 @@ from packaging.utils import canonicalize_name
 from buildkit.files import digest_of, file_digest
 from buildkit.lock.lockfile import LockFile
 from buildkit.lock.secrets import redactor_of
-from buildkit.payload.collector import MPI_LIBRARY, own_folders, some
+from buildkit.payload.build_patterns import MPI_LIBRARY
+from buildkit.payload.collector_parts.listing import short_list
+from buildkit.payload.collector_parts.machine import user_folders
+from buildkit.payload.redactor import Redactor
 from buildkit.pipeline.autodetect import autodetected_host
 from buildkit.pipeline.pins import resolved_manifest
-from buildkit.redaction import Redactor
 from buildkit.site.layout import Layout, layout_of
 from buildkit.site.manifest import load_manifest
 from buildkit.site.search import SUFFIXES, default_site
@@ -76,7 +78,7 @@ def _of_file(path: Path, environ: Mapping[str, str]) -> View:
         with open_bundle(path) as bundle:
             return view_of(bundle)
     view = view_of(load_record_or_lock(path))
-    view.folders, view.user = own_folders(environ), environ.get("USER", "")
+    view.folders, view.user = user_folders(environ), environ.get("USER", "")
     return view
 
 
@@ -90,7 +92,7 @@ def _of_build(record: Path, environ: Mapping[str, str], layout: Layout | None) -
 
 def _folders(environ: Mapping[str, str], layout: Layout | None) -> dict[str, str]:
     own = {"workspace": str(layout.workspace), "releases": str(layout.releases)} if layout else {}
-    return own_folders(environ) | own
+    return user_folders(environ) | own
 
 
 def view_of(thing: Bundle | Record | LockFile) -> View:
@@ -258,7 +260,7 @@ def _describe_source(view: View, bundle: Bundle) -> None:
     ]
     content = digest_of([file_digest(file) for file in files if file.is_file()])[:8]
     names = [*source.changed, *source.deleted]
-    view.facts["local edits"] = f"{some(names)} (content {content})" if names else "none"
+    view.facts["local edits"] = f"{short_list(names)} (content {content})" if names else "none"
 
 
 def _describe_machine(view: View, bundle: Bundle) -> None:

@@ -13,7 +13,7 @@ import pytest
 
 from buildkit import shipped
 from buildkit.files import list_files
-from buildkit.payload.collector import Collection
+from buildkit.payload.collector_parts.collection import Collection
 from buildkit.support.bundle import open_bundle
 from buildkit.support.diagnosis import diagnose_bundle
 from tests import components

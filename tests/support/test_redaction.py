@@ -5,7 +5,9 @@ import string
 
 import pytest
 
-from buildkit.redaction import REMOVED, Redactor, restored
+from buildkit.payload.redactor import Redactor
+from buildkit.payload.secret_patterns import REMOVED
+from buildkit.redaction import restored
 
 SECRET = "q7Zr-made-up-91"
 

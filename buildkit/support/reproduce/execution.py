@@ -22,7 +22,7 @@ from buildkit.lock.lockfile import LockFile
 from buildkit.machine.environment import Environment
 from buildkit.machine.modules import load_modules
 from buildkit.machine.tools import find_python
-from buildkit.payload.collector import Request, own_folders
+from buildkit.payload.collector import Request, user_folders
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.options import BuildOptions, PriorWork
 from buildkit.pipeline.runner import run_build
@@ -216,7 +216,7 @@ class _Attempt:
                 ours = view_of(bundle)
         elif newest := next(iter(self._layout.lock_files()), None):
             ours = view_of(LockFile.load(newest))
-            ours.folders = own_folders(plan.environ)
+            ours.folders = user_folders(plan.environ)
         else:
             return []
         ours.folders["workspace"] = str(self._layout.workspace)

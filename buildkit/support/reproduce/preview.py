@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from buildkit.lock.lockfile import Patch
-from buildkit.redaction import Redactor
+from buildkit.payload.redactor import Redactor
 from buildkit.source.mid_build import own_patches
 from buildkit.source.replay import package_sets
 from buildkit.support.reproduce.confinement import Unmatched

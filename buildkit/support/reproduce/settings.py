@@ -15,7 +15,8 @@ from buildkit.files import write_atomically
 from buildkit.init.draft import literal
 from buildkit.lock.lockfile import LockFile
 from buildkit.machine.environment import Environment
-from buildkit.redaction import REMOVED, restored
+from buildkit.payload.secret_patterns import REMOVED
+from buildkit.redaction import restored
 from buildkit.site.manifest import Manifest, load_manifest
 from buildkit.site.model import Site
 from buildkit.source.mid_build import own_patches

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from buildkit.checks.diagnose import UNKNOWN, Finding
-from buildkit.payload.collector import INDEX
+from buildkit.checks.diagnose.finding import UNKNOWN, Finding
+from buildkit.payload.collector_parts.bundle_format import INDEX
 from buildkit.store.runs import RunResult
 from buildkit.support.bundle import Bundle
 from buildkit.support.diagnosis import diagnose_bundle

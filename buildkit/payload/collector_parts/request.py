@@ -1,0 +1,73 @@
+"""What the user asks to collect, and the checks on it."""
+
+import getpass
+import os
+import re
+import shutil
+import time
+from pathlib import Path
+from typing import Mapping, NamedTuple, Sequence
+
+from .bundle_format import is_bundle
+
+SECONDS = 20
+
+
+class RequestError(Exception):
+    """The request cannot be carried out. The two arguments are the cause and the fix."""
+
+
+class Request(NamedTuple):
+    python: str = ""
+    scripts: Sequence[str] = ()
+    logs: Sequence[str] = ()
+    source: str = ""
+    job: str = ""
+    note: str = ""
+    output: str = ""
+    seconds: float = SECONDS
+
+
+def absolute_path(text: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111 (links stay)
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container that does not know the user.
+        return str(os.getuid())
+
+
+def validated_request(request: Request, environ: Mapping[str, str]) -> Request:
+    """Refuses a bad request, or returns it with absolute paths and a name for the archive."""
+    named = [("script", s) for s in request.scripts] + [("log", log) for log in request.logs]
+    for flag, text in [*named, ("source", request.source or "/")]:
+        is_right = {"script": os.path.isfile, "log": os.path.exists, "source": os.path.isdir}[flag]
+        if not (
+            is_right(str(absolute_path(text))) and os.access(str(absolute_path(text)), os.R_OK)
+        ):
+            raise RequestError("--{}: cannot read {}.".format(flag, text), "Check the path.")
+    if request.job and not re.fullmatch(r"\d[\w.+\[\]-]*", request.job):
+        raise RequestError("--job {} is no job id.".format(request.job), "Give one such as 4211.")
+    if not request.seconds > 0:
+        raise RequestError("--seconds is not above 0.", "Give a number such as 120.")
+    python = request.python
+    if python:
+        is_prefix = (absolute_path(python) / "bin/python").exists()
+        python = str(absolute_path(python) / "bin/python") if is_prefix else python
+        wanted = str(absolute_path(python)) if "/" in python else python
+        python = shutil.which(wanted, path=environ.get("PATH", os.defpath)) or ""
+        if not python:
+            cause = "--python: there is no program {}.".format(request.python)
+            raise RequestError(cause, "Give the path that `which python` prints in your job.")
+    name = "bundle-{}-{}.tar.gz".format(user_name(), time.strftime("%Y%m%d-%H%M%S"))
+    output = absolute_path(request.output or name)
+    output = output / name if output.is_dir() else output
+    is_empty = output.is_file() and not output.stat().st_size  # As mktemp leaves it.
+    if os.path.lexists(str(output)) and not (is_empty or is_bundle(output)):
+        raise RequestError("{} exists, and is no bundle.".format(output), "Name another file.")
+    if not os.access(str(output.parent), os.W_OK):
+        cause = "Cannot write to {}.".format(output.parent)
+        raise RequestError(cause, "Name another place with --output.")
+    return request._replace(python=python and str(absolute_path(python)), output=str(output))
