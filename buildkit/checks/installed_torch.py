@@ -10,14 +10,13 @@ from typing import Any
 from buildkit import shipped
 from buildkit.errors import ProofError, ProofUnavailableError
 from buildkit.files import is_inside
-from buildkit.gpu.driver import missing_driver
+from buildkit.gpu import gpu_vendor
+from buildkit.gpu.health import missing_driver
 from buildkit.lock.lockfile import LockFile
-from buildkit.machine.binaries import embedded_archs
 from buildkit.mpi.detection import Mpi
 from buildkit.payload.collector import MPI_LIBRARY
 from buildkit.payload.ranks import marked_lines
 from buildkit.process import Runner
-from buildkit.site.archs import has_code_for
 from buildkit.store.builds import Build
 
 _IMPORT_SECONDS = 600  # A first import from a cold parallel file system takes minutes.
@@ -98,19 +97,15 @@ def _mpi_faults(facts: dict[str, Any], mpi: Mpi) -> Iterator[str]:
 
 
 def gpu_faults(facts: dict[str, Any], lock: LockFile) -> Iterator[str]:
-    vendor = lock.site.gpu.vendor
-    if vendor == "none":
+    if not (vendor := gpu_vendor(lock.site)):
         return
-    if not facts["cuda" if vendor == "cuda" else "hip"]:
+    if not facts[vendor.torch_version_key]:
         yield f"This torch was built without {vendor}."
         return
-    name = "libtorch_cuda.so" if vendor == "cuda" else "libtorch_hip.so"
+    name = vendor.torch_library
     library = next((file for file in facts["libraries"] if Path(file).name.startswith(name)), None)
-    found = embedded_archs(Path(library)) if library else set()
-    if library and vendor == "rocm" and not found:
-        # Compressed HIP code does not show its targets; the library's own list of them does.
-        found = {flag.partition(":")[0] for flag in facts["arch_flags"]}
+    found = vendor.compiled_archs(Path(library), facts.get("arch_flags", ())) if library else set()
     is_stock = not lock.site.build.is_full
     for arch in lock.site.gpu.archs:
-        if not has_code_for(arch, found, or_compatible=is_stock):
+        if not vendor.has_code_for(arch, found, or_compatible=is_stock):
             yield f"{name} has no code for {arch}. It has: {', '.join(sorted(found)) or 'none'}."

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from buildkit.errors import CompileError
 from buildkit.files import is_inside
+from buildkit.gpu import VENDORS, gpu_vendor
+from buildkit.gpu.toolkit import Toolkit
 from buildkit.mpi.detection import Mpi
 from buildkit.payload.collector import CMAKE_CACHE_ENTRY
-from buildkit.site.archs import cuda_number
 from buildkit.site.model import Site
 from buildkit.toolchain.build_variables import is_true
 from buildkit.toolchain.host_probe import Toolchain
 
 _SUMMARY_LINE = re.compile(r"\s*--\s+(\S[^:]*?)\s*:\s*(.*)")
-_ROCM_ARCHS = "Building PyTorch for GPU arch"
 
 #: For each library: its title, its switch, and the cache entries for its header and its file.
 _LIBRARIES = {
@@ -48,12 +48,13 @@ class Configuration:
                 fix="Check that `source` is a PyTorch tree.",
             )
         summary = {}
+        labels = [v.cmake_archs_label for v in VENDORS.values() if not v.cmake_summary_has_archs]
         with log.open(errors="replace") as lines:
             for line in lines:
                 if entry := _SUMMARY_LINE.match(line):
                     summary[entry[1]] = entry[2].strip()
-                elif _ROCM_ARCHS in line:
-                    summary[_ROCM_ARCHS] = line.partition(":")[2].strip()
+                elif label := next((label for label in labels if label in line), None):
+                    summary[label] = line.partition(":")[2].strip()
         return cls(dict(CMAKE_CACHE_ENTRY.findall(cache.read_text(errors="replace"))), summary)
 
     def is_on(self, option: str) -> bool:
@@ -76,25 +77,28 @@ def judge(
     # No manifest can turn it off, but a reproduced build keeps its maker's mistakes.
     wants_mpi = all(is_true(variables.get(name, "1")) for name in ("USE_MPI", "USE_DISTRIBUTED"))
     faults = list(_mpi_faults(found, toolchain.mpi, mpi_headers)) if wants_mpi else []
-    for vendor, option in (("cuda", "USE_CUDA"), ("rocm", "USE_ROCM")):
-        if found.is_on(option) != (site.gpu.vendor == vendor):
+    for vendor in VENDORS.values():
+        option = vendor.use_variable
+        if found.is_on(option) != (vendor is gpu_vendor(site)):
             state = "on" if found.is_on(option) else "off"
             faults.append(f"{option} came out {state}, and gpu.vendor is {site.gpu.vendor}.")
     toolkit = toolchain.toolkit
-    if toolkit and found.is_on(f"USE_{toolkit.vendor.upper()}"):
-        check = _cuda_faults if toolkit.vendor == "cuda" else _rocm_faults
-        faults += check(found, site.gpu.archs, toolkit.home)
+    if toolkit and found.is_on(toolkit.gpu.use_variable):
+        faults += _toolkit_faults(found, toolkit, site.gpu.archs)
         if is_true(variables.get("USE_NCCL")) and not site.nccl and not found.is_on("USE_NCCL"):
             faults.append("NCCL came out off. Set `nccl`, or USE_NCCL: 0 in build.env.")
     return [*faults, *_library_faults(found, site, toolchain)]
 
 
 def lacking(found: Configuration, site: Site) -> list[str]:
-    has = {"BLAS": found.is_on("USE_BLAS") or found.is_on("USE_MKL")}
-    if site.gpu.vendor == "cuda":
-        has["cuDNN"] = found.is_on("USE_CUDNN")
-        has["NVSHMEM"] = bool(found.is_on("USE_NVSHMEM") and found.path("NVSHMEM_HOST_LIB"))
-    return [name for name, is_there in has.items() if not is_there]
+    has = {
+        "BLAS": found.is_on("USE_BLAS") or found.is_on("USE_MKL"),
+        "cuDNN": found.is_on("USE_CUDNN"),
+        "NVSHMEM": found.is_on("USE_NVSHMEM") and found.path("NVSHMEM_HOST_LIB"),
+    }
+    vendor = gpu_vendor(site)
+    wanted = ["BLAS", *(vendor.optional_libraries if vendor else ())]
+    return [name for name in wanted if not has[name]]
 
 
 def _mpi_faults(found: Configuration, mpi: Mpi, headers: Path | None) -> Iterator[str]:
@@ -109,24 +113,14 @@ def _mpi_faults(found: Configuration, mpi: Mpi, headers: Path | None) -> Iterato
     yield from _misplaced("mpi.h", found.path("MPI_CXX_HEADER_DIR"), headers)
 
 
-def _cuda_faults(found: Configuration, archs: tuple[str, ...], home: str) -> Iterator[str]:
-    yield from _misplaced("CUDA", found.path("CUDA_TOOLKIT_ROOT_DIR"), home)
-    yield from _misplaced("nvcc", found.path("CMAKE_CUDA_COMPILER"), home)
-    flags = found.summary.get("CUDA flags", "")
-    wanted = {f"sm_{cuda_number(arch)}" for arch in archs}
-    wanted |= {f"compute_{cuda_number(arch)}" for arch in archs if arch.endswith("+PTX")}
-    yield from _other_archs(set(re.findall(r"code=((?:sm|compute)_\w+)", flags)), wanted)
-
-
-def _rocm_faults(found: Configuration, archs: tuple[str, ...], home: str) -> Iterator[str]:
-    yield from _misplaced("ROCm", found.path("hip_DIR"), home)
-    listed = found.summary.get(_ROCM_ARCHS, "")
-    yield from _other_archs(set(re.findall(r"gfx[^;\s]+", listed)), set(archs))
-
-
-def _other_archs(found: set[str], wanted: set[str]) -> Iterator[str]:
-    if found != wanted:
-        listed = ", ".join(sorted(found)) or "none"
+def _toolkit_faults(found: Configuration, toolkit: Toolkit, archs: Sequence[str]) -> Iterator[str]:
+    vendor = toolkit.gpu
+    for part, entry in vendor.cmake_locations.items():
+        yield from _misplaced(part, found.path(entry), toolkit.home)
+    line = found.summary.get(vendor.cmake_archs_label, "")
+    configured, wanted = set(re.findall(vendor.cmake_arch_pattern, line)), vendor.cmake_archs(archs)
+    if configured != wanted:
+        listed = ", ".join(sorted(configured)) or "none"
         yield f"The GPU architectures are {listed}, not {', '.join(sorted(wanted))}."
 
 
@@ -139,8 +133,9 @@ def _library_faults(found: Configuration, site: Site, toolchain: Toolchain) -> I
         title, option, header, file = _LIBRARIES[name]
         if not found.is_on(option):
             yield f"{title} came out off ({option})."
-        elif name == "nccl" and site.gpu.vendor == "rocm":
-            yield from _misplaced("RCCL", found.path("rccl_DIR"), library.lib_dir)
+        elif name == "nccl" and (vendor := gpu_vendor(site)) and vendor.nccl_cmake_package:
+            place = found.path(vendor.nccl_cmake_package)
+            yield from _misplaced(vendor.nccl_name.upper(), place, library.lib_dir)
         else:
             yield from _misplaced(f"{title}'s header", found.path(header), library.include_dir)
             yield from _misplaced(f"{title}'s library", found.path(file), library.lib_dir)

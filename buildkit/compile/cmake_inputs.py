@@ -12,15 +12,6 @@ from buildkit.toolchain.cmake_pins import cache_entries, mpi_pins
 
 #: FindMPI links a program, and a GPU-aware MPI needs a driver that a compile node may lack.
 _WITHOUT_A_DRIVER = "set(CMAKE_EXE_LINKER_FLAGS_INIT -Wl,--allow-shlib-undefined)\n"
-#: hip-config.cmake, which PyTorch reads after FindHIP, would hide the cache entry.
-_KEEP_HIPCC = """\
-macro(buildkit_keep_hipcc variable access)
-  if("${access}" STREQUAL "MODIFIED_ACCESS")
-    unset(HIP_HIPCC_EXECUTABLE)
-  endif()
-endmacro()
-variable_watch(HIP_HIPCC_EXECUTABLE buildkit_keep_hipcc)
-"""
 
 
 def toolchain_file(ctx: BuildContext) -> Path:
@@ -31,7 +22,7 @@ def write_cmake_inputs(ctx: BuildContext) -> Path:
     """Leaves alone what is right already. Returns the folder that CMake takes mpi.h from."""
     mpi = ctx.lock.toolchain.mpi
     copy = _copy_mpi_headers(ctx)
-    pins = mpi_pins(mpi, copy) + _hip_pins(ctx) + _nnpack_pins(ctx)
+    pins = mpi_pins(mpi, copy) + _gpu_compiler_pins(ctx) + _nnpack_pins(ctx)
     pins += _WITHOUT_A_DRIVER if ctx.lock.toolchain.toolkit else ""
     _write(toolchain_file(ctx), pins.encode())
     return copy or Path(mpi.header).parent
@@ -49,16 +40,17 @@ def _copy_mpi_headers(ctx: BuildContext) -> Path | None:
     return folder
 
 
-def _hip_pins(ctx: BuildContext) -> str:
-    """FindHIP, unlike CMake's own HIP support, knows no launcher: it runs one program."""
+def _gpu_compiler_pins(ctx: BuildContext) -> str:
+    """Where CMake ignores compiler launchers, a script that calls ccache replaces the compiler."""
     toolkit = ctx.lock.toolchain.toolkit
-    if not (toolkit and toolkit.vendor == "rocm" and ctx.ccache):
+    if not (toolkit and toolkit.gpu.cmake_compiler_override and ctx.ccache):
         return ""
-    script = ctx.tree.home.resolve() / "hipcc"
+    script = ctx.tree.home.resolve() / toolkit.gpu.compiler
     command = shlex.join([ctx.ccache, toolkit.compiler.path])
     _write(script, f'#!/bin/sh\nexec {command} "$@"\n'.encode())
     script.chmod(script.stat().st_mode | 0o100)
-    return cache_entries({"HIP_HIPCC_EXECUTABLE": str(script)}) + _KEEP_HIPCC
+    entry, code = toolkit.gpu.cmake_compiler_override
+    return cache_entries({entry: str(script)}) + code
 
 
 def _nnpack_pins(ctx: BuildContext) -> str:

@@ -15,6 +15,7 @@ from pathlib import Path
 from buildkit import shipped
 from buildkit.errors import CommandError, CompileError
 from buildkit.files import digest_of, write_atomically
+from buildkit.gpu import VENDORS, gpu_vendor
 from buildkit.lock.lockfile import LockFile
 from buildkit.machine.environment import Environment, join_paths
 from buildkit.process import Runner
@@ -56,7 +57,8 @@ class CompilerCache(abc.ABC):
 
     def launchers(self) -> dict[str, str]:
         """The program that goes in front of the compiler, by CMake's name for the language."""
-        return dict.fromkeys(("C", "CXX", "CUDA", "HIP"), self.program)
+        languages = ["C", "CXX", *(vendor.cmake_language for vendor in VENDORS.values())]
+        return dict.fromkeys(languages, self.program)
 
     @property
     def _unseen_inputs(self) -> str:
@@ -77,13 +79,15 @@ class _Ccache(CompilerCache):
         return self.home / "ccache-statistics.log"
 
     def launchers(self) -> dict[str, str]:
-        if self.lock.site.gpu.vendor != "cuda":
+        vendor = gpu_vendor(self.lock.site)
+        if not vendor or not vendor.ccache_wrapper:
             return super().launchers()
-        script, python = self.home.resolve() / "nvcc-ccache", self.lock.toolchain.python.base
-        words = [python, "-I", "-S", str(shipped.PAYLOAD / "nvcc_ccache.py"), self.program]
+        script = self.home.resolve() / f"{vendor.compiler}-ccache"
+        python = self.lock.toolchain.python.base
+        words = [python, "-I", "-S", str(shipped.PAYLOAD / vendor.ccache_wrapper), self.program]
         write_atomically(script, f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
         script.chmod(script.stat().st_mode | stat.S_IXUSR)
-        return super().launchers() | {"CUDA": str(script)}
+        return super().launchers() | {vendor.cmake_language: str(script)}
 
     def variables(self, runner: Runner) -> dict[str, str]:
         own = self._own_settings("CCACHE_")

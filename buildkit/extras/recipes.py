@@ -42,6 +42,7 @@ class Recipe(Frozen):
     dependencies: list[str] = []
     #: A variable is left out if the site lacks what its value names.
     env: dict[str, str] = {}
+    #: Further variables for one GPU vendor, under that vendor's name.
     cuda: dict[str, str] = {}
     rocm: dict[str, str] = {}
 
@@ -107,7 +108,7 @@ def choose_origin(name: str, extra: Extra, recipe: Recipe, torch: Torch) -> Sour
 
 def compile_variables(extra: Extra, recipe: Recipe, torch: Torch) -> dict[str, str]:
     """The recipe's, then the site's, which are taken as written."""
-    offered = recipe.env | {"cuda": recipe.cuda, "rocm": recipe.rocm}.get(torch.vendor, {})
+    offered = recipe.env | getattr(recipe, torch.vendor, {})
     filled = {
         name: value.format_map(torch.variables)
         for name, value in offered.items()

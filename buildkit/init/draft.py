@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 import re
+import socket
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from buildkit import shipped
 from buildkit.errors import InputError
+from buildkit.site.archs import ARCH_SYNTAX
 from buildkit.site.document import Origin, Problem, parse
 from buildkit.site.manifest import Manifest
 from buildkit.site.model import SCHEMA, Site
@@ -53,7 +56,7 @@ class Draft:
         self.gaps[key] = advice
 
     def leave_archs_open(self, vendor: str) -> None:
-        example = "9.0" if vendor == "cuda" else "gfx90a"
+        example = ARCH_SYNTAX[vendor].example
         self.leave_open("gpu.archs", ["${GPU_ARCHS}"], f"the compute nodes' GPU, such as {example}")
 
     def put_source(self, source: Mapping[str, str], comment: str) -> None:
@@ -124,3 +127,12 @@ def save_new(path: Path, text: str) -> None:
             f"{path} exists already." if is_taken else f"Cannot write {path}: {error.strerror}.",
             fix="Choose another with --name or --output, or print it with --output -.",
         ) from error
+
+
+def default_name(extends: str, script: str) -> str:
+    """The name of the extended site, else of the script, else of this host."""
+    origin = Path(extends or script or socket.gethostname().partition(".")[0])
+    name = re.sub(r"[^\w-]+", "-", origin.stem).strip("-") or "site"
+    # Only a manifest that extends a shipped one should hide it.
+    hides = not extends and (shipped.SITES / f"{name}.yaml").exists()
+    return f"my-{name}" if hides else name

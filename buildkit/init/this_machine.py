@@ -13,8 +13,11 @@ from pathlib import Path
 
 from buildkit.checks.variable_names import is_run_time_variable
 from buildkit.errors import BuildkitError, InputError, PreflightError
+from buildkit.gpu import VENDORS
+from buildkit.gpu.base import GpuVendor
 from buildkit.gpu.health import refuse_broken_gpu
-from buildkit.gpu.toolkit import Toolkit, Vendor, find_toolkit, visible_gpus
+from buildkit.gpu.models import archs_of_cray_target, archs_of_models
+from buildkit.gpu.toolkit import Toolkit, find_toolkit
 from buildkit.init.draft import FORK, UPSTREAM, Draft, literal
 from buildkit.init.from_site import Choices, account_of
 from buildkit.launch.detection import find_launcher
@@ -24,10 +27,9 @@ from buildkit.machine.tools import find_python
 from buildkit.mpi.detection import Mpi, find_mpi
 from buildkit.schedulers.cluster import Cluster, find_cluster
 from buildkit.site import model
-from buildkit.site.archs import parse_archs, vendor_of
+from buildkit.site.archs import vendor_of
 from buildkit.site.search import default_site
 
-_VENDORS: tuple[Vendor, ...] = ("cuda", "rocm")
 _COMPILERS = (("gcc", "g++"), ("cc", "c++"), ("clang", "clang++"))
 _NCCL_HOME = re.compile(r"(\w+_)?NCCL_(HOME|ROOT|DIR|ROOT_DIR|PATH)|EBROOTNCCL")
 
@@ -41,11 +43,11 @@ def draft_this_machine(environ: Mapping[str, str], choices: Choices) -> Draft:
     _python(draft, environment)
     _compilers(draft, environment)
     vendor = _gpu(draft, environment, cluster)
-    if vendor == "none":
+    if not vendor:
         draft.put_source(UPSTREAM, "Ohio State's fork does not compile without a GPU toolkit.")
     else:
         draft.put_source(FORK, "Ohio State's fork, which passes GPU tensors to any MPI.")
-    if vendor == "cuda":
+    if vendor and not vendor.toolkit_has_nccl:
         _nccl(draft, environment)
     draft.put("build.strategy", "full", "`backend` takes minutes: only MPI, on a stock torch.")
     _launch(draft, environment, _mpi(draft, environment, choices.mpi), cluster, vendor)
@@ -144,41 +146,39 @@ def _compilers(draft: Draft, environment: Environment) -> None:
     draft.leave_open("compilers.cxx", "g++", "no compiler was found; load or install one")
 
 
-def _toolkit(vendor: Vendor, environment: Environment) -> Toolkit | None:
-    exported = environment.environ.get("CUDA_HOME" if vendor == "cuda" else "ROCM_PATH")
+def _toolkit(vendor: GpuVendor, environment: Environment) -> Toolkit | None:
+    exported = environment.environ.get(vendor.home_variables[0])
     for home in dict.fromkeys([exported, None]):
         with contextlib.suppress(BuildkitError):
             return find_toolkit(vendor, home, environment)
     return None
 
 
-def _gpu(draft: Draft, environment: Environment, cluster: Cluster | None) -> str:
-    here = [arch for vendor in _VENDORS for arch in visible_gpus(vendor, environment)]
-    target = environment.variables.get("CRAY_ACCEL_TARGET", "")
-    named = re.fullmatch(r"nvidia(\d+)|amd_(gfx\w+)", target)
-    archs = here or (parse_archs(named[1] or named[2]) if named else [])
-    archs = list(dict.fromkeys(archs or (cluster.archs if cluster else ())))
+def _gpu(draft: Draft, environment: Environment, cluster: Cluster | None) -> GpuVendor | None:
+    here = [arch for vendor in VENDORS.values() for arch in vendor.visible_gpus(environment)]
+    archs = here or archs_of_cray_target(environment.variables.get("CRAY_ACCEL_TARGET", ""))
+    archs = list(dict.fromkeys(archs or archs_of_models(cluster.gpu_models if cluster else ())))
     per_node = len(here) or (cluster.gpus_per_node if cluster else 0)
     if archs:
-        vendor: Vendor = "rocm" if vendor_of(archs[0]) == "rocm" else "cuda"
+        vendor = VENDORS[vendor_of(archs[0])]
         toolkit = _toolkit(vendor, environment)
-        draft.put("gpu.archs", [arch for arch in archs if vendor_of(arch) == vendor])
+        draft.put("gpu.archs", [arch for arch in archs if vendor_of(arch) == vendor.name])
     else:
         # A login node has no GPU, but a toolkit that the user loaded shows what is meant.
-        found = filter(None, (_toolkit(vendor, environment) for vendor in _VENDORS))
+        found = filter(None, (_toolkit(vendor, environment) for vendor in VENDORS.values()))
         meant = (t for t in found if per_node or _is_from_modules(t.compiler.path, environment))
         if not (toolkit := next(meant, None)):
             refuse_broken_gpu(environment, "Or write the manifest by hand, with gpu.archs.")
             draft.put("gpu.vendor", "none", "No GPU was seen. For one, write archs: [9.0] instead.")
-            return "none"
-        vendor = toolkit.vendor
-        draft.leave_archs_open(vendor)
-    draft.put("gpu.vendor", vendor)
+            return None
+        vendor = toolkit.gpu
+        draft.leave_archs_open(vendor.name)
+    draft.put("gpu.vendor", vendor.name)
     draft.put("gpu.per_node", str(per_node) if per_node else None)
     if toolkit:
         draft.put("gpu.home", literal(toolkit.home), f"{vendor} {toolkit.version}")
     else:
-        variable = "${CUDA_HOME}" if vendor == "cuda" else "${ROCM_PATH}"
+        variable = "${" + vendor.home_variables[0] + "}"
         draft.leave_open("gpu.home", variable, f"no {vendor} toolkit was found; add its module")
     return vendor
 
@@ -212,7 +212,7 @@ def _mpi(draft: Draft, environment: Environment, chosen: str) -> Mpi | None:
     reason = "No mpicc is on PATH."
     for candidate in wanted:
         try:
-            mpi = find_mpi(candidate, "none", environment)
+            mpi = find_mpi(candidate, None, environment)
         except BuildkitError as error:
             reason = error.message
             continue
@@ -226,7 +226,11 @@ def _mpi(draft: Draft, environment: Environment, chosen: str) -> Mpi | None:
 
 
 def _launch(
-    draft: Draft, environment: Environment, mpi: Mpi | None, cluster: Cluster | None, vendor: str
+    draft: Draft,
+    environment: Environment,
+    mpi: Mpi | None,
+    cluster: Cluster | None,
+    vendor: GpuVendor | None,
 ) -> None:
     env = {
         name: literal(value)
@@ -236,7 +240,7 @@ def _launch(
     has_slurm = cluster is not None and cluster.kind == "slurm"
     if mpi and mpi.flavor == "cray":
         draft.put("launch.launcher", "srun" if has_slurm else "mpiexec")
-        env |= {"MPICH_GPU_SUPPORT_ENABLED": "1"} if vendor != "none" else {}
+        env |= {"MPICH_GPU_SUPPORT_ENABLED": "1"} if vendor else {}
     elif mpi:
         try:
             find_launcher(model.Launch(), mpi, environment)

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from buildkit.errors import InputError, PreflightError
+from buildkit.gpu import VENDORS
 from buildkit.machine.environment import Environment, join_paths
 from buildkit.payload.node.container import name_in_use
 from buildkit.store.builds import Build
 
-_GPU_FLAGS = {"cuda": ["--nv"], "rocm": ["--rocm"]}
 _SYSTEM_FOLDER = re.compile(r"/|/usr|(/usr)?/(lib(64)?|s?bin)(/.*)?")
 
 
@@ -52,7 +52,8 @@ class Container:
 
     def command(self) -> list[str]:
         binds = [word for folder in self.binds for word in ("--bind", folder)]
-        return [self.program, "exec", *_GPU_FLAGS.get(self.vendor, []), *binds, self.image]
+        gpu = VENDORS[self.vendor].container_flags if self.vendor in VENDORS else ()
+        return [self.program, "exec", *gpu, *binds, self.image]
 
     def variables(self, environ: Mapping[str, str], hook: Path | None = None) -> dict[str, str]:
         """The runtime replaces the search paths, and by default runs values through a shell.

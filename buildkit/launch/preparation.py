@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from buildkit.errors import InputError, PreflightError
+from buildkit.gpu import VENDORS
 from buildkit.launch import variables as rank_variables
 from buildkit.launch.algorithms import select_algorithm, selecting_variables
 from buildkit.launch.checks import Probe, Report
@@ -181,7 +182,7 @@ def _place(runtime: Runtime, launcher: Launcher, options: LaunchOptions) -> Plac
 
 def _gpus_per_node(runtime: Runtime) -> int:
     gpu, variables = runtime.site.gpu, runtime.environment.variables
-    if runtime.vendor not in ("cuda", "rocm"):
+    if runtime.vendor not in VENDORS:
         return gpu.per_node
     granted = variables.get("SLURM_GPUS_ON_NODE", "")
     if granted.isdigit() and int(granted):  # The job may have only a part of each node.
@@ -338,6 +339,6 @@ def _remarks(runtime: Runtime, placement: Placement, core_layout: CoreLayout | N
     host, ranks = next(iter(placement.counts.items()))
     if ranks > len(core_layout.cores):
         notes.append(f"{host} has more ranks ({ranks}) than cores ({len(core_layout.cores)}).")
-    if runtime.vendor in ("cuda", "rocm") and not core_layout.near:
+    if runtime.vendor in VENDORS and not core_layout.near:
         notes.append(f"The build is for GPUs, and {host} shows none.")
     return notes

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from buildkit import shipped
 from buildkit.errors import CommandError, ProofError, ProofUnavailableError
+from buildkit.gpu import gpu_vendor
 from buildkit.launch.detection import find_launcher
 from buildkit.launch.variables import needed_by_ranks
 from buildkit.machine.environment import Environment
@@ -30,7 +31,8 @@ def smoke(
     build: Build, launch: Launch, environment: Environment, runner: Runner, *, gpus_here: int
 ) -> Proof:
     lock = build.record.lock
-    on_gpu = lock.site.gpu.vendor != "none"
+    vendor = gpu_vendor(lock.site)
+    on_gpu = vendor is not None
     allocation = current_allocation(environment.environ)
     if on_gpu and not gpus_here and not allocation:
         raise ProofUnavailableError("The site has GPUs, and none is in reach here.")
@@ -68,7 +70,7 @@ def smoke(
             output=done.output,
         )
     done.checked()
-    device = "cuda" if on_gpu else "cpu"
+    device = vendor.torch_device if vendor else "cpu"
     judge_ranks(reports, device, launcher.path)
     return Proof(
         device=lock.site.gpu.vendor if on_gpu else "cpu",

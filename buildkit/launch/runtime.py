@@ -97,7 +97,7 @@ def open_runtime(manifest: Manifest, environ: Mapping[str, str], options: Launch
     needed = ("launch", "gpu.per_node") if build else ("launch", "gpu.per_node", "mpi")
     if missing := [variable for variable in unset if variable.key.startswith(needed)]:
         raise unset_error(missing, site)
-    mpi = build.record.lock.toolchain.mpi if build else find_mpi(site.mpi, "none", environment)
+    mpi = build.record.lock.toolchain.mpi if build else find_mpi(site.mpi, None, environment)
     return Runtime(site, layout, environment, selection, mpi, dry_run=False)
 
 
@@ -111,7 +111,7 @@ def _presumed_runtime(
     mpi = selection.build.record.lock.toolchain.mpi if selection else None
     if not mpi and not site.modules and not site.mpi.flavor:
         with contextlib.suppress(PreflightError):
-            mpi = find_mpi(site.mpi, "none", environment)
+            mpi = find_mpi(site.mpi, None, environment)
     return Runtime(site, layout, environment, selection, mpi, dry_run=True)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from buildkit.errors import InputError
+from buildkit.gpu import VENDORS
 from buildkit.machine.environment import is_pass_through
 from buildkit.site.model import Flavor, Launch
 from buildkit.site.variables import NAME
@@ -99,6 +100,6 @@ def tcp_variables(flavor: Flavor, vendor: str) -> dict[str, str]:
     variables = {"NCCL_IB_DISABLE": "1", "NCCL_NET": "Socket"}
     if flavor == "openmpi":
         return variables | {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "^openib,uct,ofi,usnic"}
-    transports = ["tcp", "self", "sm", *([vendor] if vendor in ("cuda", "rocm") else [])]
+    transports = ["tcp", "self", "sm", *([vendor] if vendor in VENDORS else [])]
     ucx = {"UCX_TLS": ",".join(transports), "UCX_NET_DEVICES": "all"}
     return variables | ucx | {"FI_PROVIDER": "tcp"}

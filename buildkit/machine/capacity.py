@@ -13,9 +13,6 @@ from pathlib import Path
 from buildkit.site.model import Site
 
 GIB = 1024**3
-#: Peak memory of one compiler. Attention kernels take 3 to 5 GB each.
-_BYTES_PER_JOB = {"cuda": 4 * GIB, "rocm": 4 * GIB}
-_BYTES_PER_CPU_JOB = 2 * GIB
 
 
 @dataclass(frozen=True)
@@ -29,7 +26,8 @@ class Capacity:
 
 
 def bytes_per_job(vendor: str) -> int:
-    return _BYTES_PER_JOB.get(vendor, _BYTES_PER_CPU_JOB)
+    """The peak memory of one compiler. A GPU's attention kernels take 3 to 5 GB each."""
+    return (2 if vendor in ("none", "auto") else 4) * GIB
 
 
 def measure_capacity(environ: Mapping[str, str], root: Path = Path("/")) -> Capacity:

@@ -10,11 +10,11 @@ from pathlib import Path
 from buildkit.errors import PreflightError
 from buildkit.files import digest_of, file_digest
 from buildkit.formats import Frozen
+from buildkit.gpu.base import GpuVendor
 from buildkit.machine.environment import Environment
 from buildkit.payload.collector import MPI_LIBRARY
 from buildkit.site import model
 
-_GTL_NAMES = {"cuda": "mpi_gtl_cuda", "rocm": "mpi_gtl_hsa"}
 #: Most specific first, since the MPICH family all define MPICH_VERSION.
 _HEADER_MARKS: list[tuple[model.Flavor, list[str]]] = [
     ("openmpi", ["OMPI_MAJOR_VERSION", "OMPI_MINOR_VERSION", "OMPI_RELEASE_VERSION"]),
@@ -73,7 +73,7 @@ def is_system_library_folder(folder: str) -> bool:
     return re.fullmatch(r"(/usr)?/lib(64|/\w+-linux-gnu)?", folder) is not None
 
 
-def find_mpi(wanted: model.Mpi, gpu_vendor: str, environment: Environment) -> Mpi:
+def find_mpi(wanted: model.Mpi, vendor: GpuVendor | None, environment: Environment) -> Mpi:
     cc = _find_c_wrapper(wanted, environment)
     is_cray = Path(cc).name == "cc"
     c = _ask_wrapper(cc, environment, is_cray=is_cray)
@@ -86,8 +86,8 @@ def find_mpi(wanted: model.Mpi, gpu_vendor: str, environment: Environment) -> Mp
         )
     flavor, version = _identify(Path(header), Path(library))
     flavor = wanted.flavor or flavor
-    needs_gtl = flavor == "cray" and gpu_vendor in _GTL_NAMES
-    gtl = _find_gtl(_GTL_NAMES[gpu_vendor], c, library, environment) if needs_gtl else None
+    gtl_name = vendor.cray_gtl if vendor and flavor == "cray" else None
+    gtl = _find_gtl(gtl_name, c, library, environment) if gtl_name else None
     files = {header, *c.libraries.values(), *cxx.libraries.values(), *filter(None, [gtl])}
     return Mpi(
         home=wanted.home or str(Path(header if is_cray else cc).parent.parent),

@@ -17,6 +17,7 @@ from buildkit.errors import CommandError, InputError, SourceError
 from buildkit.extras.fetch import ExtraPinning
 from buildkit.extras.recipes import Torch
 from buildkit.files import scratch_beside
+from buildkit.gpu import VENDORS
 from buildkit.lock.lockfile import PackageSet, SourcePin
 from buildkit.machine.credentials import pip_logins
 from buildkit.machine.environment import Environment
@@ -178,7 +179,7 @@ def _toolkit(site: Site, destination: Destination) -> str | None:
     vendor, build = site.gpu.vendor, site.build
     named = _version_named(rf"{vendor}(?:toolkit)?", [*_loads(site), site.gpu.home or ""])
     is_chosen = re.search(r"\+|\.whl$|^installed$", build.torch or "")
-    if not named and vendor in ("cuda", "rocm") and not build.is_full and not is_chosen:
+    if not named and vendor in VENDORS and not build.is_full and not is_chosen:
         raise InputError(
             f"The stock torch must suit the site's {vendor}, whose version the manifest omits.",
             fix="Add --toolkit with that version.",

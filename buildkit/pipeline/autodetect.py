@@ -10,8 +10,10 @@ from pathlib import Path
 from buildkit import shipped
 from buildkit.errors import BuildkitError, PreflightError, SourceError
 from buildkit.files import digest_of, remove
+from buildkit.gpu import VENDORS
+from buildkit.gpu.base import GpuVendor
 from buildkit.gpu.health import CHOOSE_THE_CPU, refuse_broken_gpu
-from buildkit.gpu.toolkit import Vendor, find_toolkit, visible_gpus
+from buildkit.gpu.toolkit import find_toolkit
 from buildkit.mpi.detection import find_mpi
 from buildkit.pipeline.events import Reporter
 from buildkit.process import Runner
@@ -23,8 +25,6 @@ from buildkit.store.inventory import Inventory, is_complete
 from buildkit.store.packages import Wheelhouse
 from buildkit.store.permissions import make_shared_folder, share, share_tree
 from buildkit.toolchain.host_probe import HostProbe, attempt, probe_host
-
-_VENDORS: tuple[Vendor, ...] = ("cuda", "rocm")
 
 
 def needs_mpi_wheel(host_probe: HostProbe) -> bool:
@@ -66,7 +66,7 @@ def autodetect(probe: HostProbe, layout: Layout, reporter: Reporter) -> HostProb
     if needs_mpi_wheel(probe) and is_complete(home.with_suffix(".json"), home):
         reporter.note(f"Using the {probe.site.mpi.wheel} wheel. {probe.problems['mpi'].message}")
         wanted, problems = probe.site.mpi.model_copy(update={"home": str(home)}), {**probe.problems}
-        mpi = attempt(problems, "mpi", lambda: find_mpi(wanted, "none", probe.environment))
+        mpi = attempt(problems, "mpi", lambda: find_mpi(wanted, None, probe.environment))
         site = probe.site.model_copy(update={"mpi": wanted})
         probe = replace(probe, site=site, mpi=mpi, problems=problems)
     if probe.site.gpu.vendor == "auto" and probe.mpi and probe.python:
@@ -86,8 +86,8 @@ def autodetected_host(manifest: Manifest, environ: Mapping[str, str]) -> HostPro
 def _with_gpu_or_cpu(probe: HostProbe, layout: Layout, reporter: Reporter) -> HostProbe:
     assert probe.mpi
     environment, reason = probe.environment, ""
-    for vendor in _VENDORS:
-        if not (archs := visible_gpus(vendor, environment)):
+    for vendor in VENDORS.values():
+        if not (archs := vendor.visible_gpus(environment)):
             continue
         if not _mpi_takes(vendor, probe):
             reason = f"{probe.mpi.flavor} in {probe.mpi.home} does not take {vendor} buffers"
@@ -96,7 +96,7 @@ def _with_gpu_or_cpu(probe: HostProbe, layout: Layout, reporter: Reporter) -> Ho
         find = functools.partial(find_toolkit, vendor, probe.site.gpu.home, environment)
         # A stock wheel brings its own runtime, so for a backend a missing toolkit is no problem.
         toolkit = attempt(problems if probe.site.build.is_full else {}, "toolkit", find)
-        return replace(_with_gpu(probe, vendor, archs), toolkit=toolkit, problems=problems)
+        return replace(_with_gpu(probe, vendor.name, archs), toolkit=toolkit, problems=problems)
     refuse_broken_gpu(environment)
     reason = reason or "this machine shows no GPU"
     _refuse_to_replace_a_gpu_build(layout, reason)
@@ -112,11 +112,11 @@ def _with_gpu(probe: HostProbe, vendor: str, archs: Sequence[str] = ()) -> HostP
     return replace(probe, site=probe.site.model_copy(update={"gpu": gpu}))
 
 
-def _mpi_takes(vendor: Vendor, host_probe: HostProbe) -> bool:
+def _mpi_takes(vendor: GpuVendor, host_probe: HostProbe) -> bool:
     assert host_probe.mpi and host_probe.python
     question = [host_probe.python.base, "-I", str(shipped.PAYLOAD / "ask_mpi.py")]
     runner = host_probe.environment.runner().with_env(host_probe.site.launch.env)
-    done = runner.capture([*question, host_probe.mpi.library, vendor], check=False)
+    done = runner.capture([*question, host_probe.mpi.library, vendor.name], check=False)
     if not done.ok and "BUILDKIT no" not in done.stdout:
         raise PreflightError(
             f"This machine has a GPU, but the MPI {done.ending} when it was asked whether it "

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import shutil
+import signal
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import NoReturn
 
 from buildkit.compile.context import BuildContext
 from buildkit.errors import InputError
@@ -79,3 +83,25 @@ def _attempt(layout: Layout, build_id: str) -> tuple[LockFile, Build]:
         raise InputError(f"{layout.site} has compiled nothing yet.", fix="Run `build` first.")
     lock = LockFile.load(newest)
     return lock, builds.matching(lock) or builds.reserve(lock)
+
+
+def exec_in(runner: Runner, program: list[str], label: str, environ: Mapping[str, str]) -> NoReturn:
+    """Replaces this process with `program`, or with a shell whose prompt shows `label`.
+
+    A child process would not do, because a shell needs the terminal for its job control.
+    """
+    env = dict(runner.env)
+    if not program:
+        program = ["bash", "--noprofile", "--norc"]  # Start-up files would load other modules.
+        for_terminal = ("TERM", "TERMINFO", "COLORTERM", "LANG", "DISPLAY", "EDITOR")
+        env = {name: environ[name] for name in for_terminal if name in environ} | env
+        env["PS1"] = rf"(buildkit {label}) \W\$ "
+    if runner.cwd:
+        os.chdir(runner.cwd)
+    if not (path := shutil.which(program[0], path=env["PATH"])):
+        raise InputError(
+            f"{program[0]} is not on this build's PATH.", fix="Give the program's whole path."
+        )
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these; the program must not.
+        signal.signal(ignored, signal.SIG_DFL)
+    os.execve(path, program, env)

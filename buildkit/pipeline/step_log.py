@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from buildkit.checks.diagnose import UNKNOWN, Finding, diagnose
+from buildkit.checks.diagnose import diagnose
+from buildkit.checks.diagnose.finding import UNKNOWN, Finding
 from buildkit.errors import (
     BuildkitError,
     CommandError,

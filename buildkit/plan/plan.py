@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from buildkit.gpu import VENDORS, gpu_vendor
 from buildkit.gpu.official_builds import wheel_variants
 from buildkit.machine.capacity import count_jobs
 from buildkit.pipeline.steps import STEPS
@@ -17,11 +18,8 @@ from buildkit.site.manifest import Manifest, Unset
 from buildkit.site.model import Site
 from buildkit.toolchain.build_variables import intended_variables
 
-#: What only PyTorch's own build reads, and what an extra's build may read as well.
+#: The variables that only PyTorch's own build reads.
 _FOR_PYTORCH = re.compile(r"(USE|BUILD|NCCL|CUDNN|NVSHMEM)_\w+|_GLIBCXX_USE_CXX11_ABI|BLAS")
-_FOR_EXTRAS = re.compile(
-    r"CMAKE_\w+|CC|CUDA(CXX|HOSTCXX)|TORCH_CUDA_ARCH_LIST|PYTORCH_ROCM_ARCH|ROCM_SOURCE_DIR"
-)
 
 
 @dataclass(frozen=True)
@@ -64,12 +62,12 @@ def _variables_that_apply(site: Site) -> dict[str, str]:
     variables = intended_variables(site)
     if site.build.is_full:
         return variables
-    compiles_extras = any(not extra.prebuilt for extra in site.extras.values())
-    return {
-        name: value
-        for name, value in variables.items()
-        if not _FOR_PYTORCH.fullmatch(name) and (compiles_extras or not _FOR_EXTRAS.fullmatch(name))
-    }
+    unused = {name for name in variables if _FOR_PYTORCH.fullmatch(name)}
+    if all(extra.prebuilt for extra in site.extras.values()):
+        unused |= {name for name in variables if re.fullmatch(r"CMAKE_\w+|CC", name)}
+        for vendor in VENDORS.values():
+            unused |= {vendor.archs_variable, *vendor.kernel_variables}
+    return {name: value for name, value in variables.items() if name not in unused}
 
 
 def _describe_torch(site: Site) -> str:
@@ -86,7 +84,7 @@ def _describe_torch(site: Site) -> str:
         return f"torch=={release}{index}"
     if release and "${" not in release and (toolkit or vendor == "none"):
         version = str(toolkit[1]) if toolkit else None
-        if variants := wheel_variants(release, vendor, version):
+        if variants := wheel_variants(release, gpu_vendor(site), version):
             return f"torch=={release}+{variants[0]}{index}"
     name = f"torch=={release}" if release else "the torch release in the source's version.txt"
     device = {"none": "the CPU", "auto": "this machine's GPU or CPU"}.get(vendor, vendor)

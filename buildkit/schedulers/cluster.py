@@ -10,19 +10,6 @@ from pathlib import Path
 from buildkit.machine.environment import Environment
 
 _SLURM_SETTINGS = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf")
-#: The names that sites give their GPUs in Slurm.
-_ARCHS = {
-    "v100": "7.0",
-    "t4": "7.5",
-    "a100|a30": "8.0",
-    "a10|a40|a5000|a6000": "8.6",
-    "l4|l40s?": "8.9",
-    "g?h[12]00": "9.0",
-    "g?b200": "10.0",
-    "mi100": "gfx908",
-    "mi2[15]0x?": "gfx90a",
-    "mi3(00|25)[ax]?": "gfx942",
-}
 
 
 @dataclass(frozen=True)
@@ -30,7 +17,7 @@ class Cluster:
     kind: str
     #: One with GPUs if there is any, else the default.
     partition: str | None = None
-    archs: tuple[str, ...] = ()
+    gpu_models: tuple[str, ...] = ()
     gpus_per_node: int = 0
 
 
@@ -59,10 +46,6 @@ def _slurm_cluster(listing: str, current: str | None) -> Cluster:
     partition = rows[0][0]
     resources = " ".join(row[1] for row in rows if row[0] == partition).lower()
     gpus = re.findall(r"\bgpu:(?:([^:,\s(]+):)?(\d+)", resources)
-    archs = [
-        arch
-        for names, arch in _ARCHS.items()
-        if any(re.search(rf"(?<![a-z0-9])({names})(?![a-z0-9])", model) for model, _ in gpus)
-    ]
+    models = tuple(model for model, _ in gpus)
     counts = Counter(int(count) for _, count in gpus).most_common(1)
-    return Cluster("slurm", partition.rstrip("*"), tuple(archs), counts[0][0] if counts else 0)
+    return Cluster("slurm", partition.rstrip("*"), models, counts[0][0] if counts else 0)

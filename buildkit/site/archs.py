@@ -1,14 +1,40 @@
-"""GPU architectures: the ways people type them, and whose code runs on which."""
+"""How each vendor's GPU architectures may be written in a manifest."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from buildkit.site.variables import UNEXPANDED
 
-_CUDA = re.compile(r"(?:sm_?|compute_?)?(\d{1,2})\.?(\d)([af]?)(\+ptx)?")
-_ROCM = re.compile(r"gfx(?:\d{1,2}\d[0-9a-f]|\d+(?:-\d)?-generic)(?::(?:xnack|sramecc)[+-])*")
-_OLDEST_CUDA_MAJOR = 3
+
+@dataclass(frozen=True)
+class ArchSyntax:
+    example: str
+    #: What each architecture begins with, even a misspelt one.
+    prefix: str
+    #: Gives the standard spelling of a lower-case word, or None if it is no architecture.
+    parse: Callable[[str], str | None]
+
+
+def _parse_cuda(word: str) -> str | None:
+    match = re.fullmatch(r"(?:sm_?|compute_?)?(\d{1,2})\.?(\d)([af]?)(\+ptx)?", word)
+    if not match or int(match[1]) < 3:
+        return None
+    return f"{match[1]}.{match[2]}{match[3]}{'+PTX' if match[4] else ''}"
+
+
+def _parse_rocm(word: str) -> str | None:
+    pattern = r"gfx(?:\d{1,2}\d[0-9a-f]|\d+(?:-\d)?-generic)(?::(?:xnack|sramecc)[+-])*"
+    return word if re.fullmatch(pattern, word) else None
+
+
+#: By vendor. CUDA's architectures have no prefix, so it comes last.
+ARCH_SYNTAX = {
+    "rocm": ArchSyntax("gfx90a", "gfx", _parse_rocm),
+    "cuda": ArchSyntax("9.0", "", _parse_cuda),
+}
 
 
 def parse_archs(text: str) -> list[str]:
@@ -19,35 +45,22 @@ def parse_archs(text: str) -> list[str]:
 def _parse_arch(word: str) -> str:
     if UNEXPANDED.fullmatch(word):
         return word
-    lower = word.lower()
-    if _ROCM.fullmatch(lower):
-        return lower
-    cuda = _CUDA.fullmatch(lower)
-    if cuda and int(cuda[1]) >= _OLDEST_CUDA_MAJOR:
-        return f"{cuda[1]}.{cuda[2]}{cuda[3]}{'+PTX' if cuda[4] else ''}"
+    if arch := ARCH_SYNTAX[vendor_of(word)].parse(word.lower()):
+        return arch
     raise ValueError(
         f"`{word}` is not a GPU architecture; write a compute capability such as 9.0, sm_90, "
         "9.0a or 8.6+PTX, or an AMD target such as gfx90a"
     )
 
 
-def vendor_of(arch: str) -> str:
-    return "rocm" if arch.startswith("gfx") else "cuda"
+def vendor_of(archs: str) -> str:
+    """The vendor of an architecture, or of a list of them that has not been parsed yet."""
+    return next(name for name, syntax in ARCH_SYNTAX.items() if syntax.prefix in archs.lower())
 
 
 def cuda_number(arch: str) -> str:
     """`9.0a+PTX` gives `90a`, as in nvcc's `sm_90a`."""
     return arch.removesuffix("+PTX").replace(".", "")
-
-
-def runs_on(arch: str, gpu: str) -> bool:
-    """Whether code compiled for `arch` runs on a GPU that is `gpu`."""
-    if arch.startswith("gfx") or gpu.startswith("gfx"):
-        return arch.partition(":")[0] == gpu
-    built, real = int(cuda_number(arch).rstrip("af")), int(cuda_number(gpu))
-    if cuda_number(arch).endswith("a"):  # For that one GPU, also as PTX.
-        return built == real
-    return built <= real and (arch.endswith("+PTX") or built // 10 == real // 10)
 
 
 def has_code_for(arch: str, found: set[str], *, or_compatible: bool) -> bool:

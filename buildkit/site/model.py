@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from buildkit.site.archs import vendor_of
+from buildkit.site.archs import ARCH_SYNTAX, vendor_of
 from buildkit.site.cache import Cache
 from buildkit.site.clean import Clean
 from buildkit.site.extras import Extras
@@ -91,16 +91,18 @@ class Gpu(Section):
     @classmethod
     def _infer_vendor(cls, value: object) -> object:
         if isinstance(value, dict) and value.get("archs") and "vendor" not in value:
-            return {**value, "vendor": "rocm" if "gfx" in str(value["archs"]).lower() else "cuda"}
+            return {**value, "vendor": vendor_of(str(value["archs"]))}
         return value
 
     @model_validator(mode="after")
     def _archs_suit_vendor(self) -> Gpu:
-        example = {"cuda": "9.0", "rocm": "gfx90a"}.get(self.vendor)
-        if example and not self.archs:
+        if self.vendor not in ARCH_SYNTAX:
+            return self
+        example = ARCH_SYNTAX[self.vendor].example
+        if not self.archs:
             raise ValueError(f"{self.vendor} needs archs; add archs: [{example}] or the like")
         for arch in self.archs:
-            if example and not UNEXPANDED.match(arch) and vendor_of(arch) != self.vendor:
+            if not UNEXPANDED.match(arch) and vendor_of(arch) != self.vendor:
                 raise ValueError(
                     f"{arch} in archs is for {vendor_of(arch)}, but vendor is {self.vendor}; "
                     f"write one such as {example}, or change vendor"

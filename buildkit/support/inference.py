@@ -11,6 +11,7 @@ from typing import Any
 
 from buildkit.checks.variable_names import is_build_switch, is_run_time_variable
 from buildkit.errors import InputError
+from buildkit.gpu import VENDORS
 from buildkit.init.draft import UPSTREAM, Draft, Entry, literal
 from buildkit.init.from_script import draft_from_script
 from buildkit.init.from_site import Choices
@@ -193,7 +194,7 @@ class _Evidence:
             if torch.version or self._bundle.cmake_cache:
                 self._offer({"gpu.vendor": "none"}, "as it was built", replacing="gpu.")
             return
-        name = "TORCH_CUDA_ARCH_LIST" if vendor == "cuda" else "PYTORCH_ROCM_ARCH"
+        name = VENDORS[vendor].archs_variable
         listed = settings.get(name) or self._contents.variables.get(name, "")
         archs = [a for a in torch.archs if not a.startswith("compute_")] or re.findall(
             r"[^;, ]+", listed

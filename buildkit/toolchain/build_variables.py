@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from buildkit.gpu import VENDORS, gpu_vendor
 from buildkit.machine.environment import SYSTEM_PATH, join_paths
 from buildkit.site.model import Site
 from buildkit.toolchain.host_probe import Toolchain
@@ -31,12 +32,11 @@ SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "CMAKE_PREFI
 
 def intended_variables(site: Site) -> dict[str, str]:
     """What follows from the manifest alone."""
-    vendor, c, cxx = site.gpu.vendor, site.compilers.c, site.compilers.cxx
-    has_gpu = vendor in ("cuda", "rocm")
+    vendor, c, cxx = gpu_vendor(site), site.compilers.c, site.compilers.cxx
+    has_gpu = vendor is not None
     variables = {
         **_ALWAYS,
-        "USE_CUDA": _flag(vendor == "cuda"),
-        "USE_ROCM": _flag(vendor == "rocm"),
+        **{each.use_variable: _flag(each is vendor) for each in VENDORS.values()},
         "USE_CUDA_MPI": _flag(has_gpu),
         "USE_NCCL": _flag(has_gpu),
         "CC": c,
@@ -44,15 +44,9 @@ def intended_variables(site: Site) -> dict[str, str]:
         "CMAKE_C_COMPILER": c,
         "CMAKE_CXX_COMPILER": cxx,
     }
-    archs, home = ";".join(site.gpu.archs), site.gpu.home
-    if vendor == "cuda":
-        variables |= {"TORCH_CUDA_ARCH_LIST": archs, "CUDAHOSTCXX": cxx}
-        variables |= {"CUDA_HOME": home, "CUDACXX": f"{home}/bin/nvcc"} if home else {}
-    elif vendor == "rocm":
-        variables |= {"PYTORCH_ROCM_ARCH": archs, "HIP_PLATFORM": "amd"}
-        # Kineto reads only the second name. The fork's MPI backend includes a HIP header.
-        located = {"ROCM_PATH": home, "ROCM_SOURCE_DIR": home} if home else {}
-        variables |= located | ({"CPATH": f"{home}/include"} if _is_own_prefix(home) else {})
+    if vendor:
+        variables[vendor.archs_variable] = ";".join(site.gpu.archs)
+        variables |= vendor.build_variables(site)
     if site.mpi.home:
         variables["MPI_HOME"] = site.mpi.home
     variables |= _library_variables(site)

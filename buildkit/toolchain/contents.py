@@ -14,19 +14,6 @@ from buildkit.mpi.detection import Mpi
 from buildkit.mpi.headers import mpi_headers
 
 _GCC_PROPER = {"c": "cc1", "cxx": "cc1plus"}
-#: For each vendor: the files that are read, and the libraries of which the size has to do.
-_TOOLKIT_FILES = {
-    "cuda": (
-        "bin/ptxas bin/nvlink bin/fatbinary bin/cudafe++ bin/nvcc.profile nvvm/bin/cicc "
-        "nvvm/libdevice/*.bc include/cuda*.h include/cuda*.hpp include/crt/*.h lib*/libcudart.so",
-        "lib*/libcu*.so lib*/libnv*.so",
-    ),
-    "rocm": (
-        "bin/hipcc.* llvm/bin/clang llvm/bin/lld amdgcn/bitcode/*.bc include/hip/*.h "
-        "include/hip/amd_detail/*.h lib*/libamdhip64.so",
-        "lib*/libroc*.so lib*/libhip*.so lib*/libMIOpen.so lib*/librccl.so",
-    ),
-}
 
 
 def compiler_content(compiler: Compiler, language: str, environment: Environment) -> str:
@@ -63,8 +50,7 @@ def toolkit_content(toolkit: Toolkit) -> str:
             file for root in roots for each in patterns.split() for file in root.glob(each)
         )
 
-    read, measured = _TOOLKIT_FILES[toolkit.vendor]
-    return _content(matching(read), matching(measured))
+    return _content(matching(toolkit.gpu.hashed_files), matching(toolkit.gpu.measured_files))
 
 
 def _content(read: Iterable[Path], measured: Iterable[Path] = ()) -> str:

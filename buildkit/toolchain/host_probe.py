@@ -14,6 +14,7 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer
 from buildkit.errors import BuildkitError, PreflightError
 from buildkit.files import digest_of, file_digest
 from buildkit.formats import Frozen
+from buildkit.gpu import gpu_vendor
 from buildkit.gpu.toolkit import Toolkit, find_toolkit
 from buildkit.machine.environment import Environment
 from buildkit.machine.modules import load_modules
@@ -27,7 +28,6 @@ T = TypeVar("T")
 
 _LIBRARY_FILES = {
     "nccl": ("nccl.h", "libnccl.so"),
-    "rccl": ("rccl/rccl.h", "librccl.so"),
     "cudnn": ("cudnn.h", "libcudnn.so"),
     "nvshmem": ("nvshmem.h", "libnvshmem_host.so*"),
     "openblas": ("**/cblas.h", "libopenblas*"),
@@ -149,7 +149,7 @@ def unset_error(unset: list[Unset], site: model.Site) -> PreflightError:
 def _with_parts(probe: HostProbe, blocked: set[str]) -> HostProbe:
     """`blocked` has the manifest's sections that use an unset variable."""
     site, environment, problems = probe.site, probe.environment, dict(probe.problems)
-    vendor = site.gpu.vendor
+    vendor = gpu_vendor(site)
 
     def find(section: str, part: str, finder: Callable[..., T], *arguments: object) -> T | None:
         return None if section in blocked else attempt(problems, part, lambda: finder(*arguments))
@@ -159,7 +159,7 @@ def _with_parts(probe: HostProbe, blocked: set[str]) -> HostProbe:
     cxx = find("compilers", "cxx", find_compiler, site.compilers.cxx, "compilers.cxx", environment)
     mpi = find("mpi", "mpi", find_mpi, site.mpi, vendor, environment)
     toolkit = None
-    if vendor == "cuda" or vendor == "rocm":
+    if vendor:
         toolkit = find("gpu", "toolkit", find_toolkit, vendor, site.gpu.home, environment)
     found = {name: find(name, name, _find_library, name, site) for name in site.libraries}
     libraries = {name: library for name, library in found.items() if library}
@@ -171,8 +171,9 @@ def _with_parts(probe: HostProbe, blocked: set[str]) -> HostProbe:
 def _find_library(name: str, site: model.Site) -> Library:
     wanted = site.libraries[name]
     kind = wanted.kind if isinstance(wanted, model.Blas) else name
-    kind = "rccl" if kind == "nccl" and site.gpu.vendor == "rocm" else kind
     header, library = _LIBRARY_FILES[kind]
+    if kind == "nccl" and (vendor := gpu_vendor(site)):
+        header, library = vendor.nccl_header, f"lib{vendor.nccl_name}.so"
     lib_dirs = [wanted.lib] if wanted.lib else [wanted.lib_dir, f"{wanted.home}/lib64"]
 
     def first(pattern: str, folders: list[str]) -> tuple[str, Path]:

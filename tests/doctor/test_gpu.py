@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from buildkit.checks.doctor import CHECKS, known_source
-from buildkit.site.archs import runs_on
+from buildkit.gpu.cuda import Cuda
 from buildkit.site.layout import layout_of
 from buildkit.site.manifest import load_manifest
 from buildkit.toolchain.host_probe import probe_host
@@ -151,6 +151,7 @@ def test_what_only_the_fetched_source_can_tell(kit, manifest, project):
 
 
 def test_code_for_one_gpu_covers_no_later_one():
+    runs_on = Cuda().runs_on
     assert runs_on("10.0", "10.3") and runs_on("10.0a", "10.0") and runs_on("9.0+PTX", "10.0")
     assert not runs_on("10.0a", "10.3")
     assert not runs_on("9.0a+PTX", "10.0")

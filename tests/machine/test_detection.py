@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from buildkit.errors import PreflightError
+from buildkit.gpu import VENDORS
 from buildkit.gpu.official_builds import wheel_variants
 from buildkit.gpu.toolkit import find_toolkit
 from buildkit.machine.binaries import embedded_archs
@@ -20,7 +21,7 @@ HERE = Environment(os.environ)
 
 @pytest.mark.parametrize("name", ["openmpi", "mpich", "mvapich"])
 def test_each_mpi_is_told_from_the_others(name):
-    mpi = find_mpi(Mpi(**components.mpi(name)), "none", HERE)
+    mpi = find_mpi(Mpi(**components.mpi(name)), None, HERE)
     assert (mpi.flavor, mpi.version[:2]) == (name, "4.")
     assert Path(mpi.library).name == ("libmpich.so" if name == "mpich" else "libmpi.so")
 
@@ -28,13 +29,13 @@ def test_each_mpi_is_told_from_the_others(name):
 def test_wrappers_of_two_mpis_are_refused():
     wanted = Mpi(cc=components.program("mpicc.mpich"), cxx=components.program("mpicxx.openmpi"))
     with pytest.raises(PreflightError, match="different MPIs"):
-        find_mpi(wanted, "none", HERE)
+        find_mpi(wanted, None, HERE)
 
 
 def test_a_prefix_without_wrappers_never_falls_back_on_path(tmp_path):
     components.mpi("openmpi")
     with pytest.raises(PreflightError, match=f"{tmp_path}/bin/mpicc was not found"):
-        find_mpi(Mpi(home=str(tmp_path)), "none", HERE)
+        find_mpi(Mpi(home=str(tmp_path)), None, HERE)
 
 
 def test_a_moved_open_mpi_is_refused_until_a_module_says_where_it_is(tmp_path):
@@ -47,9 +48,9 @@ def test_a_moved_open_mpi_is_refused_until_a_module_says_where_it_is(tmp_path):
         shutil.copytree(old / name, tmp_path / name)
     (tmp_path / "lib").symlink_to(old / "lib")
     with pytest.raises(PreflightError, match="built for another folder"):
-        find_mpi(Mpi(home=str(tmp_path)), "none", HERE)
+        find_mpi(Mpi(home=str(tmp_path)), None, HERE)
     told = Environment(os.environ, {"OPAL_PREFIX": str(tmp_path)})
-    assert find_mpi(Mpi(home=str(tmp_path)), "none", told).header == f"{tmp_path}/include/mpi.h"
+    assert find_mpi(Mpi(home=str(tmp_path)), None, told).header == f"{tmp_path}/include/mpi.h"
 
 
 def test_fake_cray_wrappers_give_the_mpi_and_its_gpu_transport_library(tmp_path):
@@ -69,12 +70,12 @@ def test_fake_cray_wrappers_give_the_mpi_and_its_gpu_transport_library(tmp_path)
         path.chmod(0o755)
     cray = Environment({}, {"PATH": f"{tmp_path}/bin", "CRAY_MPICH_DIR": str(home)})
     with pytest.raises(PreflightError, match="libmpi_gtl_hsa"):
-        find_mpi(Mpi(), "rocm", cray)
+        find_mpi(Mpi(), VENDORS["rocm"], cray)
 
     gtl = tmp_path / "mpich/8.1.31/gtl/lib/libmpi_gtl_hsa.so"
     gtl.parent.mkdir(parents=True)
     gtl.write_text("gtl")
-    mpi = find_mpi(Mpi(), "rocm", cray)
+    mpi = find_mpi(Mpi(), VENDORS["rocm"], cray)
     assert (mpi.flavor, mpi.version, mpi.home) == ("cray", "8.1.31", str(home))
     assert list(mpi.cxx.libraries) == ["mpi_gnu_123"]
     assert f"--no-as-needed,{gtl}" in " ".join(mpi.link_flags(mpi.c))
@@ -94,7 +95,7 @@ def test_fake_cray_wrappers_give_the_mpi_and_its_gpu_transport_library(tmp_path)
 )
 def test_architectures_are_read_from_real_gpu_code(tmp_path, vendor, compiler, flags, archs):
     components.program(compiler)
-    toolkit = find_toolkit(vendor, None, HERE)
+    toolkit = find_toolkit(VENDORS[vendor], None, HERE)
     include = "#include <hip/hip_runtime.h>\n" if vendor == "rocm" else ""
     (tmp_path / "kernel.cpp").write_text(include + "__global__ void clear(int* p) { *p = 0; }\n")
     command = [toolkit.compiler.path, *flags.split(), "-c", "kernel.cpp"]
@@ -142,4 +143,4 @@ def test_jobs_follow_the_scarcer_of_cores_and_memory():
     ],
 )
 def test_the_stock_wheel_suits_the_toolkit(release, vendor, toolkit, variant):
-    assert wheel_variants(release, vendor, toolkit) == variant.split()
+    assert wheel_variants(release, VENDORS.get(vendor), toolkit) == variant.split()

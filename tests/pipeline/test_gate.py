@@ -5,7 +5,8 @@ from types import SimpleNamespace as Found
 import pytest
 
 from buildkit.compile.cmake_check import Configuration, judge, lacking
-from buildkit.site.archs import has_code_for
+from buildkit.gpu import VENDORS
+from buildkit.site.archs import vendor_of
 from buildkit.site.model import Site
 
 MPI = Found(library="/mpi/lib/libmpi.so", header="/mpi/include/mpi.h", cxx=Found(path="mpicxx"))
@@ -98,5 +99,6 @@ def test_libraries_that_the_build_lacks_are_listed():
     ],
 )
 def test_a_full_build_needs_exact_code_and_a_stock_wheel_compatible(arch, found, exact, compatible):
+    has_code_for = VENDORS[vendor_of(arch)].has_code_for
     assert has_code_for(arch, found, or_compatible=False) == exact
     assert has_code_for(arch, found, or_compatible=True) == compatible

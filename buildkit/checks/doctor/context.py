@@ -11,7 +11,9 @@ from typing import Any, TypeVar, cast
 
 from buildkit.checks.doctor.known_source import KnownSource
 from buildkit.checks.doctor.verdict import SettledError, Verdict, not_tested, together
-from buildkit.gpu.toolkit import Vendor, visible_gpus
+from buildkit.gpu import gpu_vendor
+from buildkit.gpu.base import GpuVendor
+from buildkit.gpu.toolkit import Toolkit
 from buildkit.machine.environment import SYSTEM_PATH, pass_through
 from buildkit.machine.tools import find_python
 from buildkit.mpi.detection import Mpi
@@ -53,9 +55,12 @@ class CheckContext:
         return self.site.build.is_full
 
     @property
-    def vendor(self) -> Vendor | None:
-        vendor = self.site.gpu.vendor
-        return vendor if vendor == "cuda" or vendor == "rocm" else None
+    def vendor(self) -> GpuVendor | None:
+        return gpu_vendor(self.site)
+
+    @property
+    def toolkit(self) -> Toolkit:
+        return self.need(self.host_probe.toolkit, f"the {self.vendor} toolkit")
 
     @property
     def allocation(self) -> Allocation | None:
@@ -106,7 +111,7 @@ def once(work: Callable[[CheckContext], T]) -> Callable[[CheckContext], T]:
 
 @once
 def gpus_here(case: CheckContext) -> list[str]:
-    return visible_gpus(case.vendor, case.host_probe.environment) if case.vendor else []
+    return case.vendor.visible_gpus(case.host_probe.environment) if case.vendor else []
 
 
 @once

@@ -17,20 +17,12 @@ from buildkit.checks.doctor.probes import (
     scratch,
 )
 from buildkit.checks.doctor.verdict import Verdict, not_tested
+from buildkit.gpu.base import GpuVendor
 from buildkit.gpu.health import REPAIR, gpu_fault
-from buildkit.gpu.toolkit import Toolkit
+from buildkit.gpu.models import archs_of_models
 from buildkit.mpi.detection import Mpi, library_mentions
 from buildkit.schedulers.cluster import Cluster, find_cluster
-from buildkit.site.archs import cuda_number, runs_on
 from buildkit.site.variables import UNEXPANDED
-
-_RUNTIMES = {"cuda": "cudart", "rocm": "amdhip64"}
-#: What an MPICH's library calls or loads when it is built for the vendor.
-_GPU_MARKS = {"cuda": (b"libcuda", b"cudaMemcpy"), "rocm": (b"libamdhip64", b"hipMemcpy")}
-
-
-def _toolkit(case: CheckContext) -> Toolkit:
-    return case.need(case.host_probe.toolkit, f"the {case.vendor} toolkit")
 
 
 def _archs(case: CheckContext) -> tuple[str, ...]:
@@ -41,42 +33,35 @@ def _archs(case: CheckContext) -> tuple[str, ...]:
 
 def runtime_flags(case: CheckContext) -> tuple[list[str], list[str]]:
     """For a C program that calls the toolkit's runtime: to compile it, and to link it."""
-    found = _toolkit(case)
+    found = case.toolkit
     compiling = [f"-DPROBE_{found.vendor.upper()}", *include_flags([f"{found.sysroot}/include"])]
-    compiling += ["-D__HIP_PLATFORM_AMD__"] if found.vendor == "rocm" else []
-    return compiling, [*(f"-L{lib}" for lib in found.lib_dirs), f"-l{_RUNTIMES[found.vendor]}"]
+    compiling += found.gpu.runtime_flags
+    return compiling, [*(f"-L{lib}" for lib in found.lib_dirs), f"-l{found.gpu.runtime}"]
 
 
 def toolkit(case: CheckContext) -> Verdict | None:
     case.report_missing("gpu", "toolkit")
     if not case.vendor:
         return None
-    found = _toolkit(case)
+    found = case.toolkit
     return Verdict("pass", f"{found.vendor} {found.version} in {found.home}")
 
 
 def gpu_compile(case: CheckContext) -> Verdict | None:
     if not case.vendor or not case.is_full:  # A backend has no kernels.
         return None
-    found, archs = _toolkit(case), _archs(case)
+    found, archs = case.toolkit, _archs(case)
     compiler = found.compiler.path
-    if found.vendor == "cuda":
-        numbers = [cuda_number(arch) for arch in archs]
-        listed = run_compiler(case, [compiler, "--list-gpu-arch"]).stdout
-        known = sorted(re.findall(r"compute_(\d+)", listed), key=int)
-        if known and (unknown := [n for n in numbers if n.rstrip("af") not in known]):
-            return Verdict(
-                "fail",
-                f"nvcc {found.version} cannot compile for {', '.join(f'sm_{n}' for n in unknown)}.",
-                f"Set gpu.archs from {', '.join(f'{n[:-1]}.{n[-1]}' for n in known)}, or use "
-                "another CUDA: an older one for an older GPU, a newer one for a newer GPU.",
-            )
-        options = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in numbers]
-        options += ["-ccbin", case.need(case.host_probe.cxx, "the C++ compiler").path]
-        options += [*flags(case, "CUDAFLAGS"), *flags(case, "CMAKE_CUDA_FLAGS")]
-        options += flags(case, "TORCH_NVCC_FLAGS")
-    else:
-        options = [*(f"--offload-arch={arch}" for arch in archs), "-x", "hip"]
+
+    def ask_compiler(option: str) -> str:
+        return run_compiler(case, [compiler, option]).stdout
+
+    def cxx() -> str:
+        return case.need(case.host_probe.cxx, "the C++ compiler").path
+
+    if unsupported := found.gpu.unsupported_archs(archs, found.version, ask_compiler):
+        return Verdict("fail", *unsupported)
+    options = found.gpu.kernel_flags(archs, cxx, lambda variable: flags(case, variable))
     command = [compiler, *options, "-std=c++17", "-c", str(PROBES / "kernel.cu"), "-o", "kernel.o"]
     title = f"{Path(compiler).name} {found.version}"
     if not (done := run_compiler(case, command)).ok:
@@ -94,10 +79,12 @@ def gpu_archs(case: CheckContext) -> Verdict | None:
         return Verdict("fail", fault, f"{REPAIR} To compile without a proof, add --until install.")
     holder = "This host"
     if not here and (cluster := _proof_partition(case)):
-        holder, here = f"Partition {cluster.partition}", list(cluster.archs)
+        holder, here = f"Partition {cluster.partition}", archs_of_models(cluster.gpu_models)
     if not here:
         raise not_tested("This host shows no GPU.", "Run `doctor` on a GPU node.")
-    if lacking := [gpu for gpu in here if not any(runs_on(arch, gpu) for arch in archs)]:
+    if lacking := [
+        gpu for gpu in here if not any(case.vendor.runs_on(arch, gpu) for arch in archs)
+    ]:
         detail = f"{holder}'s GPU is {', '.join(lacking)}, and gpu.archs is {', '.join(archs)}."
         return Verdict("warn", detail, f"To run on it, add {', '.join(lacking)} to gpu.archs.")
     return Verdict("pass", f"{holder}'s GPU is {', '.join(here)}, which gpu.archs covers.")
@@ -120,18 +107,18 @@ def declares_support(mpi: Mpi, vendor: str) -> bool:
     return re.search(rf"#\s*define\s+MPIX_{vendor.upper()}_AWARE_SUPPORT\s+1", text) is not None
 
 
-def _is_built_for(case: CheckContext, vendor: str) -> bool:
+def _is_built_for(case: CheckContext, vendor: GpuVendor) -> bool:
     mpi = case.mpi
     if mpi.flavor == "cray":
         return mpi.gtl is not None
     if mpi.flavor != "openmpi":
-        return library_mentions(Path(mpi.library), *_GPU_MARKS[vendor])
-    if declares_support(mpi, vendor):
+        return library_mentions(Path(mpi.library), *vendor.mpich_marks)
+    if declares_support(mpi, vendor.name):
         return True
     # Open MPI 4 leaves AMD's GPUs wholly to UCX.
-    ucx = case.host_probe.environment.which("ucx_info") if vendor == "rocm" else None
+    ucx = case.host_probe.environment.which("ucx_info") if vendor.ucx_option else None
     said = rank_runner(case).capture([ucx, "-v"], timeout=10, check=False).stdout if ucx else ""
-    return "--with-rocm" in said
+    return bool(vendor.ucx_option and vendor.ucx_option in said)
 
 
 def gpu_aware(case: CheckContext) -> Verdict | None:
@@ -145,7 +132,7 @@ def gpu_aware(case: CheckContext) -> Verdict | None:
         return Verdict("warn", f"{title} shows no sign of {vendor} support.", fix)
     needed = {"MPICH_GPU_SUPPORT_ENABLED"} if mpi.flavor == "cray" else set()
     if mpi.flavor == "mvapich" and mpi.version.startswith("2."):
-        needed.add(f"MV2_USE_{vendor.upper()}")
+        needed.add(f"MV2_USE_{vendor.name.upper()}")
     switches = ("MPIR_CVAR_ENABLE_GPU", "MVP_ENABLE_GPU", f"OMPI_MCA_opal_{vendor}_support")
     off = [name for name in needed if env.get(name) != "1"]
     off += [name for name in switches if env.get(name, "").lower() in ("0", "false", "no")]
@@ -170,7 +157,7 @@ def nccl(case: CheckContext) -> Verdict | None:
     if not case.site.nccl or not case.vendor:
         return None
     found = case.need(case.host_probe.libraries.get("nccl"), "NCCL's header and library")
-    name = "rccl" if case.vendor == "rocm" else "nccl"
+    name = case.vendor.nccl_name
     library = f"{found.lib_dir}/lib{name}.so"
     fix = "Set nccl.home, or nccl.include and nccl.lib, to one installation."
     command = [*c_compiler(case), f"-I{found.include_dir}", *runtime_flags(case)[0]]
@@ -183,7 +170,7 @@ def nccl(case: CheckContext) -> Verdict | None:
     if declared != loaded:
         # PyTorch's CMake refuses NCCL's mismatch. It does not compare RCCL's.
         return Verdict(
-            "fail" if case.is_full and name == "nccl" else "warn",
+            "fail" if case.is_full and not case.vendor.toolkit_has_nccl else "warn",
             f"{name}.h in {found.include_dir} is {declared}, and the library is {loaded}.",
             f"{fix} Keep other copies off LD_LIBRARY_PATH in launch.env.",
         )

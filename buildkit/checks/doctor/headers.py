@@ -17,17 +17,6 @@ from buildkit.checks.doctor.verdict import Verdict, not_tested
 from buildkit.lock.without_mpi import without_mpi_headers
 from buildkit.process import Runner
 
-_MATH_HEADERS = {
-    "cuda": "cublas_v2.h cublasLt.h cusparse.h cusolverDn.h cufft.h curand_kernel.h",
-    "rocm": "hipblas/hipblas.h hipsparse/hipsparse.h hipsolver/hipsolver.h hipfft/hipfft.h "
-    "hiprand/hiprand_kernel.h miopen/miopen.h",
-}
-_MATH_FIXES = {
-    "cuda": "Add the module of CUDA's math libraries to `modules`, or their include folder to "
-    "CPATH in build.env. NVIDIA's HPC SDK has them in math_libs/VERSION, beside its cuda folder.",
-    "rocm": "Set gpu.home to a complete ROCm, or add the include folder of those libraries to "
-    "CPATH in build.env.",
-}
 #: Every release of PyTorch has this file, which brings the math libraries into its GPU code.
 _USES_MATH = "aten/src/ATen/cuda/CUDAContext.h"
 
@@ -37,9 +26,9 @@ def gpu_headers(case: CheckContext) -> Verdict | None:
     source = case.source
     if not case.vendor or not case.is_full or (source.project and source.read(_USES_MATH) is None):
         return None
-    toolkit = case.need(case.host_probe.toolkit, f"the {case.vendor} toolkit")
+    toolkit = case.toolkit
     probe = scratch(case) / "math_headers.cpp"
-    names = _MATH_HEADERS[case.vendor].split()
+    names = case.vendor.math_headers.split()
     probe.write_text("".join(f'#if !__has_include(<{n}>)\nlacks "{n}"\n#endif\n' for n in names))
     folders = include_flags([f"{toolkit.sysroot}/include"])
     done = run_compiler(case, [*cxx_compiler(case), *folders, "-E", "-P", probe])
@@ -50,7 +39,7 @@ def gpu_headers(case: CheckContext) -> Verdict | None:
         detail = (
             f"PyTorch includes {', '.join(missing)}, which the compiler does not find in {homes}."
         )
-        return Verdict("fail" if source.project else "warn", detail, _MATH_FIXES[case.vendor])
+        return Verdict("fail" if source.project else "warn", detail, case.vendor.math_headers_fix)
     return Verdict("pass", "The compiler finds the headers of the GPU's math libraries.")
 
 

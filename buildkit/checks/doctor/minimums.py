@@ -19,8 +19,6 @@ from buildkit.toolchain.host_probe import HostProbe
 
 #: For each tool: what sites call its module, with the usual name first, and the other remedy.
 _REMEDIES = {
-    "CUDA": ("cuda|cudatoolkit[\\w-]*", "set gpu.home to a newer toolkit"),
-    "ROCm": ("rocm", "set gpu.home to a newer toolkit"),
     "NCCL": ("nccl", "set nccl.home to a newer one, or remove `nccl` to build PyTorch's own"),
     "RCCL": ("rccl", "use a newer ROCm, or set nccl.home to a newer RCCL"),
     "GCC": ("gcc|gcc-native|gnu\\d*", "set `compilers` to a newer compiler"),
@@ -57,15 +55,16 @@ def tool_versions(host_probe: HostProbe, variables: Mapping[str, str]) -> dict[s
         found["Clang"] = clang[1]
     if not (toolkit := host_probe.toolkit):
         return found
-    is_cuda = toolkit.vendor == "cuda"
-    found["CUDA" if is_cuda else "ROCm"] = toolkit.version
+    vendor = toolkit.gpu
+    found[vendor.title] = toolkit.version
     own = host_probe.libraries.get("nccl")
-    if is_true(variables.get("USE_NCCL")) and (own or not is_cuda):  # Else PyTorch brings its own.
+    # In any other case, PyTorch builds its own NCCL.
+    if is_true(variables.get("USE_NCCL")) and (own or vendor.toolkit_has_nccl):
         folder = own.include_dir if own else f"{toolkit.sysroot}/include"
-        header = Path(folder, "nccl.h" if is_cuda else "rccl/rccl.h")
+        header = Path(folder, vendor.nccl_header)
         text = header.read_text(errors="replace") if header.is_file() else ""
         if parts := re.findall(r"(?m)^#define NCCL_(?:MAJOR|MINOR|PATCH)\s+(\d+)", text):
-            found["NCCL" if is_cuda else "RCCL"] = ".".join(parts)
+            found[vendor.nccl_name.upper()] = ".".join(parts)
     return found
 
 
@@ -86,7 +85,10 @@ def unmet_minimums(
 
 
 def _remedy(host_probe: HostProbe, tool: str, minimum: Minimum) -> str:
-    pattern, otherwise = _REMEDIES[tool]
+    if host_probe.toolkit and tool == (vendor := host_probe.toolkit.gpu).title:
+        pattern, otherwise = vendor.suggested_modules, "set gpu.home to a newer toolkit"
+    else:
+        pattern, otherwise = _REMEDIES[tool]
     commands = host_probe.site.modules
     loaded = re.findall(rf"(?<!\S)({pattern})(?:/|(?!\S))", " ".join(commands))
     name = loaded[-1] if loaded else pattern.partition("|")[0]

@@ -29,7 +29,6 @@ from buildkit.payload.node.identity import LOCAL_RANK_VARIABLES
 from buildkit.process import Completed
 
 _MPI_FIX = "Load the modules that this MPI was built with, or point `mpi` at one for this compiler."
-_GPU_RUNTIMES = {"cuda": "libcudart.so", "rocm": "libamdhip64.so"}
 
 
 def compile_allreduce(case: CheckContext, output: str, options: Sequence[str] = ()) -> Completed:
@@ -87,12 +86,12 @@ def _other_gpu_runtime(case: CheckContext) -> Verdict | None:
     """Reads the files, since a login node without a GPU driver cannot link or load them."""
     if not (toolkit := case.host_probe.toolkit):
         return None
-    runtime = _GPU_RUNTIMES[toolkit.vendor]
+    runtime = f"lib{toolkit.gpu.runtime}.so"
     # The files decide where there are any, because ROCm's version is not always its runtime's.
     files = Path(toolkit.sysroot).glob(f"lib*/{runtime}.*")
     majors = {file.name.split(".")[2] for file in files} or {toolkit.version.partition(".")[0]}
-    # Two CUDA runtimes can share a process, so `mpi-load` judges a libmpi that brings its own.
-    libraries = [case.mpi.gtl, case.mpi.library if toolkit.vendor == "rocm" else None]
+    # Where two runtimes can share a process, `mpi-load` judges a libmpi that brings its own.
+    libraries = [case.mpi.gtl, None if toolkit.gpu.runtimes_coexist else case.mpi.library]
     for library in filter(None, libraries):
         for needed in needed_libraries(Path(library)):
             if needed.startswith(f"{runtime}.") and (major := needed.split(".")[2]) not in majors:

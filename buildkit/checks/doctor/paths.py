@@ -80,4 +80,5 @@ def _fix(case: CheckContext, key: str) -> str:
 def _builds_nccl(case: CheckContext) -> bool:
     env = case.site.build.env
     is_chosen = case.site.nccl or any(name in env for name in ("USE_NCCL", "USE_SYSTEM_NCCL"))
-    return case.vendor == "cuda" and not is_chosen and is_whole_pytorch(case)
+    needs_one = case.vendor is not None and not case.vendor.toolkit_has_nccl
+    return needs_one and not is_chosen and is_whole_pytorch(case)

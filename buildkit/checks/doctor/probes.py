@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from buildkit import shipped
-from buildkit.checks.diagnose import UNKNOWN, diagnose
+from buildkit.checks.diagnose import diagnose
+from buildkit.checks.diagnose.finding import UNKNOWN
 from buildkit.checks.doctor.context import (
     CheckContext,
     compile_runner,
@@ -19,7 +20,7 @@ from buildkit.checks.doctor.context import (
     rank_runner,
 )
 from buildkit.checks.doctor.verdict import SettledError, Status, Verdict, not_tested
-from buildkit.gpu.driver import missing_driver
+from buildkit.gpu.health import missing_driver
 from buildkit.process import Argv, Completed, Runner
 
 PROBES = shipped.PAYLOAD / "probes"

@@ -69,7 +69,7 @@ def hipify(case: CheckContext) -> Verdict | None:
         return None
     if not case.source.project:
         raise _not_fetched()
-    if case.vendor == "rocm" and case.source.read("tools/amd_build/build_amd.py") is None:
+    if case.vendor.needs_hipify and case.source.read("tools/amd_build/build_amd.py") is None:
         detail = "The source has no tools/amd_build/build_amd.py, which ROCm builds need."
         return Verdict("fail", detail, "Use a complete PyTorch tree.")
     if case.source.read("c10/hip/HIPStream.h") is not None:
@@ -84,7 +84,7 @@ def hipify(case: CheckContext) -> Verdict | None:
 def toolkit_range(case: CheckContext) -> Verdict | None:
     if not case.vendor:
         return None
-    toolkit = case.need(case.host_probe.toolkit, f"the {case.vendor} toolkit")
+    toolkit = case.toolkit
     if not (release := torch_release(case.site, case.source)):
         raise _not_fetched()
     if not (official := official_toolkits(release, case.vendor)):

@@ -141,3 +141,22 @@ def wind_up(chain: Chain, now: ChainStatus, batch: BatchSystem) -> None:
             batch.cancel(rest)
     with contextlib.suppress(OSError):  # A follower may be another user.
         release_jobs(chain.layout.site_lock, chain.ids)
+
+
+def describe_jobs(chain: Chain, environ: Mapping[str, str]) -> list[dict[str, str]]:
+    """The jobs as `status` lists them. The scheduler is asked only while the chain is live."""
+    try:
+        states = {} if standing(chain, {}).is_over else batch_of(chain, environ).states(chain.ids)
+    except CommandError:
+        states = {}
+    return [
+        {
+            "name": job.name,
+            "id": job.id,
+            "state": state.state,
+            "detail": state.reason,
+            "script": str(chain.file(job, "sh")),
+            "output": str(chain.file(job, "out")),
+        }
+        for job, state in job_states(chain, states)
+    ]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from buildkit.errors import SourceError
 from buildkit.files import remove
+from buildkit.gpu import gpu_vendor
 from buildkit.pipeline.script_writer import ScriptWriter
 from buildkit.pipeline.step_log import StepReport
 from buildkit.pipeline.steps.base import CompileContext, Step
@@ -75,7 +76,8 @@ class Patch(Step[CompileContext]):
 
 
 def needs_hipify(site: Site) -> bool:
-    return site.gpu.vendor == "rocm"
+    vendor = gpu_vendor(site)
+    return vendor is not None and vendor.needs_hipify
 
 
 def update_tree(ctx: CompileContext, report: StepReport) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 
 from buildkit.errors import SourceError
 from buildkit.files import file_digest
+from buildkit.gpu import gpu_vendor
 from buildkit.gpu.official_builds import wheel_variants
 from buildkit.lock.lockfile import ForeignTorch, PackageSet
 from buildkit.machine.credentials import pip_logins
@@ -91,7 +92,7 @@ def pin_stock_torch(sourcing: Sourcing) -> PackageSet:
 
 def torch_offers(site: Site, source_release: str, toolkit: str | None) -> list[Offer]:
     """In order of preference: what pip already has, PyTorch's index, then PyPI's default build."""
-    build, vendor = site.build, site.gpu.vendor
+    build, vendor = site.build, gpu_vendor(site)
     wanted = build.torch or source_release
     if "://" in wanted:
         return [Offer(f"torch @ {wanted}")]
@@ -106,7 +107,8 @@ def torch_offers(site: Site, source_release: str, toolkit: str | None) -> list[O
         index = build.index or f"{PYTORCH_INDEX}/{variant}"
         index = Path(index).as_uri() if index.startswith("/") else index
         offers += [Offer(f"torch=={release}+{variant}", source) for source in (None, index)]
-    return offers if named or vendor == "rocm" else [*offers, Offer(f"torch=={release}")]
+    is_on_pypi = not vendor or vendor.pypi_runtime
+    return offers if named or not is_on_pypi else [*offers, Offer(f"torch=={release}")]
 
 
 def _dry_run(offer: Offer, sourcing: Sourcing) -> list[dict[str, Any]]:
@@ -128,14 +130,15 @@ def _metadata(report: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _suits_toolkit(report: list[dict[str, Any]], sourcing: Sourcing) -> bool:
-    """PyPI's build has no variant in its name, but the CUDA runtime that it brings tells."""
+    """PyPI's build has no variant in its name, so its GPU runtime package is compared."""
     versions = {package["name"]: package["version"] for package in _metadata(report)}
     is_chosen = "+" in versions["torch"] or (sourcing.site.build.torch or "").endswith(".whl")
-    if is_chosen or sourcing.site.gpu.vendor != "cuda":
+    vendor = gpu_vendor(sourcing.site)
+    if is_chosen or not vendor or not vendor.pypi_runtime:
         return True
     toolkit = sourcing.toolchain.toolkit
     major = toolkit.version.partition(".")[0] + "." if toolkit else ""
-    runtimes = (v for name, v in versions.items() if re.match("nvidia.cuda.runtime", name))
+    runtimes = (v for name, v in versions.items() if re.match(vendor.pypi_runtime, name))
     return any(runtime.startswith(major) for runtime in runtimes)
 
 

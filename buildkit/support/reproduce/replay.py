@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from buildkit import shipped
 from buildkit.errors import CommandError, PreflightError, ProofUnavailableError
 from buildkit.files import is_inside
-from buildkit.gpu.toolkit import visible_gpus
+from buildkit.gpu import gpu_vendor
 from buildkit.launch.detection import find_launcher, presumed_launcher
 from buildkit.launch.launchers import Launcher
 from buildkit.launch.proof import judge_ranks
@@ -182,19 +182,16 @@ class Replaying:
         """
         self._fill_folder()
         runner, allocation = Runner(env, log, self.folder), current_allocation(self.environ)
-        vendor, launcher = self.site.gpu.vendor, self._launcher(runner)
+        vendor, launcher = gpu_vendor(self.site), self._launcher(runner)
         if launcher.needs_allocation and not allocation:
             raise ProofUnavailableError(f"{launcher.path} needs an allocation, and this is none.")
-        if (vendor == "cuda" or vendor == "rocm") and not (
-            allocation or visible_gpus(vendor, Environment(self.environ))
-        ):
+        if vendor and not (allocation or vendor.visible_gpus(Environment(self.environ))):
             raise ProofUnavailableError("The build is for GPUs, and none is in reach here.")
         exported = [name for name in env if not is_pass_through(name)]
         python = [*self._hiding(), str(self.prefix / "bin/python")]
         start = launcher.two_ranks(allocation, exported)
         ranks = Ranks(start, python, self.folder, runner, self.site.launch.timeout)
-        on_gpu = vendor in ("cuda", "rocm")
-        payload = [str(shipped.PAYLOAD / "run.py"), "allreduce", "gpu" if on_gpu else "cpu"]
+        payload = [str(shipped.PAYLOAD / "run.py"), "allreduce", "gpu" if vendor else "cpu"]
         ran = ""
         if self.replay.program:
             done = ranks.run(self.replay.program, confined=True)
@@ -207,7 +204,7 @@ class Replaying:
         reports = marked_lines(self._checked(ranks.run(payload, confined=False)))
         if any(report.get("no_gpu") for report in reports):
             raise ProofUnavailableError("The ranks see no GPU.")
-        judge_ranks(reports, "cuda" if on_gpu else "cpu", launcher.path)
+        judge_ranks(reports, vendor.torch_device if vendor else "cpu", launcher.path)
         return f"2 ranks of {launcher.path} {ran}summed exactly"
 
     def _fill_folder(self) -> None:
