@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from buildkit.errors import InputError
 from buildkit.files import write_atomically
+from buildkit.migrations import Json, upgrade
 
 StoredT = TypeVar("StoredT", bound="Stored")
 
@@ -30,10 +31,15 @@ class Stored(Frozen):
     FORMAT: ClassVar[str]
     VERSION: ClassVar[int] = 1
 
+    def to_document(self) -> Json:
+        return {"format": self.FORMAT, "version": self.VERSION} | self.model_dump(mode="json")
+
+    @classmethod
+    def from_document(cls: type[StoredT], document: Json) -> StoredT:
+        return cls.model_validate(upgrade(document))
+
     def save(self, path: Path, *, private: bool = False) -> None:
-        header = {"format": self.FORMAT, "version": self.VERSION}
-        text = json.dumps(header | self.model_dump(mode="json"), indent=1)
-        write_atomically(path, text + "\n", private=private)
+        write_atomically(path, json.dumps(self.to_document(), indent=1) + "\n", private=private)
 
     @classmethod
     def load(cls: type[StoredT], path: Path) -> StoredT:
@@ -47,7 +53,7 @@ class Stored(Frozen):
                     f"version {cls.VERSION}.",
                     fix="Upgrade buildkit.",
                 )
-            return cls.model_validate(data)
+            return cls.from_document(data)
         except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError) as error:
             reason = str(error).splitlines()[0]
             raise DamagedFileError(f"{path} is not a readable {cls.FORMAT}: {reason}") from error

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from buildkit.files import digest_of
-from buildkit.formats import Frozen
+from buildkit.lock.keys import extra_key, toolchain_inputs
 from buildkit.lock.lockfile import LockFile, PackageSet, SourcePin
+from buildkit.migrations import comparable_locks
 from buildkit.redaction import REMOVED
 
 
@@ -41,9 +42,7 @@ def changed_inputs(old: LockFile, new: LockFile) -> list[Change]:
     """Not empty whenever the build keys differ. Variables hold their values: redact to share."""
     changes: list[Change] = []
     keys_differ, versions = old.build_key != new.build_key, (old.key_version, new.key_version)
-    old = old.model_copy(update={"key_version": new.key_version})
-    if not (old.toolchain.contents and new.toolchain.contents):
-        old, new = _without_contents(old), _without_contents(new)
+    old, new = map(LockFile.model_validate, comparable_locks(old.model_dump(), new.model_dump()))
     for group in (_kind, _toolchain, _source, _variables, _packages, _extras):
         changes += _compare(dict(group(old)), dict(group(new)))
     if not changes and old.build_key != new.build_key:  # The same inputs, in another order.
@@ -52,11 +51,6 @@ def changed_inputs(old: LockFile, new: LockFile) -> list[Change]:
     if not changes and keys_differ:
         changes.append(Change("buildkit's key", *(f"version {number}" for number in versions)))
     return changes
-
-
-def _without_contents(lock: LockFile) -> LockFile:
-    """As the first release pinned it, so that like is compared with like."""
-    return lock.model_copy(update={"toolchain": lock.toolchain.model_copy(update={"contents": {}})})
 
 
 def _compare(old: Mapping[str, _Value], new: Mapping[str, _Value]) -> Iterator[Change]:
@@ -77,24 +71,26 @@ def _kind(lock: LockFile) -> _Inputs:
 
 
 def _toolchain(lock: LockFile) -> _Inputs:
-    def part(shown: str, found: Frozen, name: str = "") -> _Value:
-        return _Value(shown, [found.model_dump(), toolchain.contents.get(name)])
+    def part(shown: str, name: str) -> _Value:
+        return _Value(shown, [inputs[name], toolchain.contents.get(name)])
 
     toolchain = lock.toolchain
+    inputs = toolchain_inputs(toolchain)
     mpi, toolkit, python = toolchain.mpi, toolchain.toolkit, toolchain.python
-    yield "MPI", part(f"{mpi.flavor} {mpi.version} in {mpi.home}", mpi, "mpi")
+    yield "MPI", part(f"{mpi.flavor} {mpi.version} in {mpi.home}", "mpi")
     if toolkit:
-        shown = f"{toolkit.vendor} {toolkit.version} in {toolkit.home}"
-        yield "GPU toolkit", part(shown, toolkit, "toolkit")
+        yield (
+            "GPU toolkit",
+            part(f"{toolkit.vendor} {toolkit.version} in {toolkit.home}", "toolkit"),
+        )
     for title, name, found in (("C++", "cxx", toolchain.cxx), ("C", "c", toolchain.c)):
-        yield f"{title} compiler", part(f"{found.version} at {found.path}", found, name)
-    keyed = python.model_dump(exclude={"executable"})
-    yield "Python", _Value(f"{python.version} at {python.base}", keyed)
+        yield f"{title} compiler", part(f"{found.version} at {found.path}", name)
+    yield "Python", part(f"{python.version} at {python.base}", "python")
     for name, library in toolchain.libraries.items():
-        yield name, part(library.lib_dir, library)
+        yield name, _Value(library.lib_dir, library)
     yield "platform", _Value(toolchain.platform)
     if torch := lock.foreign_torch:
-        yield "installed torch", part(torch.version, torch)
+        yield "installed torch", _Value(torch.version, torch)
 
 
 def _source(lock: LockFile) -> _Inputs:
@@ -136,4 +132,4 @@ def _packages(lock: LockFile) -> _Inputs:
 
 def _extras(lock: LockFile) -> _Inputs:
     for extra in lock.extras:
-        yield f"extra {extra.name}", _Value(str(extra.source or "prebuilt"), extra.key)
+        yield f"extra {extra.name}", _Value(str(extra.source or "prebuilt"), extra_key(extra))

@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 from buildkit.files import digest_of
 from buildkit.formats import Frozen, Stored
+from buildkit.lock import keys
+from buildkit.migrations import Json
 from buildkit.site.model import Site
 from buildkit.toolchain.host_probe import Toolchain
 
+#: Version 1 knew the build packages by their versions alone, and could patch a tree wrongly.
 KEY_VERSION = 2
+_KEYS = {
+    "tree": keys.tree_key,
+    "toolchain": keys.toolchain_key,
+    "compile": keys.compile_key,
+    "build": keys.build_key,
+}
 
 
 class Submodule(Frozen):
@@ -52,13 +63,6 @@ class SourcePin(Frozen):
         edits = "with uncommitted edits" if self.dirty else None
         parts = [self.ref or self.location, self.commit and f"at {self.commit[:10]}", edits]
         return " ".join(filter(None, parts))
-
-    @property
-    def content(self) -> object:
-        own = self.snapshot or [self.commit, [(s.path, s.commit) for s in self.submodules]]
-        added = [(c.path, c.commit) for c in self.clones]
-        added += [(d.path, d.sha256) for d in self.downloads]
-        return [own, added] if added else own
 
 
 class Patch(Frozen):
@@ -115,18 +119,11 @@ class ExtraPin(Frozen):
 
     @property
     def content(self) -> object:
-        """What shapes its wheel, apart from the toolchain and what it is compiled against."""
-        patches = [patch.text for patch in self.patches]
-        packages = [(package.name, package.version) for package in self.build_packages.packages]
-        source = self.source and self.source.content
-        content = [source, self.folder, patches, self.variables, self.needs_torch, packages]
-        return [*content, self.secrets] if self.secrets else content
+        return keys._extra_inputs(self)
 
     @property
     def key(self) -> str:
-        """What it adds to a build."""
-        packages = [package.sha256 for package in self.run_packages.packages]
-        return digest_of([self.name, self.content, self.after, packages, self.check])
+        return keys.extra_key(self)
 
 
 class LockFile(Stored):
@@ -151,9 +148,38 @@ class LockFile(Stored):
     #: Stands for the secrets that were removed from `variables`. It is a digest of their values
     #: and of a random salt that only the user can read, so it does not help to guess them.
     secrets: str | None = None
-    #: How the keys are made. Version 1 knew the build packages by their versions alone, and its
-    #: trees may have been patched wrongly.
-    key_version: int = 1
+    #: Which form of the keys in lock/keys.py applies.
+    key_version: int
+
+    def to_document(self) -> Json:
+        """The file holds its keys, so that they stay the same under every later release."""
+        document = super().to_document() | {"keys": {name: self._key(name) for name in _KEYS}}
+        return document | {"checksum": digest_of(document)}
+
+    @classmethod
+    def from_document(cls, document: Json) -> LockFile:
+        """The stored keys are used only if nothing in the file was edited or redacted since."""
+        lock = super().from_document(document)
+        written = {name: value for name, value in document.items() if name != "checksum"}
+        if document.get("checksum") == digest_of(written):
+            lock._stored_keys.update(document["keys"])
+        return lock
+
+    def model_copy(
+        self, *, update: Mapping[str, Any] | None = None, deep: bool = False
+    ) -> LockFile:
+        """Copies only the fields. Pydantic would also copy the stored keys and the cached site."""
+        fields = dict(copy.deepcopy(self) if deep else self)
+        return LockFile(
+            **{name: fields[name] for name in LockFile.model_fields} | dict(update or {})
+        )
+
+    @cached_property
+    def _stored_keys(self) -> dict[str, str]:
+        return {}
+
+    def _key(self, name: str) -> str:
+        return self._stored_keys.get(name) or _KEYS[name](self)
 
     @cached_property
     def site(self) -> Site:
@@ -171,30 +197,16 @@ class LockFile(Stored):
 
     @property
     def tree_key(self) -> str:
-        """What shapes the patched and hipified source."""
-        patches = [patch.text for patch in self.patches]
-        inputs = [self.source.content, patches, self.site.gpu.vendor == "rocm"]
-        return digest_of([*inputs, self.key_version] if self.key_version > 1 else inputs)
+        return self._key("tree")
 
     @property
     def toolchain_key(self) -> str:
-        """What shapes a compile, apart from the source."""
-        pinned = self.build_packages.packages
-        packages = [(p.name, p.sha256 if self.key_version > 1 else p.version) for p in pinned]
-        foreign = self.foreign_torch.digest if self.foreign_torch else None
-        toolchain = self.toolchain.model_dump(exclude={"python": {"executable"}})
-        inputs = [toolchain, self.variables, packages, foreign, self.payload]
-        return digest_of([*inputs, self.secrets] if self.secrets else inputs)
+        return self._key("toolchain")
 
     @property
     def compile_key(self) -> str:
-        """What shapes the wheel: never jobs, proxies, launch or scheduler settings."""
-        return digest_of([self.site.build.strategy, self.tree_key, self.toolchain_key])
+        return self._key("compile")
 
     @property
     def build_key(self) -> str:
-        """What shapes the installed build."""
-        packages = [package.sha256 for package in self.run_packages.packages]
-        beneath = self.foreign_torch.paths if self.foreign_torch else None
-        extras = sorted(extra.key for extra in self.extras)
-        return digest_of([self.compile_key, packages, self.site.build.install, beneath, *extras])
+        return self._key("build")

@@ -60,7 +60,7 @@ def without_secret_values(lock: LockFile, host_probe: HostProbe) -> LockFile:
             for extra in lock.extras
         ],
     }
-    return LockFile(**{name: getattr(lock, name) for name in LockFile.model_fields} | cleaned)
+    return lock.model_copy(update=cleaned)
 
 
 def environ_with_secrets(host_probe: HostProbe) -> dict[str, str]:

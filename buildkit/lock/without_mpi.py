@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from buildkit.files import digest_of
+from buildkit.lock.keys import checksums, toolchain_inputs
 from buildkit.lock.lockfile import LockFile
 from buildkit.machine.environment import join_paths
 from buildkit.mpi.detection import Mpi
@@ -45,7 +46,9 @@ def objects_key(lock: LockFile) -> str:
         for name, value in without_mpi_headers(lock.variables, mpi).items()
         if not _MPI_VARIABLE.fullmatch(name) and (name in _HEADER_PATHS or others(value))
     }
-    tools = toolchain.model_dump(exclude={"python": {"executable"}, "mpi": True, "contents": True})
+    tools = {
+        n: part for n, part in toolchain_inputs(toolchain).items() if n not in ("mpi", "contents")
+    }
     contents = {part: digest for part, digest in toolchain.contents.items() if part != "mpi"}
-    packages = [package.sha256 for package in lock.build_packages.packages]
+    packages = checksums(lock.build_packages)
     return digest_of([tools, contents, variables, packages, lock.secrets])

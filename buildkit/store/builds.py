@@ -16,6 +16,7 @@ from buildkit.errors import InputError
 from buildkit.files import link_atomically
 from buildkit.formats import Stored
 from buildkit.lock.lockfile import LockFile, Package
+from buildkit.migrations import retirements_from_runs
 from buildkit.site.layout import Layout
 from buildkit.site.model import Site
 from buildkit.site.scheduler import Scheduler
@@ -278,18 +279,11 @@ class Builds:
 
     @cached_property
     def _retirements_in_runs(self) -> dict[str | None, datetime]:
-        """The first release recorded no retirements, but its runs show each switch."""
-        link = self._layout.current
         if not (current := self.current()):
             return {}
-        successor: str | None = current.id
-        since = datetime.fromtimestamp(link.lstat().st_mtime, timezone.utc)
-        retirements: dict[str | None, datetime] = {}
-        for run in filter(_leaves_current, finished_runs(self._layout)):
-            if run.build != successor:
-                retirements.setdefault(run.build, since)
-            successor, since = run.build, run.finished
-        return retirements
+        since = datetime.fromtimestamp(self._layout.current.lstat().st_mtime, timezone.utc)
+        runs = filter(_leaves_current, finished_runs(self._layout))
+        return retirements_from_runs(current.id, since, ((r.build, r.finished) for r in runs))
 
     def last_proof(self, build: Build) -> RunResult | None:
         """The latest that passed or failed, and was not merely cut short.

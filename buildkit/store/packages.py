@@ -28,8 +28,8 @@ class Resolution(Stored):
     FORMAT = "buildkit-packages"
 
     pins: PackageSet
-    #: The files and URLs that pip took, each with its stamp. Earlier releases recorded none.
-    origins: dict[str, str | None] | None = None
+    #: The files and URLs that pip took, each with its stamp. None if they are not known.
+    origins: dict[str, str | None] | None
 
 
 class OfferedPins(PackageSet):

@@ -115,7 +115,7 @@ class SharedWheels:
             if trial and file.exists():  # A trial does not choose the group's packages.
                 continue
             with scratch_beside(file) as scratch:
-                Resolution(pins=pins).save(scratch / file.name)
+                Resolution(pins=pins, origins=None).save(scratch / file.name)
                 self._open_to_group(scratch / file.name)
                 (scratch / file.name).replace(file)
 

@@ -15,8 +15,8 @@ class Compiled(Stored):
 
     wheel: Package
     lacks: list[str]
-    #: None if an earlier release compiled it. Such a wheel cannot be checked, and is not reused.
-    outside: OutsideFiles | None = None
+    #: None if they are not known. Such a wheel cannot be checked, and is not reused.
+    outside: OutsideFiles | None
 
     def outdated_by(self, cache: Path) -> list[str]:
         """The outside files that differ here from those that the compile read."""

@@ -145,7 +145,7 @@ def give(folder, lock, scratch, *, replace=False):
     scratch.mkdir(parents=True)
     with zipfile.ZipFile(wheel, "w") as archive:
         archive.writestr("lib.so", os.urandom(200_000))
-    compiled = Compiled(wheel=describe_wheel(wheel), lacks=[])
+    compiled = Compiled(wheel=describe_wheel(wheel), lacks=[], outside=None)
     SharedWheels(folder).give(lock, compiled, wheel, replace=replace)
     return compiled
 

@@ -7,6 +7,7 @@ import pytest
 
 from buildkit.errors import SourceError
 from buildkit.files import file_digest
+from buildkit.lock.keys import source_inputs
 from buildkit.lock.lockfile import Patch
 from buildkit.site.model import Source
 from buildkit.source.additions import pin_additions
@@ -124,7 +125,7 @@ def test_cmake_finds_it_all_once_the_servers_are_gone(tmp_path, access):
         pin = pin_additions(bare, wanted, access)
     shutil.rmtree(tmp_path / "remote")
     assert pin_additions(bare, wanted, dataclasses.replace(access, offline=True)) == pin
-    assert pin.content != bare.content == [bare.commit, []]
+    assert source_inputs(pin) != source_inputs(bare) == [bare.commit, []]
 
     tree = tmp_path / "a tree"
     export_source(pin, access, tree)
