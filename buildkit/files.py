@@ -31,6 +31,7 @@ def read_user_text(path: Path, *, limit: int) -> str:
 
 
 def decode(data: bytes) -> str:
+    """Uses fixed rules, because libraries that guess the encoding misread short files."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", errors="replace")
     if b"\0" in data[:2]:

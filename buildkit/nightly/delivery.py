@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import http.client
 import json
 import os
 import re
 import shutil
 import threading
-import time
-import urllib.error
-import urllib.request
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from email.message import EmailMessage
@@ -23,8 +19,7 @@ from buildkit.nightly import mail
 from buildkit.nightly.notices import Notice
 from buildkit.process import Runner
 from buildkit.redaction import Redactor
-from buildkit.source.access import RETRY_PAUSES
-from buildkit.source.transfer import login_request
+from buildkit.retries import with_retries
 
 WEBHOOK_VARIABLE = "BUILDKIT_WEBHOOK"
 _PROGRAM_SECONDS = 300
@@ -122,27 +117,34 @@ def _send_mail(notice: Notice, addresses: tuple[str, ...], environ: Mapping[str,
     _feed([find_sendmail(environ), "-oi", "--", *addresses], message.as_bytes(), environ)
 
 
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """urllib would follow one with a GET, which drops the news and looks like success."""
-
-    def redirect_request(self, *_: object, **__: object) -> None:
-        return None
-
-
 def _post(url: str, document: bytes) -> None:
-    request = login_request(url)
-    request.data, host = document, request.host
-    request.add_header("Content-Type", "application/json")
-    request.add_header("User-Agent", "buildkit")
-    for pause in (*RETRY_PAUSES, None):
-        try:
-            with urllib.request.build_opener(_NoRedirects).open(request, timeout=_WEBHOOK_SECONDS):
-                return
-        except urllib.error.HTTPError as error:
-            error.close()
-            problem, may_pass = f"answered {error.code}", error.code >= 500 or error.code == 429
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            problem, may_pass = f"was not reached ({getattr(error, 'reason', error)})", True
-        if pause is None or not may_pass:
-            raise CommandError(f"{host} {problem}.")
-        time.sleep(pause)
+    from buildkit import web
+
+    def send() -> None:
+        headers = {"Content-Type": "application/json"}
+        # A redirect would be followed with a GET, which drops the notice and looks like success.
+        with web.request(
+            "POST",
+            url,
+            timeout=_WEBHOOK_SECONDS,
+            data=document,
+            headers=headers,
+            allow_redirects=False,
+        ) as response:
+            if response.status_code >= 300:
+                raise web.StatusError(response.status_code, response.reason)
+
+    def is_temporary(error: BaseException) -> bool:
+        return (
+            error.is_temporary
+            if isinstance(error, web.StatusError)
+            else isinstance(error, web.ERRORS)
+        )
+
+    host = urlsplit(url).netloc.rpartition("@")[2]
+    try:
+        with_retries(send, is_temporary)
+    except web.StatusError as error:
+        raise CommandError(f"{host} answered {error.status}.") from None
+    except web.ERRORS as error:
+        raise CommandError(f"{host} was not reached ({web.root_cause(error)}).") from None

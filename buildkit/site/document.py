@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -171,15 +172,15 @@ def merge(base: Document, over: Document) -> Document:
     return result
 
 
-def origin_of(document: Document, path: tuple[str | int, ...], default: Origin) -> Origin:
+def origin_of(value: Value, path: Sequence[str | int], default: Origin) -> Origin:
     """Where the value at `path` was written, or else its nearest parent."""
     origin = default
-    value: Value = document
     for part in path:
         if isinstance(value, dict) and part in value:
             key = next(key for key in value if key == part)
             origin, value = key.origin, value[key]
         elif isinstance(value, list) and isinstance(part, int) and part < len(value):
             value = value[part]
-            origin = value.origin if isinstance(value, Text) else origin
+            first = next(iter(value), None) if isinstance(value, dict) else value
+            origin = first.origin if isinstance(first, Text) else origin
     return origin

@@ -8,8 +8,6 @@ from pathlib import Path
 from buildkit.errors import SourceError
 from buildkit.process import Runner
 
-RETRY_PAUSES = (1, 4)
-
 
 @dataclass(frozen=True)
 class Access:

@@ -13,9 +13,9 @@ from buildkit.files import file_digest, scratch_beside
 from buildkit.lock.lockfile import Clone, Download, SourcePin
 from buildkit.source.access import Access
 from buildkit.source.addresses import without_credentials
+from buildkit.source.download import download
 from buildkit.source.mid_build import Wanted, WantedClone
 from buildkit.source.mirror import Mirror
-from buildkit.source.transfer import download
 
 
 def pin_additions(

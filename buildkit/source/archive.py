@@ -11,7 +11,7 @@ from buildkit.errors import SourceError
 from buildkit.files import file_digest, scratch_beside
 from buildkit.source.access import Access
 from buildkit.source.addresses import without_credentials
-from buildkit.source.transfer import download
+from buildkit.source.download import download
 
 
 def fetch_archive(

@@ -7,7 +7,6 @@ import difflib
 import os
 import re
 import shutil
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +15,8 @@ from buildkit.errors import CommandError, InputError, SourceError
 from buildkit.files import digest_of, remove, scratch_beside, write_atomically
 from buildkit.machine.credentials import git_login
 from buildkit.process import Completed, Runner
-from buildkit.source.access import RETRY_PAUSES, Access
+from buildkit.retries import with_retries
+from buildkit.source.access import Access
 from buildkit.source.addresses import is_local, without_credentials
 from buildkit.store.locks import exclusive
 
@@ -62,6 +62,10 @@ class MissingCommitError(SourceError):
         self.commit, self.repository = commit, repository
 
 
+class _TemporaryError(CommandError):
+    """Another attempt to reach the remote may succeed."""
+
+
 def is_refusal(error: CommandError) -> bool:
     """Whether the remote said no, as opposed to being out of reach."""
     return _FINAL.search(error.output) is not None
@@ -101,23 +105,23 @@ class Mirror:
         if arguments[0] == "fetch" and is_local(self.url):  # The sending side runs here too.
             sender = f"--upload-pack=git -c {_FEW_THREADS} upload-pack"
             arguments = ("fetch", sender, *arguments[1:])
-        for pause in (*RETRY_PAUSES, None):
-            done = self._runner.capture(
-                ["git", "-c", _FEW_THREADS, *arguments], timeout=limit, check=False
-            )
-            was_stopped = done.status < 0 and not done.timed_out
-            if done.ok or was_stopped or pause is None or _FINAL.search(done.stderr):
-                break
-            time.sleep(pause)
-            self._remove_stale_locks()
-        if not done.ok:
-            raise CommandError(
-                f"Fetching {self._name} failed: {_cause(done, limit)}",
-                fix="Check the address, the network and any proxy. A slow link needs a higher "
-                "source.timeout. --offline builds what was fetched before.",
-                output=done.stderr,
-            )
-        return done
+        command = ["git", "-c", _FEW_THREADS, *arguments]
+
+        def attempt() -> Completed:
+            if not (done := self._runner.capture(command, timeout=limit, check=False)).ok:
+                was_killed = done.status < 0 and not done.timed_out
+                is_final = was_killed or _FINAL.search(done.stderr)
+                raise (CommandError if is_final else _TemporaryError)(
+                    f"Fetching {self._name} failed: {_cause(done, limit)}",
+                    fix="Check the address, the network and any proxy. A slow link needs a higher "
+                    "source.timeout. --offline builds what was fetched before.",
+                    output=done.stderr,
+                )
+            return done
+
+        return with_retries(
+            attempt, lambda error: isinstance(error, _TemporaryError), self._remove_stale_locks
+        )
 
     def has(self, commit: str) -> bool:
         """Whether the commit is pinned here with all its files."""

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import http.client
 import re
-import urllib.error
 import urllib.parse
-import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -49,13 +46,13 @@ def stamp(origin: str) -> str | None:
 
 
 def _remote_stamp(url: str) -> str | None:
+    from buildkit import web
+
     try:
-        request = urllib.request.Request(url, method="HEAD")
-        with urllib.request.urlopen(request, timeout=_SECONDS) as response:
-            marks = [response.headers[name] for name in ("ETag", "Last-Modified")]
-            return digest_of([marks, response.headers["Content-Length"]]) if any(marks) else ""
-    except urllib.error.HTTPError as error:
-        error.close()
-        return None if error.code in (404, 410) or error.code >= 500 else ""
-    except (OSError, ValueError, http.client.HTTPException):
+        with web.request("HEAD", url, timeout=_SECONDS) as response:
+            marks = [response.headers.get(name) for name in ("ETag", "Last-Modified")]
+            return digest_of([marks, response.headers.get("Content-Length")]) if any(marks) else ""
+    except web.StatusError as error:
+        return None if error.status in (404, 410) or error.status >= 500 else ""
+    except web.ERRORS:
         return None

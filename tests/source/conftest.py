@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from buildkit import retries
 from buildkit.machine.environment import Environment
-from buildkit.source import mirror, transfer
 from buildkit.source.access import Access
 
 
@@ -14,5 +14,4 @@ def access(tmp_path):
 
 @pytest.fixture
 def no_pauses(monkeypatch):
-    for module in (mirror, transfer):
-        monkeypatch.setattr(module, "RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr(retries, "PAUSES", (0, 0))

@@ -25,6 +25,8 @@ from pydantic import (
 from buildkit.checks.diagnose import phrases
 from buildkit.checks.diagnose.finding import UNKNOWN
 from buildkit.errors import InputError
+from buildkit.files import decode
+from buildkit.site.document import Origin, origin_of, parse
 
 _SHIPPED = Path(__file__).with_name("shipped")
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -158,19 +160,11 @@ class RuleSet:
 @dataclass(frozen=True)
 class _Source:
     path: Path
-    root: yaml.Node | None
 
     def error(self, location: Sequence[str | int], problem: str, fix: str) -> InputError:
-        node, line = self.root, 0
-        for step in location:
-            if isinstance(node, yaml.MappingNode):
-                for key, value in node.value:
-                    if key.value == step:
-                        node, line = value, key.start_mark.line
-            elif isinstance(node, yaml.SequenceNode) and isinstance(step, int):
-                node = node.value[step]
-                line = node.start_mark.line
-        return InputError(f"{self.path}:{line + 1}: {problem}", fix=fix)
+        start = Origin(str(self.path), self.path.parent, line=1)
+        document = parse(decode(self.path.read_bytes()), start, [])
+        return InputError(f"{origin_of(document, location, start)}: {problem}", fix=fix)
 
 
 def load_rules(extra: Sequence[Path] = ()) -> RuleSet:
@@ -227,9 +221,7 @@ def _load(path: Path) -> tuple[_RulesFile, _Source]:
 
 def _read_yaml(path: Path) -> tuple[Any, _Source]:
     try:
-        loader = _Loader(path.read_bytes())
-        root = loader.get_single_node()
-        return (loader.construct_document(root) if root else None), _Source(path, root)
+        return yaml.load(path.read_bytes(), _Loader), _Source(path)
     except OSError as error:
         raise InputError(
             f"cannot read the rules file {path}: {error.strerror}",
