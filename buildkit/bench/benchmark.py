@@ -9,7 +9,7 @@ from typing import Any
 
 from buildkit.bench.matrix import OPERATIONS
 from buildkit.bench.ranks import Ranks
-from buildkit.machine.capacity import measure_capacity
+from buildkit.schedulers.capacity import measure_capacity
 
 TIMED_OPERATIONS = tuple(name for name in OPERATIONS if name not in ("subgroups", "ddp"))
 _SECONDS_AN_OPERATION = 1800

@@ -8,6 +8,7 @@ from typing import Any
 from buildkit.bench.cell import Cell
 from buildkit.bench.ranks import Ranks
 from buildkit.errors import ProofError
+from buildkit.launch.world import wrong_world
 from buildkit.pipeline.events import Reporter
 
 OPERATIONS = (
@@ -37,10 +38,7 @@ def check_operations(ranks: Ranks, reporter: Reporter, *, on_gpu: bool, seconds:
         reporter.progress(len(results), len(names))
         limit = seconds * (len(pending) + 1)
         reports, size, done = ranks.run("matrix", [str(seconds), *pending], timeout=limit)
-        started = sorted(
-            (report["rank"], report["ranks"]) for report in reports if "ranks" in report
-        )
-        if started != [(rank, size) for rank in range(size)]:
+        if wrong_world(((r["rank"], r["ranks"]) for r in reports if "ranks" in r), size):
             done.checked()
             raise ProofError(
                 f"The launcher did not start ranks 0 to {size - 1} of one job.",

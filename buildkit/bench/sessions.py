@@ -11,7 +11,7 @@ from buildkit.bench.cell import Cell
 from buildkit.bench.matrix import check_operations
 from buildkit.bench.ranks import Ranks, at_least_two
 from buildkit.errors import ProofError
-from buildkit.launch.algorithms import algorithms_of, select_algorithm, selecting_variables
+from buildkit.launch.algorithms import select_algorithm
 from buildkit.launch.options import LaunchOptions
 from buildkit.launch.runtime import Runtime, open_runtime
 from buildkit.pipeline.events import Reporter
@@ -60,8 +60,8 @@ class Session:
         """`only` names the algorithms to try. Default: all that this MPI has."""
         mpi = self.runtime.mpi
         assert mpi
-        algorithms = {name: select_algorithm(name, mpi.flavor, mpi) for name in only}
-        algorithms = algorithms or algorithms_of(mpi)
+        algorithms = {name: select_algorithm(name, mpi.family, mpi) for name in only}
+        algorithms = algorithms or dict(mpi.family.installed_algorithms(mpi))
 
         def timed(series: str) -> list[Measurement]:
             algorithm = "auto" if series == AS_SET else series
@@ -76,7 +76,7 @@ class Session:
         measurements, verdicts = interleave(timed, algorithms, rounds)
         adopt: dict[str, str | None] = {}
         if winners := [verdict for verdict in verdicts if verdict.wins]:
-            inherited = selecting_variables(self.runtime.flavor) & set(self.runtime.site.launch.env)
+            inherited = mpi.family.algorithm_variables & set(self.runtime.site.launch.env)
             best = max(winners, key=lambda verdict: verdict.speedup or 0)
             adopt = {**dict.fromkeys(sorted(inherited)), **algorithms[best.algorithm]}
         return Tuning(measurements, verdicts, adopt)

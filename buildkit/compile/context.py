@@ -12,11 +12,11 @@ from buildkit.compile.compiler_cache import CompilerCache, Counter, choose_compi
 from buildkit.files import digest_of, is_inside, remove, write_atomically
 from buildkit.lock.lockfile import LockFile
 from buildkit.lock.without_mpi import without_mpi_headers
-from buildkit.machine.capacity import count_jobs
 from buildkit.machine.environment import Environment, pass_through
 from buildkit.process import Runner
 from buildkit.redaction import restored
 from buildkit.releases.user_venvs import add_search_folders
+from buildkit.schedulers.capacity import count_jobs
 from buildkit.site.layout import Layout
 from buildkit.site.variables import expand
 from buildkit.source.access import Access

@@ -9,11 +9,10 @@ from pathlib import Path
 
 from buildkit.errors import InputError
 from buildkit.init.draft import Draft, literal
+from buildkit.schedulers import SCHEDULERS
 from buildkit.site.manifest import load_manifest
 from buildkit.site.search import SUFFIXES
 from buildkit.site.variables import UNEXPANDED
-
-_ACCOUNT_VARIABLES = ("SBATCH_ACCOUNT", "SLURM_JOB_ACCOUNT", "SALLOC_ACCOUNT", "PBS_ACCOUNT")
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,8 @@ class Choices:
 
 
 def account_of(environ: Mapping[str, str]) -> str | None:
-    return next((environ[name] for name in _ACCOUNT_VARIABLES if environ.get(name)), None)
+    names = (name for system in SCHEDULERS.values() for name in system.account_variables)
+    return next((environ[name] for name in names if environ.get(name)), None)
 
 
 def draft_extension(parent: str, name: str, environ: Mapping[str, str], choices: Choices) -> Draft:

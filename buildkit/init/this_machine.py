@@ -25,7 +25,9 @@ from buildkit.machine.environment import SYSTEM_PATH, Environment
 from buildkit.machine.modules import load_modules
 from buildkit.machine.tools import find_python
 from buildkit.mpi.detection import Mpi, find_mpi
-from buildkit.schedulers.cluster import Cluster, find_cluster
+from buildkit.schedulers import SCHEDULERS
+from buildkit.schedulers.allocation import find_cluster
+from buildkit.schedulers.base import Cluster
 from buildkit.site import model
 from buildkit.site.archs import vendor_of
 from buildkit.site.search import default_site
@@ -237,16 +239,16 @@ def _launch(
         for name, value in sorted(environment.environ.items())
         if is_run_time_variable(name) and environment.from_modules.get(name) != value
     }
-    has_slurm = cluster is not None and cluster.kind == "slurm"
-    if mpi and mpi.flavor == "cray":
-        draft.put("launch.launcher", "srun" if has_slurm else "mpiexec")
-        env |= {"MPICH_GPU_SUPPORT_ENABLED": "1"} if vendor else {}
+    has_srun = cluster is not None and SCHEDULERS[cluster.kind].has_srun
+    if mpi and mpi.family.launcher == "pals":
+        draft.put("launch.launcher", "srun" if has_srun else "mpiexec")
+        env |= dict.fromkeys(mpi.family.gpu_switches(mpi, vendor), "1") if vendor else {}
     elif mpi:
         try:
             find_launcher(model.Launch(), mpi, environment)
             draft.put("launch.launcher", "mpirun")
         except BuildkitError as error:
-            if has_slurm:
+            if has_srun:
                 draft.put("launch.launcher", "srun", error.message)
             else:
                 draft.leave_open("launch.launcher", "mpirun", f"its path. {error.message}")

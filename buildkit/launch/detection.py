@@ -4,34 +4,36 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from buildkit.errors import CommandError, PreflightError
 from buildkit.launch.launchers import Kind, Launcher
 from buildkit.machine.environment import Environment
+from buildkit.mpi.base import MpiFamily
 from buildkit.mpi.detection import Mpi
-from buildkit.site.model import Flavor, Launch
+from buildkit.site.model import Launch
 
 _PALS_FOLDER = re.compile(r"/cray/(pe/)?pals/")
 
 
 def find_launcher(launch: Launch, mpi: Mpi, environment: Environment) -> Launcher:
     path = _locate(launch.launcher, mpi, environment)
-    kind = _kind_by_name(path, mpi.flavor) or _kind_by_asking(path, mpi, environment)
+    kind = _kind_by_name(path, mpi.family) or _kind_by_asking(path, mpi, environment)
     own = _srun_needs(path, launch, mpi, environment) if kind == "srun" else []
-    return Launcher(path, kind, (*own, *_intel_needs(kind, mpi.flavor), *launch.args))
+    return Launcher(path, kind, (*own, *_own_args(kind, mpi.family), *launch.args))
 
 
-def presumed_launcher(launch: Launch, flavor: Flavor, home: str | None) -> Launcher:
+def presumed_launcher(launch: Launch, family: MpiFamily, home: str | None) -> Launcher:
     """What `find_launcher` would give, for a machine that has no MPI to ask."""
-    is_own = launch.launcher in ("mpirun", "mpiexec") and flavor != "cray" and home
+    is_own = launch.launcher in ("mpirun", "mpiexec") and family.launcher != "pals" and home
     path = f"{home}/bin/{launch.launcher}" if is_own else launch.launcher
-    kind = _kind_by_name(path, flavor) or ("openmpi" if flavor == "openmpi" else "hydra")
-    return Launcher(path, kind, (*_intel_needs(kind, flavor), *launch.args))
+    kind = _kind_by_name(path, family) or family.launcher
+    return Launcher(path, kind, (*_own_args(kind, family), *launch.args))
 
 
 def _locate(name: str, mpi: Mpi, environment: Environment) -> str:
-    if name not in ("mpirun", "mpiexec") or mpi.flavor == "cray":
+    if name not in ("mpirun", "mpiexec") or mpi.family.launcher == "pals":
         return environment.require(name, "launch.launcher")
     # Another MPI's launcher starts every process as rank 0 of 1, so PATH is not asked.
     wrapper = Path(mpi.c.path)
@@ -47,9 +49,9 @@ def _locate(name: str, mpi: Mpi, environment: Environment) -> str:
     )
 
 
-def _kind_by_name(path: str, flavor: Flavor) -> Kind | None:
+def _kind_by_name(path: str, family: MpiFamily) -> Kind | None:
     kinds: dict[str, Kind] = {"srun": "srun", "ibrun": "ibrun"}
-    is_pals = flavor == "cray" or _PALS_FOLDER.search(path)  # It starts other MPIs too.
+    is_pals = family.launcher == "pals" or _PALS_FOLDER.search(path)  # PALS starts other MPIs too.
     return kinds.get(Path(path).name, "pals" if is_pals else None)
 
 
@@ -57,14 +59,12 @@ def _kind_by_asking(path: str, mpi: Mpi, environment: Environment) -> Kind:
     said = environment.runner().capture([path, "--version"], timeout=20, check=False).output
     if "HYDRA" in said:
         return "hydra"
-    is_open_mpi = "Open MPI" in said or "OpenRTE" in said or mpi.flavor == "openmpi"
+    is_open_mpi = "Open MPI" in said or "OpenRTE" in said or mpi.family.launcher == "openmpi"
     return "openmpi" if is_open_mpi else "hydra"
 
 
-def _intel_needs(kind: Kind, flavor: Flavor) -> list[str]:
-    """In a PBS job, Intel's Hydra would go by the job's ranks per node and ignore -ppn."""
-    is_intel = (kind, flavor) == ("hydra", "intel")
-    return ["-genv", "I_MPI_JOB_RESPECT_PROCESS_PLACEMENT", "0"] if is_intel else []
+def _own_args(kind: Kind, family: MpiFamily) -> Sequence[str]:
+    return family.launcher_args if kind == family.launcher else ()
 
 
 def _srun_needs(path: str, launch: Launch, mpi: Mpi, environment: Environment) -> list[str]:
@@ -73,8 +73,7 @@ def _srun_needs(path: str, launch: Launch, mpi: Mpi, environment: Environment) -
     if not any(word.startswith("--mpi") for word in launch.args) and _lacks_protocol(
         path, environment
     ):
-        protocol = {"openmpi": "pmix", "cray": "cray_shasta"}.get(mpi.flavor, "pmi2")
-        args.append(f"--mpi={protocol}")
+        args.append(f"--mpi={mpi.family.srun_protocol}")
     return args
 
 

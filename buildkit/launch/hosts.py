@@ -12,6 +12,7 @@ from pathlib import Path
 
 from buildkit.errors import InputError
 from buildkit.files import read_user_text
+from buildkit.schedulers import SCHEDULERS
 from buildkit.schedulers.allocation import Allocation
 
 MAX_HOSTS = 100_000
@@ -139,11 +140,8 @@ def read_hostfile(path: Path) -> list[Host]:
 
 def allocated_hosts(allocation: Allocation, environ: Mapping[str, str]) -> list[Host]:
     """Without counts: a scheduler's are of cores, and a launch wants a rank for each GPU."""
-    if allocation.scheduler == "slurm":
-        listed = environ.get("SLURM_JOB_NODELIST") or environ.get("SLURM_NODELIST", "")
-        hosts = parse_hosts(listed, "$SLURM_JOB_NODELIST")
-    else:
-        hosts = read_hostfile(Path(environ.get("PBS_NODEFILE", "$PBS_NODEFILE")))
+    nodes = SCHEDULERS[allocation.scheduler].node_list(environ)
+    hosts = read_hostfile(nodes) if isinstance(nodes, Path) else parse_hosts(*nodes)
     return [Host(host.name) for host in hosts]
 
 

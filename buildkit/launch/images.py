@@ -66,7 +66,7 @@ def judge_mpi_inside(inside: str, outside: Mpi, image: str) -> str | None:
     open_mpi = re.match(r"Open MPI v(\d+)", inside)
     major = outside.version.partition(".")[0]
     is_older = open_mpi and major.isdigit() and int(open_mpi[1]) < int(major)
-    if bool(open_mpi) != (outside.flavor == "openmpi") or is_older:
+    if bool(open_mpi) != (outside.family.lineage == "Open MPI") or is_older:
         raise PreflightError(
             f"{image} has {inside}, which the site's MPI ({ours}) cannot start.",
             fix="Use an image with the site's MPI. `container` writes a definition file for one.",

@@ -12,7 +12,7 @@ from pathlib import Path
 from buildkit.errors import InputError, PreflightError
 from buildkit.gpu import VENDORS
 from buildkit.launch import variables as rank_variables
-from buildkit.launch.algorithms import select_algorithm, selecting_variables
+from buildkit.launch.algorithms import select_algorithm
 from buildkit.launch.checks import Probe, Report
 from buildkit.launch.containers import Container, find_container
 from buildkit.launch.cores import CoreLayout
@@ -32,7 +32,7 @@ from buildkit.process import Runner
 from buildkit.redaction import Redactor
 from buildkit.releases.leases import leased
 from buildkit.releases.selection import Selection, refuse_other_environment
-from buildkit.schedulers.allocation import current_allocation
+from buildkit.schedulers.allocation import current_allocation, current_grant
 from buildkit.site.manifest import Manifest
 from buildkit.store.builds import Build
 from buildkit.toolchain.build_variables import SEARCH_PATHS, overlay
@@ -147,7 +147,7 @@ def _using(runtime: Runtime, job: Job) -> str:
 def _choose_launcher(runtime: Runtime, options: LaunchOptions) -> Launcher:
     launch, mpi = runtime.site.launch, runtime.mpi
     launch = launch.model_copy(update={"args": (*launch.args, *options.launcher_args)})
-    presumed = presumed_launcher(launch, runtime.flavor, runtime.site.mpi.home)
+    presumed = presumed_launcher(launch, runtime.family, runtime.site.mpi.home)
     try:
         launcher = find_launcher(launch, mpi, runtime.environment) if mpi else presumed
     except PreflightError:
@@ -156,8 +156,8 @@ def _choose_launcher(runtime: Runtime, options: LaunchOptions) -> Launcher:
         return presumed
     if launcher.kind != presumed.kind and {launcher.kind, presumed.kind} == {"openmpi", "hydra"}:
         raise PreflightError(
-            f"{launcher.path} is not the launcher of the build's MPI ({runtime.flavor}). It would "
-            "start every process as rank 0 of 1.",
+            f"{launcher.path} is not the launcher of the build's MPI ({runtime.family.name}). It "
+            "would start every process as rank 0 of 1.",
             fix="Set launch.launcher to mpirun, which finds the MPI's own.",
         )
     return launcher
@@ -184,11 +184,8 @@ def _gpus_per_node(runtime: Runtime) -> int:
     gpu, variables = runtime.site.gpu, runtime.environment.variables
     if runtime.vendor not in VENDORS:
         return gpu.per_node
-    granted = variables.get("SLURM_GPUS_ON_NODE", "")
-    if granted.isdigit() and int(granted):  # The job may have only a part of each node.
-        return (
-            min(int(granted), gpu.per_node) if "per_node" in gpu.model_fields_set else int(granted)
-        )
+    if granted := current_grant(variables).gpus:  # The job may have only a part of each node.
+        return min(granted, gpu.per_node) if "per_node" in gpu.model_fields_set else granted
     if "per_node" in gpu.model_fields_set:
         return gpu.per_node
     return len(visible_gpus(runtime.vendor, variables)) or 1
@@ -202,7 +199,7 @@ def _describe_job(
     options: LaunchOptions,
 ) -> Job:
     """Later wins: defaults, the caller's variables, the site's tuning, the flags, then -x."""
-    environment, flavor = runtime.environment, runtime.flavor
+    environment, family = runtime.environment, runtime.family
     # The build stays in front of a search path, as in the usual `-x PATH -x LD_LIBRARY_PATH`.
     paths = {name: value for name, value in options.variables.items() if name in SEARCH_PATHS}
     exports = {name: value for name, value in options.variables.items() if name not in paths}
@@ -210,14 +207,15 @@ def _describe_job(
     inherited = rank_variables.without_stale(inherited)
     cache = rank_variables.cache_folder(runtime.site.launch.cache)
     defaults = rank_variables.cache_variables(cache / runtime.prefix.name)
-    defaults |= rank_variables.unpinning_variables(flavor)
+    defaults |= family.no_binding
     variables = {name: inherited.get(name, value) for name, value in defaults.items()}
     activated = overlay(inherited, runtime.variables)
     variables |= {name: activated[name] for name in [*runtime.variables, *paths]}
-    chosen = rank_variables.tcp_variables(flavor, runtime.vendor) if options.tcp else {}
-    displaced = selecting_variables(flavor) if options.algorithm != "auto" else set()
+    tcp = family.tcp_variables(VENDORS.get(runtime.vendor))
+    chosen = {**rank_variables.NCCL_OVER_TCP, **tcp} if options.tcp else {}
+    displaced = family.algorithm_variables if options.algorithm != "auto" else set()
     if displaced:
-        chosen |= select_algorithm(options.algorithm, flavor, runtime.mpi)
+        chosen |= select_algorithm(options.algorithm, family, runtime.mpi)
     variables = {name: value for name, value in variables.items() if name not in displaced}
     variables |= chosen | exports | {"WORLD_SIZE": str(len(placement.hosts))}
     python_path = variables.get("PYTHONPATH") or join_paths(

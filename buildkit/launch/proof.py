@@ -9,6 +9,7 @@ from buildkit.errors import CommandError, ProofError, ProofUnavailableError
 from buildkit.gpu import gpu_vendor
 from buildkit.launch.detection import find_launcher
 from buildkit.launch.variables import needed_by_ranks
+from buildkit.launch.world import wrong_world
 from buildkit.machine.environment import Environment
 from buildkit.payload.ranks import marked_lines
 from buildkit.process import Runner
@@ -18,13 +19,6 @@ from buildkit.store.builds import Build
 from buildkit.store.runs import Proof
 
 _SIZES = [8, 64 * 1024 * 1024]
-_GPU_SWITCHES = {
-    "cray": "MPICH_GPU_SUPPORT_ENABLED=1",
-    "mpich": "MPIR_CVAR_ENABLE_GPU=1",
-    "mvapich": "MPIR_CVAR_ENABLE_GPU=1, or MV2_USE_CUDA=1 for MVAPICH2",
-    "mvapich-plus": "MPIR_CVAR_ENABLE_GPU=1",
-    "openmpi": "OMPI_MCA_opal_cuda_support=1 for CUDA",
-}
 
 
 def smoke(
@@ -61,7 +55,7 @@ def smoke(
             f"The MPI ({mpi.flavor} {mpi.version}) reports on {', '.join(refusing)} that it has no "
             f"{lock.site.gpu.vendor} support.",
             fix="Use a GPU-aware build of the MPI, and turn its GPU support on in launch.env: "
-            f"{_GPU_SWITCHES.get(mpi.flavor, 'see its manual')}.",
+            f"{mpi.family.gpu_switch_advice}.",
         )
     if done.timed_out:
         raise CommandError(
@@ -87,9 +81,7 @@ def _gpu_aware(reports: list[dict[str, Any]]) -> Literal["yes", "unknown"]:
 
 
 def judge_ranks(reports: list[dict[str, Any]], device: str, launcher: str) -> None:
-    seen = sorted((report["rank"], report["ranks"]) for report in reports)
-    if seen != [(0, 2), (1, 2)]:
-        listed = " and ".join(f"rank {rank} of {ranks}" for rank, ranks in seen) or "no rank"
+    if listed := wrong_world(((report["rank"], report["ranks"]) for report in reports), 2):
         raise ProofError(
             f"{launcher} exited with status 0, but started {listed}, not ranks 0 and 1 of 2.",
             fix="Use the launcher of the build's own MPI. Under srun, choose its start-up "

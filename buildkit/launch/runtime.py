@@ -12,12 +12,13 @@ from buildkit.errors import PreflightError
 from buildkit.launch.options import LaunchOptions
 from buildkit.machine.environment import Environment, join_paths
 from buildkit.machine.modules import load_modules
-from buildkit.mpi.detection import Mpi, find_mpi
+from buildkit.mpi.base import MpiFamily
+from buildkit.mpi.detection import Mpi, find_mpi, presumed_family
 from buildkit.releases.activation import own_variables
 from buildkit.releases.selection import Selection, refuse_other_environment, select_build
 from buildkit.site.layout import Layout, layout_of, user_cache
 from buildkit.site.manifest import Manifest
-from buildkit.site.model import Flavor, Site
+from buildkit.site.model import Site
 from buildkit.store.builds import Build, Builds
 from buildkit.store.site_lookup import locate_site
 from buildkit.toolchain.build_variables import overlay
@@ -54,8 +55,8 @@ class Runtime:
         return (self.build.record.lock.site if self.build else self.site).gpu.vendor
 
     @property
-    def flavor(self) -> Flavor:
-        return self.mpi.flavor if self.mpi else self.site.mpi.flavor or _presumed_flavor(self.site)
+    def family(self) -> MpiFamily:
+        return self.mpi.family if self.mpi else presumed_family(self.site)
 
     @property
     def variables(self) -> dict[str, str]:
@@ -113,17 +114,3 @@ def _presumed_runtime(
         with contextlib.suppress(PreflightError):
             mpi = find_mpi(site.mpi, None, environment)
     return Runtime(site, layout, environment, selection, mpi, dry_run=True)
-
-
-def _presumed_flavor(site: Site) -> Flavor:
-    """From the names in the manifest: its tuning first, then its paths and modules."""
-    tuning = " ".join(f"{name}={value}" for name, value in site.launch.env.items())
-    loads = [command for command in site.modules if command.startswith("load")]
-    names = " ".join([site.launch.launcher, site.mpi.cc or "", site.mpi.home or "", *loads]).lower()
-    marks: list[tuple[Flavor, bool]] = [
-        ("mvapich-plus", "=osu_gpu" in tuning),
-        ("mvapich", "MVP_" in tuning or "MV2_" in tuning or "mvapich" in names),
-        ("intel", "I_MPI_" in tuning),
-        ("mpich", "MPIR_CVAR_" in tuning or "MPICH_" in tuning or "mpich" in names),
-    ]
-    return next((flavor for flavor, is_marked in marks if is_marked), "openmpi")

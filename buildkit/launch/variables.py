@@ -8,13 +8,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from buildkit.errors import InputError
-from buildkit.gpu import VENDORS
 from buildkit.machine.environment import is_pass_through
-from buildkit.site.model import Flavor, Launch
+from buildkit.schedulers import SCHEDULERS
+from buildkit.site.model import Launch
 from buildkit.site.variables import NAME
 
 #: Set on the node, since they differ by rank.
 PER_RANK = ("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+#: `--tcp` sets these beside the MPI's own variables.
+NCCL_OVER_TCP = {"NCCL_IB_DISABLE": "1", "NCCL_NET": "Socket"}
 _CACHES = {
     "TRITON_CACHE_DIR": "triton",
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
@@ -28,7 +30,8 @@ _STALE = re.compile(
 )
 #: True only of the caller's host or shell.
 _LOCAL = re.compile(
-    r"(SLURMD?|PBS|PALS|SLINGSHOT|SSH|XDG_SESSION|BASH_FUNC)_.*|HOST(NAME)?|DISPLAY|KRB5CCNAME"
+    "".join(f"{system.variable_prefix}_.*|" for system in SCHEDULERS.values())
+    + r"(PALS|SLINGSHOT|SSH|XDG_SESSION|BASH_FUNC)_.*|HOST(NAME)?|DISPLAY|KRB5CCNAME"
     r"|XDG_RUNTIME_DIR|_|SHLVL|OLDPWD|BUILDKIT_CHILD_OF"
 )
 #: In a job, it is the scheduler that gives each node its own.
@@ -86,20 +89,3 @@ def cache_folder(node_local: str) -> Path:
 def cache_variables(folder: Path) -> dict[str, str]:
     """By default these are in the home folder, where thousands of ranks fight over one lock."""
     return {name: str(folder / leaf) for name, leaf in _CACHES.items()}
-
-
-def unpinning_variables(flavor: Flavor) -> dict[str, str]:
-    """These libraries would bind each rank again in MPI_Init."""
-    if flavor in ("mvapich", "mvapich-plus"):
-        return {"MV2_ENABLE_AFFINITY": "0", "MVP_ENABLE_AFFINITY": "0"}
-    return {"I_MPI_PIN": "0"} if flavor == "intel" else {}
-
-
-def tcp_variables(flavor: Flavor, vendor: str) -> dict[str, str]:
-    """TCP between hosts. Within one, shared memory and the GPUs' own links stay."""
-    variables = {"NCCL_IB_DISABLE": "1", "NCCL_NET": "Socket"}
-    if flavor == "openmpi":
-        return variables | {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "^openib,uct,ofi,usnic"}
-    transports = ["tcp", "self", "sm", *([vendor] if vendor in VENDORS else [])]
-    ucx = {"UCX_TLS": ",".join(transports), "UCX_NET_DEVICES": "all"}
-    return variables | ucx | {"FI_PROVIDER": "tcp"}

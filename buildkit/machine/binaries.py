@@ -56,3 +56,10 @@ def _cuda_archs(data: mmap.mmap, position: int, end: int) -> set[str]:
             position += max(entry_size + code_size, _FATBIN_ENTRY.size)
         position = stop
     return found
+
+
+def library_mentions(library: Path, *needles: bytes) -> bool:
+    if library.stat().st_size == 0:
+        return False
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return any(data.find(needle) >= 0 for needle in needles)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import re
 import shlex
 from pathlib import Path
@@ -11,19 +10,13 @@ from buildkit.errors import PreflightError
 from buildkit.files import digest_of, file_digest
 from buildkit.formats import Frozen
 from buildkit.gpu.base import GpuVendor
+from buildkit.machine.binaries import library_mentions
 from buildkit.machine.environment import Environment
+from buildkit.mpi import FAMILIES
+from buildkit.mpi.base import MpiFamily
+from buildkit.mpi.mpich import Mpich
 from buildkit.payload.collector import MPI_LIBRARY
 from buildkit.site import model
-
-#: Most specific first, since the MPICH family all define MPICH_VERSION.
-_HEADER_MARKS: list[tuple[model.Flavor, list[str]]] = [
-    ("openmpi", ["OMPI_MAJOR_VERSION", "OMPI_MINOR_VERSION", "OMPI_RELEASE_VERSION"]),
-    ("cray", ["CRAY_MPICH_VERSION"]),
-    ("intel", ["I_MPI_VERSION"]),
-    ("mvapich", ["MVAPICH_VERSION"]),
-    ("mvapich", ["MVAPICH2_VERSION"]),
-    ("mpich", ["MPICH_VERSION"]),
-]
 
 
 class MpiWrapper(Frozen):
@@ -44,6 +37,10 @@ class Mpi(Frozen):
     #: Cray's GPU transport library, on a GPU site.
     gtl: str | None = None
     digest: str
+
+    @property
+    def family(self) -> MpiFamily:
+        return FAMILIES[self.flavor]
 
     @property
     def lib_dirs(self) -> list[str]:
@@ -84,14 +81,13 @@ def find_mpi(wanted: model.Mpi, vendor: GpuVendor | None, environment: Environme
             f"{c.path} and {cxx.path} belong to different MPIs.",
             fix="Set mpi.cc and mpi.cxx to the wrappers of one installation.",
         )
-    flavor, version = _identify(Path(header), Path(library))
-    flavor = wanted.flavor or flavor
-    gtl_name = vendor.cray_gtl if vendor and flavor == "cray" else None
-    gtl = _find_gtl(gtl_name, c, library, environment) if gtl_name else None
+    family, version = _identify(Path(header), Path(library))
+    family = FAMILIES[wanted.flavor] if wanted.flavor else family
+    gtl = family.find_gpu_transport(vendor, c.libraries, library, environment) if vendor else None
     files = {header, *c.libraries.values(), *cxx.libraries.values(), *filter(None, [gtl])}
     return Mpi(
         home=wanted.home or str(Path(header if is_cray else cc).parent.parent),
-        flavor=flavor,
+        flavor=family.name,
         version=version,
         c=c,
         cxx=cxx,
@@ -229,42 +225,32 @@ def _main_library(wrapper: MpiWrapper) -> str:
     )
 
 
-def _identify(header: Path, library: Path) -> tuple[model.Flavor, str]:
+def _identify(header: Path, library: Path) -> tuple[MpiFamily, str]:
     """Reads the files, because a GPU-aware library may not load on a login node."""
     text = header.read_text(errors="replace")
     macros = dict(re.findall(r'^#\s*define\s+(\w+_VERSION)\s+"?([\w.]+)', text, re.MULTILINE))
-    flavor, names = next(
-        (mark for mark in _HEADER_MARKS if mark[1][0] in macros), _HEADER_MARKS[-1]
+    matches = (
+        (family, names)
+        for family in FAMILIES.values()
+        for names in family.version_macros
+        if names[0] in macros
     )
-    if flavor in ("mpich", "mvapich"):
-        if library_mentions(library, b"osu_gpu_direct", b"osu_gpu_rsa"):
-            flavor = "mvapich-plus"
-        elif library_mentions(library, b"MVAPICH Version"):
-            flavor = "mvapich"
-    return flavor, ".".join(macros.get(name, "unknown") for name in names)
+    family, names = next(matches, (FAMILIES["mpich"], ["MPICH_VERSION"]))
+    if isinstance(family, Mpich):
+        marked = (f for f in FAMILIES.values() if library_mentions(library, *f.library_marks))
+        family = next(marked, family)
+    return family, ".".join(macros.get(name, "unknown") for name in names)
 
 
-def library_mentions(library: Path, *needles: bytes) -> bool:
-    if library.stat().st_size == 0:
-        return False
-    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return any(data.find(needle) >= 0 for needle in needles)
-
-
-def _find_gtl(name: str, wrapper: MpiWrapper, library: str, environment: Environment) -> str:
-    if name in wrapper.libraries:
-        return wrapper.libraries[name]
-    folders = [
-        Path(value.removeprefix("-L").strip())
-        for variable, value in environment.from_modules.items()
-        if variable.startswith("PE_MPICH_GTL_DIR_")
-    ]
-    folders += [parent / "gtl" / "lib" for parent in Path(library).parents]
-    for folder in folders:
-        if (folder / f"lib{name}.so").is_file():
-            return str(folder / f"lib{name}.so")
-    raise PreflightError(
-        f"Cray MPICH needs lib{name}.so to take GPU buffers, and it was not found.",
-        fix="Add the GPU's craype-accel module to `modules`, such as craype-accel-amd-gfx90a or "
-        "craype-accel-nvidia80.",
-    )
+def presumed_family(site: model.Site) -> MpiFamily:
+    """A guess from the manifest alone, for a machine that does not have the site's MPI."""
+    if site.mpi.flavor:
+        return FAMILIES[site.mpi.flavor]
+    tuning = " ".join(f"{name}={value}" for name, value in site.launch.env.items())
+    loads = [command for command in site.modules if command.startswith("load")]
+    paths = " ".join([site.launch.launcher, site.mpi.cc or "", site.mpi.home or "", *loads]).lower()
+    for family in FAMILIES.values():
+        for pattern, text in ((family.tuning_pattern, tuning), (family.path_pattern, paths)):
+            if pattern and re.search(pattern, text):
+                return family
+    return FAMILIES["openmpi"]

@@ -6,25 +6,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from buildkit.schedulers import JobShape
-from buildkit.schedulers.base import clock
-
-#: The site's own options come last in a script, so these override the manifest's keys.
-_OVERRIDES = {
-    "slurm": {
-        "partition": r"^(?:--partition[= ]|-p ?)(\S+)",
-        "account": r"^(?:--account[= ]|-A ?)(\S+)",
-        "qos": r"^(?:--qos[= ]|-q ?)(\S+)",
-        "nodes": r"^(?:--nodes[= ]|-N ?)(\d+)",
-        "time": r"^(?:--time[= ]|-t ?)(\S+)",
-    },
-    "pbs": {
-        "partition": r"^-q ?(\S+)",
-        "account": r"^-A ?(\S+)",
-        "nodes": r"select=(\d+)",
-        "time": r"walltime=([\d:]+)",
-    },
-}
+from buildkit.schedulers import SCHEDULERS
+from buildkit.schedulers.base import JobShape, clock
 
 
 @dataclass(frozen=True)
@@ -41,18 +24,20 @@ class Charge:
 
 
 def charge_of(shape: JobShape, kind: str, environ: Mapping[str, str]) -> Charge:
-    options = [" ".join(words) for words in shape.options]
+    system = SCHEDULERS[kind]
+    options = [" ".join(words) for words in system.options(shape)]
+    # The site's own options come last in a script, so they override the manifest's keys.
     given = {
         key: match[1]
-        for key, pattern in _OVERRIDES[kind].items()
+        for key, pattern in system.option_patterns.items()
         for option in options
         if (match := re.search(pattern, option))
     }
 
     def chosen(key: str) -> str | None:
         own: str | None = getattr(shape.settings, key)
-        # sbatch lets such a variable overrule the script, so it is removed if the key is set.
-        exported = environ.get(f"SBATCH_{key.upper()}") if kind == "slurm" and not own else None
+        # A variable overrules the script, but it is removed on submission if the key is set.
+        exported = None if own else system.exported_setting(key, environ)
         return exported or given.get(key) or own
 
     return Charge(

@@ -11,6 +11,7 @@ from packaging.version import Version
 
 from buildkit.errors import PreflightError
 from buildkit.gpu import VENDORS, gpu_vendor
+from buildkit.schedulers import SCHEDULERS
 from buildkit.site.model import Site
 from buildkit.site.variables import UNEXPANDED
 
@@ -59,8 +60,12 @@ def _toolkit_conflicts(site: Site) -> Iterator[tuple[str, str]]:
 
 def _launcher_conflicts(site: Site) -> Iterator[tuple[str, str]]:
     launcher = Path(site.launch.launcher).name
-    if site.scheduler and site.scheduler.kind == "pbs" and launcher in ("srun", "ibrun"):
+    if (
+        site.scheduler
+        and not SCHEDULERS[site.scheduler.kind].has_srun
+        and launcher in ("srun", "ibrun")
+    ):
         yield (
-            f"{launcher} works only in a Slurm job, and scheduler.kind is pbs.",
+            f"{launcher} works only in a Slurm job, and scheduler.kind is {site.scheduler.kind}.",
             "Set launch.launcher to mpiexec, or correct scheduler.kind.",
         )

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from buildkit.gpu import VENDORS, gpu_vendor
 from buildkit.gpu.official_builds import wheel_variants
-from buildkit.machine.capacity import count_jobs
 from buildkit.pipeline.steps import STEPS
 from buildkit.plan.conflicts import named_toolkit, refuse_conflicts
-from buildkit.schedulers import JobShape
+from buildkit.schedulers.base import JobShape
+from buildkit.schedulers.capacity import count_jobs
 from buildkit.schedulers.job_shapes import planned_jobs
 from buildkit.site.layout import Layout, layout_of
 from buildkit.site.manifest import Manifest, Unset

@@ -61,8 +61,8 @@ def _launch_line(plan: Plan, manifest: Manifest, environ: Mapping[str, str]) -> 
     """For a rank on each GPU of two nodes, or of this machine if the site has no scheduler."""
     site = plan.site
     options = LaunchOptions(dry_run=True, ignores_active=True)
-    flavor = open_runtime(manifest, environ, options).flavor
-    launcher = presumed_launcher(site.launch, flavor, site.mpi.home)
+    family = open_runtime(manifest, environ, options).family
+    launcher = presumed_launcher(site.launch, family, site.mpi.home)
     nodes, per_node = 2 if site.scheduler else 1, site.gpu.per_node
     hostfile = None if launcher.kind == "srun" else Path("HOSTS")
     return [*launcher.command(Request(nodes * per_node, nodes, per_node, hostfile)), "PROGRAM"]

@@ -1,26 +1,22 @@
-"""The scheduler's job that this process runs in, if any."""
+"""The cluster and the scheduler's job that this process runs in, if any."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Literal
 
 from buildkit.errors import CommandError
 from buildkit.formats import Frozen
+from buildkit.machine.environment import Environment
+from buildkit.payload.node.hardware import VISIBLE_DEVICES
 from buildkit.process import Runner
-from buildkit.schedulers import batch_system
-
-#: They describe the job. The exceptions say how to reach the scheduler, or are a site's defaults.
-_OF_THE_JOB = re.compile(
-    r"SLURMD?_(?!CONF|JWT|MPI_TYPE|TIME_FORMAT)\w+|PBS_(?!CONF_FILE|DEFAULT|EXEC|SERVER)\w+"
-    r"|(CUDA|HIP|ROCR)_VISIBLE_DEVICES|NCPUS"
-)
+from buildkit.schedulers import SCHEDULERS, batch_system
+from buildkit.schedulers.base import Cluster, Grant
+from buildkit.site.scheduler import SchedulerKind
 
 
 class Allocation(Frozen):
-    scheduler: Literal["slurm", "pbs"]
+    scheduler: SchedulerKind
     job: str
     nodes: int
 
@@ -33,19 +29,26 @@ class Allocation(Frozen):
 
 
 def current_allocation(environ: Mapping[str, str]) -> Allocation | None:
-    if job := environ.get("SLURM_JOB_ID"):
-        nodes = environ.get("SLURM_JOB_NUM_NODES") or environ.get("SLURM_NNODES") or "1"
-        return Allocation(scheduler="slurm", job=job, nodes=int(nodes))
-    if job := environ.get("PBS_JOBID"):
-        listing = Path(environ.get("PBS_NODEFILE", ""))
-        hosts = set(listing.read_text().split()) if listing.is_file() else set()
-        return Allocation(scheduler="pbs", job=job, nodes=len(hosts) or 1)
+    for system in SCHEDULERS.values():
+        if job := system.current_job(environ):
+            return Allocation(scheduler=system.kind, job=job[0], nodes=job[1])
     return None
+
+
+def current_grant(environ: Mapping[str, str]) -> Grant:
+    grants = (system.grant(environ) for system in SCHEDULERS.values())
+    return next((grant for grant in grants if grant != Grant()), Grant())
 
 
 def outside_allocation(environ: Mapping[str, str]) -> dict[str, str]:
     """The variables without this job's, which another job would otherwise inherit."""
-    is_in_job = current_allocation(environ) is not None
-    return {
-        n: value for n, value in environ.items() if not (is_in_job and _OF_THE_JOB.fullmatch(n))
-    }
+    if not current_allocation(environ):
+        return dict(environ)
+    patterns = [system.job_variables for system in SCHEDULERS.values()]
+    of_the_job = re.compile("|".join([*patterns, *VISIBLE_DEVICES]))
+    return {name: value for name, value in environ.items() if not of_the_job.fullmatch(name)}
+
+
+def find_cluster(environment: Environment, partition: str | None = None) -> Cluster | None:
+    clusters = (system.find_cluster(environment, partition) for system in SCHEDULERS.values())
+    return next(filter(None, clusters), None)

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 from buildkit.errors import BuildkitError, InputError, NotRunError, PreflightError
+from buildkit.machine.environment import Environment
 from buildkit.process import Completed, Runner
-from buildkit.site.gpu_requests import with_enough_gpus
-from buildkit.site.scheduler import JobSettings
+from buildkit.site.scheduler import JobSettings, SchedulerKind
 
 #: `waiting` is for another job, `stuck` can never start, and `gone` the scheduler has forgotten.
 State = Literal[
@@ -31,8 +31,6 @@ State = Literal[
     "unknown",
 ]
 ANSWER_SECONDS = 120
-#: A job gets these from the caller alone.
-_OURS = re.compile(r"LC_ALL|SBATCH_\w+")
 #: How Slurm, PBS and sites' own filters say that a user has too many jobs.
 _JOB_LIMIT = re.compile(r"MaxSubmit|GrpSubmit|too many .*jobs|would exceed|number of jobs", re.I)
 CORRECT_SETTINGS = "Correct `scheduler` in the manifest: its partition, time and options."
@@ -66,20 +64,10 @@ class JobShape:
     #: The GPUs that the ranks on each node need.
     gpus: int = 0
 
-    @property
-    def options(self) -> list[list[str]]:
-        """The site's own options, each with its values, and asking for at least `gpus`."""
-        grouped = []
-        for words in self.settings.grouped_options:
-            given = " ".join(words)
-            enough = with_enough_gpus(given, self.gpus, self.nodes)
-            grouped.append(words if enough == given else enough.split(" ", len(words) - 1))
-        return grouped
-
 
 @dataclass(frozen=True)
 class After:
-    """When a job is of use, by the ids of earlier jobs. It starts no sooner, but maybe in vain."""
+    """A job's dependencies, as job ids. A scheduler may also start a job that is not needed."""
 
     all_passed: Sequence[str] = ()
     all_failed: Sequence[str] = ()
@@ -87,15 +75,92 @@ class After:
 
 
 @dataclass(frozen=True)
+class Cluster:
+    kind: str
+    #: One with GPUs if there is any, else the default.
+    partition: str | None = None
+    gpu_models: tuple[str, ...] = ()
+    gpus_per_node: int = 0
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What the scheduler gave this job on this node. Zero means that it did not say."""
+
+    cores: int = 0
+    memory: int = 0
+    gpus: int = 0
+    #: When the job ends, in seconds since 1970.
+    end_time: int = 0
+
+
+@dataclass(frozen=True)
 class BatchSystem(abc.ABC):
-    """Questions raise CommandError if the scheduler does not answer."""
+    """Class methods need no scheduler. The others raise CommandError if it does not answer."""
 
     runner: Runner
 
+    kind: ClassVar[SchedulerKind]
     submitter: ClassVar[str]
-    prefix: ClassVar[str]
-    #: Refusals that pass by themselves, such as during maintenance.
-    passing: ClassVar[re.Pattern[str]]
+    directive: ClassVar[str]
+    #: For users: the commands that send SIGTERM to a job's script, and that cancel a job.
+    stop_command: ClassVar[str]
+    cancel_command: ClassVar[str]
+    has_srun: ClassVar[bool] = False
+    #: Matches refusals that end by themselves, such as during maintenance.
+    temporary_refusal: ClassVar[re.Pattern[str]]
+    #: A pattern for the start of its variables' names, without the underscore.
+    variable_prefix: ClassVar[str]
+    #: Matches the variables that describe a job, but not those that configure the commands.
+    job_variables: ClassVar[str]
+    #: Patterns for variables that the submitter reads. Only the user's count, not a module's.
+    submitter_variables: ClassVar[Sequence[str]] = ()
+    account_variables: ClassVar[Sequence[str]] = ()
+    #: For partition, account, qos, nodes and time: a pattern that captures it in an option.
+    option_patterns: ClassVar[Mapping[str, str]] = {}
+
+    @classmethod
+    @abc.abstractmethod
+    def current_job(cls, environ: Mapping[str, str]) -> tuple[str, int] | None:
+        """The id and the number of nodes of the job that this process runs in."""
+
+    @classmethod
+    @abc.abstractmethod
+    def node_list(cls, environ: Mapping[str, str]) -> Path | tuple[str, str]:
+        """This job's hosts: a host file, or a list and the name of its variable."""
+
+    @classmethod
+    def grant(cls, environ: Mapping[str, str]) -> Grant:
+        return Grant()
+
+    @classmethod
+    def find_cluster(cls, environment: Environment, partition: str | None) -> Cluster | None:
+        """None if this machine does not use this scheduler."""
+        return None
+
+    @classmethod
+    def exported_setting(cls, key: str, environ: Mapping[str, str]) -> str | None:
+        """The partition, account or qos that the user's variables give a job."""
+        return None
+
+    @classmethod
+    def asks_for_gpus(cls, option: str) -> bool:
+        return False
+
+    @classmethod
+    def with_enough_gpus(cls, option: str, per_node: int, nodes: int) -> str:
+        """Raises the number in a request for GPUs. A larger one stays, for `launch.args`."""
+        return option
+
+    @classmethod
+    def options(cls, shape: JobShape) -> list[list[str]]:
+        """The site's own options, each with its values, asking for at least `shape.gpus`."""
+        grouped = []
+        for words in shape.settings.grouped_options:
+            given = " ".join(words)
+            enough = cls.with_enough_gpus(given, shape.gpus, shape.nodes)
+            grouped.append(words if enough == given else enough.split(" ", len(words) - 1))
+        return grouped
 
     def header(self, shape: JobShape) -> str:
         lines = []
@@ -104,7 +169,7 @@ class BatchSystem(abc.ABC):
                 raise InputError(
                     f"A job script cannot hold the line break in {bad!r}.", fix="Remove it."
                 )
-            lines.append(" ".join([self.prefix, *map(_quoted, words)]) + "\n")
+            lines.append(" ".join([self.directive, *map(_quoted, words)]) + "\n")
         return "".join(lines)
 
     def preamble(self, shape: JobShape) -> list[str]:
@@ -114,14 +179,15 @@ class BatchSystem(abc.ABC):
     def _ask_submitter(
         self, words: Sequence[str], environ: Mapping[str, str], cwd: Path | None = None
     ) -> Completed:
-        from_modules = {n: v for n, v in self.runner.env.items() if not _OURS.fullmatch(n)}
+        own = re.compile("|".join(["LC_ALL", *self.submitter_variables]))
+        from_modules = {n: v for n, v in self.runner.env.items() if not own.fullmatch(n)}
         runner = Runner({**from_modules, **environ}, cwd=cwd, marks_children=False)
         program = shutil.which(self.submitter, path=self.runner.env["PATH"]) or self.submitter
         return runner.capture([program, *words], timeout=ANSWER_SECONDS, check=False)
 
     def refusal(self, done: Completed) -> BuildkitError:
         said = done.output[-1500:] or done.ending
-        if done.timed_out or self.passing.search(said):
+        if done.timed_out or self.temporary_refusal.search(said):
             return NotRunError(f"{self.submitter} takes no job now: {said}", fix="Try again later.")
         fix = CORRECT_SETTINGS
         if re.search("account(?!ing)|project|allocation name", said, re.I):
@@ -139,7 +205,7 @@ class BatchSystem(abc.ABC):
     def submit(
         self, shape: JobShape, script: Path, environ: Mapping[str, str], after: After
     ) -> str:
-        """Returns the job's id. The job gets the caller's variables."""
+        """Returns the job's id. The job inherits `environ`."""
 
     @abc.abstractmethod
     def states(self, jobs: Sequence[str]) -> dict[str, JobState]: ...
@@ -150,6 +216,10 @@ class BatchSystem(abc.ABC):
     @abc.abstractmethod
     def seconds_left(self, job: str) -> float | None:
         """Infinite without a limit. None if the answer holds no time."""
+
+
+def number_in(environ: Mapping[str, str], name: str) -> int:
+    return int(environ[name]) if environ.get(name, "").isdigit() else 0
 
 
 def is_job_limit(refusal: BuildkitError) -> bool:

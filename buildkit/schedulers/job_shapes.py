@@ -5,9 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Literal
 
-from buildkit.schedulers import JobShape
+from buildkit.schedulers import SCHEDULERS
+from buildkit.schedulers.base import JobShape
 from buildkit.site.model import Site
-from buildkit.site.scheduler import Scheduler
+from buildkit.site.scheduler import JobSettings, Scheduler
 from buildkit.site.values import wall_seconds
 
 Task = Literal["check", "compile", "prove"]
@@ -49,10 +50,23 @@ def build_job_shape(
     )
 
 
+def run_settings(scheduler: Scheduler) -> JobSettings:
+    """For `launch --submit`. Where the proof has to ask for GPUs, training has to ask too."""
+
+    def gpu_options(settings: JobSettings) -> list[str]:
+        asks = SCHEDULERS[scheduler.kind].asks_for_gpus
+        return [w for words in settings.grouped_options if asks(" ".join(words)) for w in words]
+
+    settings, inherited = scheduler.settings("run"), gpu_options(scheduler.prove)
+    if scheduler.run.options or gpu_options(settings) or not inherited:
+        return settings
+    return settings.model_copy(update={"options": (*(settings.options or ()), *inherited)})
+
+
 def planned_jobs(site: Site, scheduler: Scheduler, folder: Path) -> list[JobShape]:
     """A first build's jobs, then that of a `launch --submit` without --nodes or --time."""
     jobs = build_jobs(site, scheduler).items()
-    settings = scheduler.settings("run")
+    settings = run_settings(scheduler)
     run = JobShape(
         name="buildkit-launch",
         settings=settings,

@@ -7,8 +7,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from buildkit.errors import InputError
+from buildkit.machine.environment import Environment
 from buildkit.process import Completed
-from buildkit.schedulers.base import ANSWER_SECONDS, After, BatchSystem, JobShape, JobState, clock
+from buildkit.schedulers.base import (
+    ANSWER_SECONDS,
+    After,
+    BatchSystem,
+    Cluster,
+    Grant,
+    JobShape,
+    JobState,
+    clock,
+    number_in,
+)
 from buildkit.site.values import wall_seconds
 
 _ENDED_ALREADY = re.compile("Unknown Job Id|Job has finished")
@@ -17,15 +28,58 @@ _KILLED_FOR_WALLTIME, _KILLED_FOR_RESOURCES = -29, range(-28, -23)
 _DELETED = 271
 #: A moved job's substate once it has ended on the other server: terminated, finished or failed.
 _ENDED_THERE = ("91", "92", "93")
+_GPUS = re.compile(r"\bngpus=(\d+)")
 
 
 class Pbs(BatchSystem):
+    kind = "pbs"
     submitter = "qsub"
-    prefix = "#PBS"
-    passing = re.compile(r"cannot connect|Connection refused|not enabled|would exceed", re.I)
+    directive = "#PBS"
+    stop_command, cancel_command = "qsig -s TERM", "qdel"
+    temporary_refusal = re.compile(
+        r"cannot connect|Connection refused|not enabled|would exceed", re.I
+    )
+    variable_prefix = "PBS"
+    job_variables = r"PBS_(?!CONF_FILE|DEFAULT|EXEC|SERVER)\w+|NCPUS"
+    account_variables = ["PBS_ACCOUNT"]
+    option_patterns = {
+        "partition": r"^-q ?(\S+)",
+        "account": r"^-A ?(\S+)",
+        "nodes": r"select=(\d+)",
+        "time": r"walltime=([\d:]+)",
+    }
+
+    @classmethod
+    def current_job(cls, environ: Mapping[str, str]) -> tuple[str, int] | None:
+        if not (job := environ.get("PBS_JOBID")):
+            return None
+        listing = cls.node_list(environ)
+        hosts = set(listing.read_text().split()) if listing.is_file() else set()
+        return job, len(hosts) or 1
+
+    @classmethod
+    def node_list(cls, environ: Mapping[str, str]) -> Path:
+        return Path(environ.get("PBS_NODEFILE", "$PBS_NODEFILE"))
+
+    @classmethod
+    def grant(cls, environ: Mapping[str, str]) -> Grant:
+        return Grant(cores=number_in(environ, "NCPUS") if "PBS_JOBID" in environ else 0)
+
+    @classmethod
+    def find_cluster(cls, environment: Environment, partition: str | None) -> Cluster | None:
+        is_used = environment.environ.get("PBS_JOBID") or environment.which("pbsnodes")
+        return Cluster(cls.kind, environment.environ.get("PBS_QUEUE")) if is_used else None
+
+    @classmethod
+    def asks_for_gpus(cls, option: str) -> bool:
+        return _GPUS.search(option) is not None
+
+    @classmethod
+    def with_enough_gpus(cls, option: str, per_node: int, nodes: int) -> str:
+        return _GPUS.sub(lambda match: f"ngpus={max(int(match[1]), per_node)}", option)
 
     def _directives(self, shape: JobShape) -> list[list[str]]:
-        settings, options = shape.settings, shape.options
+        settings, options = shape.settings, self.options(shape)
         if settings.qos:
             raise InputError(
                 "scheduler.qos is set, but PBS has no quality of service.",
@@ -54,7 +108,7 @@ class Pbs(BatchSystem):
 
     def preamble(self, shape: JobShape) -> list[str]:
         # A chunk without ncpus counts as one core, though the job has the whole node.
-        chooses = any(re.search("ncpus=|place=", " ".join(words)) for words in shape.options)
+        chooses = any(re.search("ncpus=|place=", " ".join(words)) for words in self.options(shape))
         return [] if chooses else ["unset NCPUS OMP_NUM_THREADS"]
 
     def rehearse(self, shape: JobShape, script: Path, environ: Mapping[str, str]) -> None:

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from buildkit.errors import CommandError, InputError, PreflightError
+from buildkit.machine.environment import Environment
 from buildkit.process import Completed
 from buildkit.schedulers.base import (
     ANSWER_SECONDS,
     CORRECT_SETTINGS,
     After,
     BatchSystem,
+    Cluster,
+    Grant,
     JobShape,
     JobState,
     State,
     clock,
+    number_in,
 )
 from buildkit.site.values import WALL_TIME, wall_seconds
 
@@ -42,19 +48,88 @@ _REASON_SECONDS = 4
 _CORES_CHOSEN = re.compile(r"-c|--cpus-per-|--exclusive|--oversubscribe|-s$")
 #: sbatch lets such a variable overrule the script.
 _SHAPING_VARIABLES = "TIMELIMIT JOB_NAME OUTPUT ERROR EXPORT REQUEUE WAIT ARRAY_INX"
+_CONFIG_FILES = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf")
+#: In each, group 1 is all that comes before the number of GPUs, which --gres may leave out.
+_GPUS_PER_NODE = re.compile(
+    r"(--gres[= ](?:\S*,)?gpu(?::(?!\d+(?:,|$))[\w.-]+)?)(?::(\d+))?(?=,|$)"
+    r"|(--gpus-per-node[= ](?:[\w.-]+:)?)(\d+)"
+)
+_GPUS_PER_JOB = re.compile(r"((?:--gpus[= ]|-G ?)(?:[\w.-]+:)?)(\d+)$")
 
 
 class Slurm(BatchSystem):
+    kind = "slurm"
     submitter = "sbatch"
-    prefix = "#SBATCH"
-    passing = re.compile(
+    directive = "#SBATCH"
+    stop_command, cancel_command = "scancel --batch --signal=TERM", "scancel"
+    has_srun = True
+    temporary_refusal = re.compile(
         r"Unable to contact|Socket timed out|temporarily|Zero Bytes|inactive or drain"
         r"|MaxSubmit|submissions? disabled|too many simultaneous",
         re.I,
     )
+    variable_prefix = "SLURMD?"
+    job_variables = r"SLURMD?_(?!CONF|JWT|MPI_TYPE|TIME_FORMAT)\w+"
+    submitter_variables = [r"SBATCH_\w+"]
+    account_variables = ["SBATCH_ACCOUNT", "SLURM_JOB_ACCOUNT", "SALLOC_ACCOUNT"]
+    option_patterns = {
+        "partition": r"^(?:--partition[= ]|-p ?)(\S+)",
+        "account": r"^(?:--account[= ]|-A ?)(\S+)",
+        "qos": r"^(?:--qos[= ]|-q ?)(\S+)",
+        "nodes": r"^(?:--nodes[= ]|-N ?)(\d+)",
+        "time": r"^(?:--time[= ]|-t ?)(\S+)",
+    }
+
+    @classmethod
+    def current_job(cls, environ: Mapping[str, str]) -> tuple[str, int] | None:
+        nodes = environ.get("SLURM_JOB_NUM_NODES") or environ.get("SLURM_NNODES") or "1"
+        return (job, int(nodes)) if (job := environ.get("SLURM_JOB_ID")) else None
+
+    @classmethod
+    def node_list(cls, environ: Mapping[str, str]) -> tuple[str, str]:
+        hosts = environ.get("SLURM_JOB_NODELIST") or environ.get("SLURM_NODELIST", "")
+        return hosts, "$SLURM_JOB_NODELIST"
+
+    @classmethod
+    def grant(cls, environ: Mapping[str, str]) -> Grant:
+        number = functools.partial(number_in, environ)
+        cores = number("SLURM_CPUS_ON_NODE")
+        memory = (number("SLURM_MEM_PER_NODE") or number("SLURM_MEM_PER_CPU") * cores) * 1024**2
+        return Grant(cores, memory, number("SLURM_GPUS_ON_NODE"), number("SLURM_JOB_END_TIME"))
+
+    @classmethod
+    def find_cluster(cls, environment: Environment, partition: str | None) -> Cluster | None:
+        environ, sinfo = environment.environ, environment.which("sinfo")
+        current = environ.get("SLURM_JOB_PARTITION")
+        # A workstation may have the distribution's Slurm package, and no cluster.
+        is_set_up = "SLURM_CONF" in environ or any(Path(name).exists() for name in _CONFIG_FILES)
+        if sinfo and (is_set_up or Path(sinfo).resolve().parent != Path("/usr/bin")):
+            question = [sinfo, "--noheader", "--format=%P %G"]
+            if (done := environment.runner().capture(question, timeout=10, check=False)).ok:
+                return _parse_cluster(done.stdout, partition or current)
+        return Cluster(cls.kind, current) if environ.get("SLURM_JOB_ID") else None
+
+    @classmethod
+    def exported_setting(cls, key: str, environ: Mapping[str, str]) -> str | None:
+        return environ.get(f"SBATCH_{key.upper()}")
+
+    @classmethod
+    def asks_for_gpus(cls, option: str) -> bool:
+        is_counted = _GPUS_PER_NODE.search(option) or _GPUS_PER_JOB.match(option)
+        return bool(is_counted) or "--gpus-per-task" in option
+
+    @classmethod
+    def with_enough_gpus(cls, option: str, per_node: int, nodes: int) -> str:
+        def raised(match: re.Match[str]) -> str:
+            start, given = (f"{match[1]}:", match[2] or "1") if match[1] else (match[3], match[4])
+            return match[0] if int(given) >= per_node else f"{start}{per_node}"
+
+        if total := _GPUS_PER_JOB.match(option):
+            return f"{total[1]}{max(int(total[2]), per_node * nodes)}"
+        return _GPUS_PER_NODE.sub(raised, option)
 
     def _directives(self, shape: JobShape) -> list[list[str]]:
-        settings, options = shape.settings, shape.options
+        settings, options = shape.settings, self.options(shape)
         if any(re.match("-M|--cluster(?!-)", words[0]) for words in options):
             raise InputError(
                 "scheduler.options: with --clusters, the jobs could not be followed or cancelled.",
@@ -173,3 +248,18 @@ def _parse(listing: str) -> dict[str, JobState]:
             state: State = "stuck" if _HOPELESS.fullmatch(reason) else "queued"
             states[job] = JobState(state, "" if reason == "None" else reason)
     return states
+
+
+def _parse_cluster(listing: str, current: str | None) -> Cluster:
+    rows = [line.split(maxsplit=1) for line in listing.splitlines() if len(line.split()) > 1]
+    rows.sort(
+        key=lambda row: (row[0].rstrip("*") != current, "gpu" not in row[1], "*" not in row[0])
+    )
+    if not rows:
+        return Cluster("slurm")
+    partition = rows[0][0]
+    resources = " ".join(row[1] for row in rows if row[0] == partition).lower()
+    gpus = re.findall(r"\bgpu:(?:([^:,\s(]+):)?(\d+)", resources)
+    models = tuple(model for model, _ in gpus)
+    counts = Counter(int(count) for _, count in gpus).most_common(1)
+    return Cluster("slurm", partition.rstrip("*"), models, counts[0][0] if counts else 0)

@@ -7,9 +7,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from buildkit.site.gpu_requests import asks_for_gpus
 from buildkit.site.section import Section
 from buildkit.site.values import AnyCase, Count, Many, WallTime, Word
+
+SchedulerKind = Literal["slurm", "pbs"]
 
 
 class JobSettings(Section):
@@ -36,14 +37,9 @@ class JobSettings(Section):
                 grouped[-1].append(word)
         return grouped
 
-    @property
-    def gpu_options(self) -> list[str]:
-        groups = (words for words in self.grouped_options if asks_for_gpus(" ".join(words)))
-        return [word for words in groups for word in words]
-
 
 class Scheduler(JobSettings):
-    kind: Annotated[Literal["slurm", "pbs"], AnyCase]
+    kind: Annotated[SchedulerKind, AnyCase]
     """Which scheduler the site has."""
     longest: WallTime = "48:00:00"
     """The longest that any user's job can run. `clean` keeps a former `current` for so long."""
@@ -58,11 +54,6 @@ class Scheduler(JobSettings):
 
     def settings(self, job: Literal["compile", "prove", "run"]) -> JobSettings:
         own = getattr(self, job)
-        merged = JobSettings(
+        return JobSettings(
             **{key: getattr(own, key) or getattr(self, key) for key in JobSettings.model_fields}
         )
-        if job == "run" and not own.options and not merged.gpu_options and self.prove.gpu_options:
-            # This site gives a job no GPU unless it asks, so training would start without one.
-            options = (*(merged.options or ()), *self.prove.gpu_options)
-            return merged.model_copy(update={"options": options})
-        return merged

@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from buildkit.lock.lockfile import LockFile
+from buildkit.mpi import FAMILIES
 from buildkit.support.bundle import Bundle
 from buildkit.support.job_script import Launch
 
-#: A launcher starts the programs of its own family only.
-_FAMILIES = {
-    "Open MPI": re.compile(r"open[ -]?(mpi|rte)|\bompi|hpcx", re.I),
-    "MPICH": re.compile(r"(?<!cray[ -])mpich|mvapich|hydra|intel.{0,4}mpi|^intel$|\bimpi", re.I),
-}
 _MPI_MODULE = re.compile(r"(^|[/_-])(open|i|intel|o)?mpi(ch\d*)?\d*($|[/_-])|mvapich|hpcx", re.I)
 
 
 def family_of(name: str) -> str | None:
-    return next((family for family, marks in _FAMILIES.items() if marks.search(name)), None)
+    """`Open MPI` or `MPICH`. A launcher starts only the programs of its own lineage."""
+    for family in FAMILIES.values():
+        if family.name_pattern and re.search(family.name_pattern, name, re.I):
+            return family.lineage
+    return None
 
 
 def mpi_family(bundle: Bundle) -> str | None:

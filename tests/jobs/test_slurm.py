@@ -9,7 +9,8 @@ import pytest
 from buildkit.errors import InputError
 from buildkit.pipeline.jobs.scripts import job_script
 from buildkit.process import Runner
-from buildkit.schedulers import JobShape, batch_system
+from buildkit.schedulers import batch_system
+from buildkit.schedulers.base import JobShape
 from buildkit.site.scheduler import JobSettings
 from tests.cluster import wait_until
 

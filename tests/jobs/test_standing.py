@@ -3,7 +3,7 @@
 import pytest
 
 from buildkit.pipeline.jobs.status import standing
-from buildkit.schedulers import JobState
+from buildkit.schedulers.base import JobState
 from buildkit.store.chains import Chain, ChainSpec, Job, JobResult
 
 JOBS = [

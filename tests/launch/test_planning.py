@@ -7,10 +7,10 @@ import pytest
 
 from buildkit import shipped
 from buildkit.errors import InputError
-from buildkit.launch.algorithms import ALGORITHMS
 from buildkit.launch.launchers import Launcher
 from buildkit.launch.options import LaunchOptions
 from buildkit.launch.preparation import prepare_launch
+from buildkit.mpi import FAMILIES
 from buildkit.payload.node.rank import StartError, find_place, make_private
 from buildkit.schedulers.allocation import Allocation
 from buildkit.site.manifest import load_manifest
@@ -159,7 +159,7 @@ def test_a_job_with_part_of_a_node_gets_a_rank_for_each_of_its_gpus():
 
 def test_an_algorithm_displaces_the_whole_of_the_sites_choice():
     ring = planned("frontier", algorithm="ring").env
-    assert ring.items() >= ALGORITHMS["mvapich-plus"]["ring"].items()
+    assert ring.items() >= FAMILIES["mvapich-plus"].algorithms["ring"].items()
     assert "MPIR_CVAR_ALLREDUCE_COMPOSITION" not in ring
     exported = {"MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM": "smp"}
     assert not exported.keys() & planned("vista", algorithm="mpi", env=exported).env.keys()

@@ -10,9 +10,9 @@ from buildkit.gpu import VENDORS
 from buildkit.gpu.official_builds import wheel_variants
 from buildkit.gpu.toolkit import find_toolkit
 from buildkit.machine.binaries import embedded_archs
-from buildkit.machine.capacity import GIB, Capacity, measure_capacity
 from buildkit.machine.environment import Environment
 from buildkit.mpi.detection import find_mpi
+from buildkit.schedulers.capacity import GIB, Capacity, measure_capacity
 from buildkit.site.model import Mpi
 from tests import components
 

@@ -7,7 +7,8 @@ import pytest
 from buildkit.errors import PreflightError
 from buildkit.plan.charges import charge_of
 from buildkit.plan.plan import make_plan
-from buildkit.schedulers import JobShape
+from buildkit.schedulers import SCHEDULERS
+from buildkit.schedulers.base import JobShape
 from buildkit.site.manifest import load_manifest
 from buildkit.site.scheduler import JobSettings
 
@@ -55,7 +56,7 @@ def test_options_and_sbatch_variables_count_as_the_scheduler_counts_them():
 )
 def test_a_request_for_gpus_grows_to_one_for_each_rank(given, asked):
     shape = JobShape("job", JobSettings(options=given), 60, 3, 4, Path("out"), True, gpus=4)
-    assert shape.options == [asked]
+    assert SCHEDULERS["pbs" if given[0] == "-l" else "slurm"].options(shape) == [asked]
 
 
 def test_training_inherits_only_the_request_for_gpus_from_the_proof():

@@ -17,11 +17,10 @@ from buildkit.checks.doctor.probes import (
     scratch,
 )
 from buildkit.checks.doctor.verdict import Verdict, not_tested
-from buildkit.gpu.base import GpuVendor
 from buildkit.gpu.health import REPAIR, gpu_fault
 from buildkit.gpu.models import archs_of_models
-from buildkit.mpi.detection import Mpi, library_mentions
-from buildkit.schedulers.cluster import Cluster, find_cluster
+from buildkit.schedulers.allocation import find_cluster
+from buildkit.schedulers.base import Cluster
 from buildkit.site.variables import UNEXPANDED
 
 
@@ -99,26 +98,9 @@ def _proof_partition(case: CheckContext) -> Cluster | None:
     return cluster if cluster and cluster.partition == wanted else None
 
 
-def declares_support(mpi: Mpi, vendor: str) -> bool:
-    """Whether the headers set MPIX_CUDA_AWARE_SUPPORT, or its like for ROCm, as Open MPI's do."""
-    header = Path(mpi.header)
-    extension = header.parent / "openmpi" / "mpiext" / f"mpiext_{vendor}_c.h"
-    text = "".join(f.read_text(errors="replace") for f in (header, extension) if f.is_file())
-    return re.search(rf"#\s*define\s+MPIX_{vendor.upper()}_AWARE_SUPPORT\s+1", text) is not None
-
-
-def _is_built_for(case: CheckContext, vendor: GpuVendor) -> bool:
-    mpi = case.mpi
-    if mpi.flavor == "cray":
-        return mpi.gtl is not None
-    if mpi.flavor != "openmpi":
-        return library_mentions(Path(mpi.library), *vendor.mpich_marks)
-    if declares_support(mpi, vendor.name):
-        return True
-    # Open MPI 4 leaves AMD's GPUs wholly to UCX.
-    ucx = case.host_probe.environment.which("ucx_info") if vendor.ucx_option else None
-    said = rank_runner(case).capture([ucx, "-v"], timeout=10, check=False).stdout if ucx else ""
-    return bool(vendor.ucx_option and vendor.ucx_option in said)
+def _ucx_info(case: CheckContext) -> str:
+    ucx = case.host_probe.environment.which("ucx_info")
+    return rank_runner(case).capture([ucx, "-v"], timeout=10, check=False).stdout if ucx else ""
 
 
 def gpu_aware(case: CheckContext) -> Verdict | None:
@@ -127,14 +109,11 @@ def gpu_aware(case: CheckContext) -> Verdict | None:
         return None
     mpi, env = case.mpi, rank_runner(case).env
     title = f"{mpi.flavor} {mpi.version} in {mpi.home}"
-    if not _is_built_for(case, vendor):
+    if not mpi.family.is_built_for(mpi, vendor, lambda: _ucx_info(case)):
         fix = f"Point `mpi` at one built for {vendor}. {case.site.mpi.obtain}".strip()
         return Verdict("warn", f"{title} shows no sign of {vendor} support.", fix)
-    needed = {"MPICH_GPU_SUPPORT_ENABLED"} if mpi.flavor == "cray" else set()
-    if mpi.flavor == "mvapich" and mpi.version.startswith("2."):
-        needed.add(f"MV2_USE_{vendor.name.upper()}")
     switches = ("MPIR_CVAR_ENABLE_GPU", "MVP_ENABLE_GPU", f"OMPI_MCA_opal_{vendor}_support")
-    off = [name for name in needed if env.get(name) != "1"]
+    off = [name for name in mpi.family.gpu_switches(mpi, vendor) if env.get(name) != "1"]
     off += [name for name in switches if env.get(name, "").lower() in ("0", "false", "no")]
     if off:
         fix = f"Set {' and '.join(off)} to 1 in launch.env."

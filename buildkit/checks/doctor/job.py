@@ -9,9 +9,9 @@ import time
 from buildkit.checks.doctor.context import CheckContext
 from buildkit.checks.doctor.verdict import Verdict, not_tested
 from buildkit.errors import CommandError
-from buildkit.machine.capacity import GIB, bytes_per_job, count_jobs, measure_capacity
 from buildkit.schedulers import batch_system
-from buildkit.schedulers.allocation import Allocation
+from buildkit.schedulers.allocation import Allocation, current_grant
+from buildkit.schedulers.capacity import GIB, bytes_per_job, count_jobs, measure_capacity
 
 _BACKEND_FILES = 2
 _BACKEND_MINUTES = 5
@@ -62,6 +62,6 @@ def _seconds_left(case: CheckContext, allocation: Allocation) -> int | None:
         left = batch_system(allocation.scheduler, environment.runner()).seconds_left(allocation.job)
     if left is not None:
         return None if left == math.inf else int(left)
-    if (end := environment.environ.get("SLURM_JOB_END_TIME", "")).isdigit():
-        return max(0, int(end) - int(time.time()))
+    if end := current_grant(environment.environ).end_time:
+        return max(0, end - int(time.time()))
     raise not_tested(f"The scheduler did not say how long job {allocation.job} has left.")

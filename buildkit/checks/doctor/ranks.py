@@ -15,6 +15,7 @@ from buildkit.errors import PreflightError
 from buildkit.launch.detection import find_launcher
 from buildkit.launch.launchers import Launcher
 from buildkit.launch.variables import needed_by_ranks
+from buildkit.launch.world import wrong_world
 from buildkit.process import Completed
 from buildkit.site.variables import UNEXPANDED
 
@@ -70,9 +71,8 @@ def _start_two(case: CheckContext, program: Path) -> Completed:
 def _judge(case: CheckContext, done: Completed, memory: str, fix: str) -> Verdict:
     launcher = _launcher(case).path
     reports = [tuple(map(int, numbers)) for numbers in _REPORT.findall(done.stdout)]
-    seen = sorted(report[:2] for report in reports)
-    if seen != [(0, 2), (1, 2)] and (done.ok or (0, 1) in seen):
-        listed = " and ".join(f"rank {rank} of {ranks}" for rank, ranks in seen) or "no rank"
+    seen = [(rank, size) for rank, size, *_ in reports]
+    if (listed := wrong_world(seen, 2)) and (done.ok or (0, 1) in seen):
         detail = f"{launcher} started {listed}, not ranks 0 and 1 of 2."
         return Verdict("fail", detail, _OWN_LAUNCHER, done.output)
     if not done.ok:

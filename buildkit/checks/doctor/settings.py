@@ -8,7 +8,7 @@ from pathlib import Path
 from buildkit.checks.doctor.context import CheckContext
 from buildkit.checks.doctor.verdict import Verdict, not_tested, together
 from buildkit.checks.variable_names import is_build_switch, is_run_time_variable, meant_name
-from buildkit.mpi.detection import library_mentions
+from buildkit.machine.binaries import library_mentions
 from buildkit.site.model import MANAGED_VARIABLES
 from buildkit.site.variables import UNEXPANDED
 from buildkit.toolchain.build_variables import intended_variables
@@ -77,7 +77,8 @@ def mpi_tuning(case: CheckContext) -> Verdict | None:
     verdicts = []
     if plus_only:
         # An unknown name is ignored, but an unknown value of a known one aborts MPI_Init.
-        is_fatal = mpi.flavor != "cray" and library_mentions(library, *map(str.encode, plus_only))
+        is_read = library_mentions(library, *map(str.encode, plus_only))
+        is_fatal = is_read and mpi.family.aborts_on_unknown_algorithm
         settings = ", ".join(f"{name}={tuning[name]}" for name in plus_only)
         effect = "would abort at start-up" if is_fatal else "does not have it"
         verdicts.append(
@@ -88,8 +89,7 @@ def mpi_tuning(case: CheckContext) -> Verdict | None:
                 f"MVAPICH-Plus. {case.site.mpi.obtain}".strip(),
             )
         )
-    # The published recipes give Plus one setting under several names, of which it reads some.
-    others = [] if mpi.flavor == "mvapich-plus" else [n for n in tuning if n not in plus_only]
+    others = [n for n in tuning if n not in plus_only and mpi.family.reports_unread_tuning]
     if ignored := [name for name in others if not library_mentions(library, name.encode())]:
         detail = f"{title} does not know {', '.join(ignored)}."
         fix = "Remove those from launch.env: they are misspelt, or for another MPI."

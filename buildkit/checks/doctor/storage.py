@@ -13,7 +13,7 @@ from buildkit.checks.doctor.context import CheckContext
 from buildkit.checks.doctor.probes import nearest_existing, temporary_folder
 from buildkit.checks.doctor.verdict import Status, Verdict, not_tested, together
 from buildkit.files import is_inside
-from buildkit.machine.capacity import GIB
+from buildkit.schedulers.capacity import GIB
 
 _MIB = 1024**2
 #: Below this not even a repeated build can keep its logs and start its ranks.

@@ -10,13 +10,13 @@ from pathlib import Path
 from packaging.version import Version
 
 from buildkit.checks.doctor.context import CheckContext, compile_runner, rank_runner
-from buildkit.checks.doctor.gpu import declares_support
 from buildkit.checks.doctor.known_source import torch_release
 from buildkit.checks.doctor.minimums import unmet_minimums
 from buildkit.checks.doctor.verdict import SettledError, Status, Verdict, not_tested, together
 from buildkit.gpu.official_builds import official_toolkits
 from buildkit.lock.lockfile import Patch
 from buildkit.machine.environment import Environment
+from buildkit.mpi.openmpi import declares_support
 from buildkit.source.mid_build import find_wanted
 from buildkit.source.patches import read_series
 from buildkit.source.project import names_of
@@ -119,7 +119,7 @@ def gpu_refusal(case: CheckContext) -> Verdict | None:
         return Verdict("pass", f"{_GPU_CHECK} lets {mpi.flavor} have GPU tensors.")
     switch = "MPICH_GPU_SUPPORT_ENABLED"
     detail = f"This PyTorch's {_GPU_CHECK} refuses GPU tensors under {mpi.flavor} {mpi.version}."
-    if switch in code and mpi.flavor != "openmpi":
+    if switch in code and mpi.family.lineage == "MPICH":
         if rank_runner(case).env.get(switch) == "1":
             return Verdict("pass", f"{_GPU_CHECK} accepts {switch}=1.")
         return Verdict("warn", detail, f"Set {switch} to 1 in launch.env.")

@@ -13,7 +13,7 @@ from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.jobs.relay import Receiver
 from buildkit.pipeline.jobs.status import ChainStatus, batch_of, failure, standing, wind_up
 from buildkit.pipeline.outcome import Outcome
-from buildkit.schedulers import BatchSystem, JobState
+from buildkit.schedulers.base import BatchSystem, JobState
 from buildkit.store.builds import Build
 from buildkit.store.chains import Chain, JobResult
 from buildkit.store.runs import Run

@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 from buildkit.errors import BuildkitError, InputError, Interrupted, NotRunError, PreflightError
 from buildkit.files import last_lines, write_atomically
@@ -24,9 +23,10 @@ from buildkit.pipeline.jobs.relay import Growing
 from buildkit.pipeline.jobs.scripts import job_script, keep_tool, open_batch, rehearse, tool_command
 from buildkit.releases.leases import lease_to_job, leased
 from buildkit.releases.selection import Selection, refuse_other_environment, select_build
-from buildkit.schedulers import After, BatchSystem, JobShape, JobState, batch_system
+from buildkit.schedulers import batch_system
 from buildkit.schedulers.allocation import Allocation, outside_allocation
-from buildkit.schedulers.job_shapes import DEFAULT_RUN_TIME
+from buildkit.schedulers.base import After, BatchSystem, JobShape, JobState
+from buildkit.schedulers.job_shapes import DEFAULT_RUN_TIME, run_settings
 from buildkit.site.layout import user_cache
 from buildkit.site.manifest import Manifest
 from buildkit.site.values import WALL_TIME, wall_seconds
@@ -74,7 +74,6 @@ class Submission:
 
 @dataclass(frozen=True)
 class ReadyJob:
-    kind: Literal["slurm", "pbs"]
     batch: BatchSystem
     shape: JobShape
     environ: Mapping[str, str]
@@ -92,7 +91,7 @@ class ReadyJob:
             return self.batch.submit(self.shape, script, self.environ, After())
         with leased(self.selection.build, self.environ):
             job = self.batch.submit(self.shape, script, self.environ, After())
-            queued = Allocation(scheduler=self.kind, job=job, nodes=self.shape.nodes)
+            queued = Allocation(scheduler=self.batch.kind, job=job, nodes=self.shape.nodes)
             lease_to_job(self.selection.build, queued)
         return job
 
@@ -101,11 +100,9 @@ class ReadyJob:
         try:
             state = self._watch(job, reporter, show)
         except Interrupted as stop:
-            is_slurm = self.kind == "slurm"
-            command = "scancel --batch --signal=TERM" if is_slurm else "qsig -s TERM"
             stop.advice = (
-                f"Job {job} goes on. To let its ranks save and end, run `{command} {job}`. While "
-                f"it is queued, use {'scancel' if is_slurm else 'qdel'}."
+                f"Job {job} goes on. To let its ranks save and end, run `{self.batch.stop_command} "
+                f"{job}`. While it is queued, use {self.batch.cancel_command}."
             )
             raise
         status = self._status()
@@ -186,7 +183,7 @@ def prepare_job(
             layout = replace(layout, workspace=own, releases=own)
         tool = keep_tool(layout)
     folder = layout.jobs / f"{now():%Y%m%d-%H%M%S}-launch-{secrets.token_hex(2)}"
-    settings = scheduler.settings("run")
+    settings = run_settings(scheduler)
     if partition:
         settings = settings.model_copy(update={"partition": partition})
     per_node = wanted.per_node or wanted.gpus or site.gpu.per_node
@@ -219,4 +216,4 @@ def prepare_job(
         ),
     ]
     text = job_script(batch, shape, environ, "\n".join(lines))
-    return ReadyJob(scheduler.kind, batch, shape, environ, text, submission.flags, selection)
+    return ReadyJob(batch, shape, environ, text, submission.flags, selection)

@@ -21,7 +21,8 @@ from buildkit.files import (
 )
 from buildkit.machine.environment import Environment
 from buildkit.redaction import Redactor
-from buildkit.schedulers import BatchSystem, JobShape, batch_system
+from buildkit.schedulers import batch_system
+from buildkit.schedulers.base import BatchSystem, JobShape
 from buildkit.site.layout import Layout
 from buildkit.site.manifest import Manifest
 from buildkit.site.scheduler import Scheduler
@@ -83,7 +84,7 @@ def job_script(batch: BatchSystem, shape: JobShape, environ: Mapping[str, str], 
 def refuse_secret_options(shape: JobShape, environ: Mapping[str, str]) -> None:
     """The scheduler stores a job's script, and shows its options to other users."""
     redactor = Redactor(environ)
-    for words in shape.options:
+    for words in shape.settings.grouped_options:
         if (shown := redactor.data(words)) != words:
             raise InputError(
                 f"The scheduler option `{' '.join(shown)}` holds a secret.",

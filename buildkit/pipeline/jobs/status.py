@@ -12,8 +12,8 @@ from buildkit.errors import BuildkitError, CommandError, NotRunError, PreflightE
 from buildkit.files import last_lines
 from buildkit.machine.environment import Environment
 from buildkit.pipeline.step_log import StepError
-from buildkit.schedulers import BatchSystem, JobState, batch_system
-from buildkit.schedulers.base import CORRECT_SETTINGS, State
+from buildkit.schedulers import batch_system
+from buildkit.schedulers.base import CORRECT_SETTINGS, BatchSystem, JobState, State
 from buildkit.store.chains import Chain, Job, JobResult
 from buildkit.store.locks import release_jobs
 

@@ -15,9 +15,9 @@ from buildkit.pipeline.jobs.scripts import job_script, keep_tool, open_batch, re
 from buildkit.pipeline.options import BuildOptions
 from buildkit.pipeline.steps import names_until
 from buildkit.pipeline.steps.base import LockContext
-from buildkit.schedulers import After, BatchSystem, JobShape, batch_system
+from buildkit.schedulers import batch_system
 from buildkit.schedulers.allocation import Allocation, current_allocation
-from buildkit.schedulers.base import is_job_limit
+from buildkit.schedulers.base import After, BatchSystem, JobShape, is_job_limit
 from buildkit.schedulers.job_shapes import build_job_shape, build_jobs
 from buildkit.site.model import Site
 from buildkit.site.scheduler import Scheduler

@@ -23,8 +23,8 @@ from buildkit.pipeline.runner import UnprovedError, run_build, run_proof
 from buildkit.pipeline.step_log import StepError
 from buildkit.pipeline.steps import STEP_NAMES, names_until
 from buildkit.pipeline.steps.base import ProofRequest
-from buildkit.schedulers import BatchSystem
 from buildkit.schedulers.allocation import Allocation, current_allocation
+from buildkit.schedulers.base import BatchSystem
 from buildkit.site.manifest import ResolvedManifest
 from buildkit.site.model import Site
 from buildkit.store.builds import Builds

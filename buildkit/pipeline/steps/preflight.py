@@ -8,6 +8,7 @@ from dataclasses import replace
 from buildkit.checks.doctor import CHECKS, CheckContext, known_source
 from buildkit.errors import PreflightError
 from buildkit.machine.modules import FIND_MODULE_COMMAND
+from buildkit.mpi.detection import presumed_family
 from buildkit.pipeline.autodetect import autodetect, install_mpi_wheel, needs_mpi_wheel
 from buildkit.pipeline.script_writer import ScriptWriter
 from buildkit.pipeline.site_checks import refuse_bad_input, refuse_failures, run_checks
@@ -34,7 +35,7 @@ class Preflight(Step[LockContext]):
             # The last two serve an MPI that was unpacked elsewhere than its wrappers say.
             paths = {"PATH": f"{home}/bin", "LD_LIBRARY_PATH": libraries}
             lines += script.exports(paths | {"CPATH": f"{home}/include", "LIBRARY_PATH": libraries})
-        cc = site.mpi.cc or ("cc" if site.mpi.flavor == "cray" else "mpicc")
+        cc = site.mpi.cc or presumed_family(site).c_wrapper
         cxx = site.mpi.cxx or ("CC" if cc == "cc" else "mpicxx".join(cc.rsplit("mpicc", 1)))
         lines += [f"mpicc=$(command -v {word(cc)})", f"mpicxx=$(command -v {word(cxx)})"]
         return [*lines, *script.exports(script.build_variables)]

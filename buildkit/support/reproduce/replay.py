@@ -20,6 +20,7 @@ from buildkit.launch.launchers import Launcher
 from buildkit.launch.proof import judge_ranks
 from buildkit.machine.environment import Environment, is_pass_through, join_paths
 from buildkit.machine.modules import load_modules
+from buildkit.mpi import FAMILIES
 from buildkit.payload.confine import SESSION_VARIABLES
 from buildkit.payload.ranks import marked_lines
 from buildkit.pipeline.events import Reporter
@@ -27,7 +28,7 @@ from buildkit.process import Completed, Runner
 from buildkit.redaction import restored
 from buildkit.releases.activation import run_time_variables
 from buildkit.schedulers.allocation import current_allocation
-from buildkit.site.model import Flavor, Launch, Site
+from buildkit.site.model import Launch, Site
 from buildkit.site.values import ModuleCommand
 from buildkit.site.variables import NAME, UNEXPANDED
 from buildkit.support.bundle import Bundle
@@ -244,11 +245,11 @@ class Replaying:
         said = runner.unlogged().capture([path, "--version"], timeout=20, check=False).output
         is_cray = toolchain and toolchain.mpi.flavor == "cray"
         is_open_mpi = "Open MPI" in said or "OpenRTE" in said
-        flavor: Flavor = "openmpi" if is_open_mpi else "cray" if is_cray else "mpich"
+        flavor = "openmpi" if is_open_mpi else "cray" if is_cray else "mpich"
         # Under `srun --pty bash`, a further step would wait for the shell's to end.
         overlap = ["--overlap"] * (Path(path).name == "srun" and "SLURM_STEP_ID" in self.environ)
         launch = Launch.model_construct(launcher=path, args=(*overlap, *self.replay.arguments))
-        return presumed_launcher(launch, flavor, None)
+        return presumed_launcher(launch, FAMILIES[flavor], None)
 
     def _hiding(self) -> list[str]:
         """The build needed an MPI, so the loader is kept from it, as the user's is."""

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from buildkit.schedulers.allocation import current_grant
 from buildkit.site.model import Site
 
 GIB = 1024**3
@@ -44,14 +45,10 @@ def measure_capacity(environ: Mapping[str, str], root: Path = Path("/")) -> Capa
         if len(quota) == 2:  # An unlimited quota is "max" or -1, which leaves only the period.
             cores.append(math.ceil(quota[0] / quota[1]))
 
-    def granted(name: str) -> int:
-        return int(environ[name]) if environ.get(name, "").isdigit() else 0
-
-    cpus = granted("SLURM_CPUS_ON_NODE") or ("PBS_JOBID" in environ and granted("NCPUS"))
-    megabytes = granted("SLURM_MEM_PER_NODE") or granted("SLURM_MEM_PER_CPU") * cpus
+    grant = current_grant(environ)
     return Capacity(
-        cores=min(filter(None, [*cores, cpus])),
-        memory=min(filter(None, [*memory, megabytes * 1024**2])),
+        cores=min(filter(None, [*cores, grant.cores])),
+        memory=min(filter(None, [*memory, grant.memory])),
     )
 
 

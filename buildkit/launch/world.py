@@ -1,0 +1,16 @@
+"""The one judge of whether the ranks met in a single MPI job."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+def wrong_world(reported: Iterable[tuple[int, int]], size: int) -> str | None:
+    """None if the (rank, size) pairs are those of one job of `size` ranks. Else it lists them.
+
+    Another MPI's launcher starts each process as rank 0 of 1, and still exits with status 0.
+    """
+    seen = sorted(reported)
+    if seen == [(rank, size) for rank in range(size)]:
+        return None
+    return " and ".join(f"rank {rank} of {ranks}" for rank, ranks in seen) or "no rank"
