@@ -14,6 +14,7 @@ from buildkit.nightly.nights import Allreduce, Commit, Failure, Night, read_nigh
 from buildkit.nightly.report import plots
 from buildkit.nightly.report.history import Entry, read_history
 from buildkit.nightly.report.page import write_report
+from buildkit.plot import Axis
 from buildkit.site.layout import Layout
 from buildkit.store.runs import CacheUse, Diagnosis
 from tests import components
@@ -101,17 +102,25 @@ def test_points_and_bars_stand_where_the_axis_says():
         Entry(night(1, steps=steps, allreduce=timed), False),
     ]
 
-    def level(plot, label):
-        return next(y for y, text in plot.y_ticks if text == label)
+    def drawn(plot):
+        """The height of each labelled grid line, and the last series' path."""
+        svg = plot.draw()
+        levels = {text.text: float(text.get("y")) - 4 for text in svg.iter("text")}
+        return levels, svg.findall("path")[-1].get("d")
 
-    times, hits = plots.step_times(entries), plots.cache_hits(entries)
-    assert times.series[1].bars.startswith(
-        f"M44.00 {level(times, '1 min')}V{level(times, '4 min')}"
-    )
-    assert hits.series[0].dots == f"M60.0 {level(hits, '75 %')}h0"
-    (allreduce,) = plots.allreduces(entries)
-    assert allreduce.series[0].dots == f"M60.0 {level(allreduce, '4 ms')}h0"
+    levels, bars = drawn(plots.step_times(entries))
+    assert bars.startswith(f"M44.00 {levels['1 min']}V{levels['4 min']}")
+    levels, dots = drawn(plots.cache_hits(entries))
+    assert dots == f"M60.0,{levels['75 %']}h0"
+    levels, dots = drawn(*plots.allreduces(entries))
+    assert dots == f"M60.0,{levels['4 ms']}h0"
     assert plots.step_times(entries[:1]) is plots.cache_hits(entries[:1]) is None
+
+
+def test_a_logarithmic_axis_spaces_its_powers_of_ten_evenly():
+    axis = Axis.powers_of_ten([0.3, 4000])
+    assert list(axis.ticks.values()) == ["0.1", "1", "10", "100", "1,000", "10,000"]
+    assert list(map(axis.fraction, axis.ticks)) == pytest.approx([0, 0.2, 0.4, 0.6, 0.8, 1])
 
 
 def page_of(site, texts, name):

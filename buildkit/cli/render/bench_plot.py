@@ -1,100 +1,61 @@
 """Latency and bus bandwidth against size, a row for each operation, as a self-contained SVG."""
 
-from __future__ import annotations
-
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping, Sequence
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from buildkit.bench.benchmark import Measurement
 from buildkit.cli.render.output import size_text
+from buildkit.plot import Axis, DataSeries, Plot, add_text
 
-if TYPE_CHECKING:
-    from buildkit.bench.benchmark import Measurement
-
-_WIDTH, _HEIGHT, _MARGIN, _LEGEND_ROW, _LEGEND_COLUMNS = 340, 170, 68, 18, 4
+_CELL_WIDTH, _CELL_HEIGHT, _LEGEND_ROW, _LEGEND_COLUMNS = 476, 238, 18, 4
 #: Okabe and Ito's, which readers with colour blindness can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
 
 
 def bandwidth_plot(measurements: Sequence[Measurement]) -> str:
-    points = [point for point in measurements if point.latency and point.bus_bandwidth]
-    operations = list(dict.fromkeys(point.operation for point in points))
-    colours = dict(zip(dict.fromkeys(p.series for p in points), itertools.cycle(_COLOURS)))
-    cell_width, cell_height = _WIDTH + 2 * _MARGIN, _HEIGHT + _MARGIN
+    timed = [one for one in measurements if one.latency and one.bus_bandwidth]
+    colours = dict(zip(dict.fromkeys(one.series for one in timed), itertools.cycle(_COLOURS)))
+    plots = list(_plots(timed, colours))
     top = _LEGEND_ROW * (math.ceil(len(colours) / _LEGEND_COLUMNS) + 2)
     svg = Element(
         "svg",
         {"xmlns": "http://www.w3.org/2000/svg", "font-family": "sans-serif", "font-size": "11"},
-        width=str(2 * cell_width),
-        height=str(top + cell_height * len(operations)),
+        width=str(2 * _CELL_WIDTH),
+        height=str(top + _CELL_HEIGHT * len(plots) // 2),
     )
     SubElement(svg, "rect", width="100%", height="100%", fill="white")
-    if not points:
-        _text(svg, _MARGIN, _LEGEND_ROW, "No message was timed.", "start")
+    if not timed:
+        add_text(svg, 68, _LEGEND_ROW, "No message was timed.")
     for index, (series, colour) in enumerate(colours.items()):
-        row, column = divmod(index, _LEGEND_COLUMNS)
-        x, y = _MARGIN + column * 200, _LEGEND_ROW * (row + 1)
+        x, y = 68 + index % _LEGEND_COLUMNS * 200, _LEGEND_ROW * (index // _LEGEND_COLUMNS + 1)
         SubElement(svg, "rect", x=str(x), y=str(y - 6), width="16", height="4", fill=colour)
-        _text(svg, x + 22, y, series, "start")
-    for row, operation in enumerate(operations):
-        own = [point for point in points if point.operation == operation]
-        for column, (title, value, axis) in enumerate(_PANELS):
-            corner = f"translate({column * cell_width + _MARGIN},{top + row * cell_height + 15})"
-            panel = SubElement(svg, "g", transform=corner)
-            _text(panel, _WIDTH / 2, -12, f"{operation}: {title}", "middle").set("font-size", "13")
-            _draw(panel, [(p.series, p.bytes, value(p)) for p in own], axis, colours)
+        add_text(svg, x + 22, y, series)
+    for index, plot in enumerate(plots):
+        x, y = index % 2 * _CELL_WIDTH, top + index // 2 * _CELL_HEIGHT
+        add_text(svg, x + _CELL_WIDTH / 2, y, plot.title, "middle").set("font-size", "13")
+        svg.append(cell := plot.draw())
+        cell.attrib.update(x=str(x + 14), y=str(y), width="440", height="202", overflow="visible")
     return tostring(svg, encoding="unicode") + "\n"
 
 
-#: Given the values: the round levels that enclose them, and the scale that spaces those evenly.
-_Axis = Callable[[Sequence[float]], tuple[list[float], Callable[[float], float]]]
-
-
-def _decades(values: Sequence[float]) -> tuple[list[float], Callable[[float], float]]:
-    lowest, highest = (math.floor(math.log10(end(values))) for end in (min, max))
-    return [10.0**power for power in range(lowest, highest + 2)], math.log10
-
-
-def _from_zero(values: Sequence[float]) -> tuple[list[float], Callable[[float], float]]:
-    unit = 10.0 ** math.floor(math.log10(max(values) / 5))
-    step = next(n * unit for n in (1, 2, 5, 10, 20) if 5 * n * unit >= max(values))
-    return [n * step for n in range(math.ceil(max(values) / step) + 1)], float
-
-
-_PANELS: list[tuple[str, Callable[[Measurement], float], _Axis]] = [
-    ("latency, \N{MICRO SIGN}s", lambda point: (point.latency or 0) * 1e6, _decades),
-    ("bus bandwidth, GB/s", lambda point: (point.bus_bandwidth or 0) / 1e9, _from_zero),
-]
-
-
-def _draw(
-    panel: Element, points: Sequence[tuple[str, int, float]], axis: _Axis, colours: dict[str, str]
-) -> None:
-    sizes = sorted({size for _, size, _ in points})
-    levels, scale = axis([value for _, _, value in points])
-
-    def x(size: int) -> float:
-        return _WIDTH * math.log(size / sizes[0]) / (math.log(sizes[-1] / sizes[0]) or 1)
-
-    def y(value: float) -> float:
-        return _HEIGHT * (scale(levels[-1]) - scale(value)) / (scale(levels[-1]) - scale(levels[0]))
-
-    for level in levels:
-        SubElement(panel, "path", d=f"M0 {y(level):.1f}H{_WIDTH}", stroke="#ddd")
-        _text(panel, -6, y(level) + 4, f"{level:,.0f}" if level >= 10 else f"{level:.3g}", "end")
-    for size in sizes[:: -math.ceil(len(sizes) / 6)]:
-        _text(panel, x(size), _HEIGHT + 16, size_text(size), "middle")
-    for series, colour in colours.items():
-        layout = [(f"{x(size):.1f}", f"{y(v):.1f}") for name, size, v in points if name == series]
-        style = {"fill": "none", "stroke": colour, "stroke-width": "2"}
-        SubElement(panel, "polyline", style, points=" ".join(map(",".join, layout)))
-        for cx, cy in layout:
-            SubElement(panel, "circle", cx=cx, cy=cy, r="2.5", fill=colour)
-
-
-def _text(parent: Element, x: float, y: float, text: str, anchor: str) -> Element:
-    element = SubElement(parent, "text", {"text-anchor": anchor}, x=f"{x:.1f}", y=f"{y:.1f}")
-    element.text = text
-    return element
+def _plots(timed: Sequence[Measurement], colours: Mapping[str, str]) -> Iterator[Plot]:
+    for operation in dict.fromkeys(one.operation for one in timed):
+        own = [one for one in timed if one.operation == operation]
+        sizes = sorted({one.bytes for one in own})
+        labelled = sizes[:: -math.ceil(len(sizes) / 6)]
+        x_axis = Axis(sizes[0], sizes[-1], {s: size_text(s) for s in labelled}, is_log=True)
+        latencies = [(one.latency or 0) * 1e6 for one in own]
+        bandwidths = [(one.bus_bandwidth or 0) / 1e9 for one in own]
+        for title, values, y_axis in (
+            ("latency, \N{MICRO SIGN}s", latencies, Axis.powers_of_ten(latencies)),
+            ("bus bandwidth, GB/s", bandwidths, Axis.from_zero(max(bandwidths))),
+        ):
+            points: dict[str, dict[int, float]] = {}
+            for one, value in zip(own, values, strict=True):
+                points.setdefault(one.series, {})[one.bytes] = value
+            series = [DataSeries(name, colours[name], points[name]) for name in points]
+            yield Plot(
+                f"{operation}: {title}", "lines", x_axis, y_axis, series, width=364, height=170
+            )

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from pathlib import Path
+from xml.etree.ElementTree import tostring
 
 import jinja2
 
@@ -16,6 +17,7 @@ from buildkit.files import write_atomically
 from buildkit.nightly.mail import printable
 from buildkit.nightly.report import plots
 from buildkit.nightly.report.history import Entry, History, read_history
+from buildkit.plot import Plot
 from buildkit.redaction import Redactor
 from buildkit.site.manifest import Manifest
 from buildkit.store.runs import now
@@ -31,7 +33,7 @@ _MOST_IN_A_DAY = 4
 class _Section:
     history: History
     by_day: dict[date, list[Entry]]
-    plots: list[plots.Plot]
+    plots: list[Plot]
     marks: Counter[str]
     #: Newest first.
     troubles: list[Entry]
@@ -65,6 +67,7 @@ def render(histories: Sequence[History], redactor: Redactor) -> str:
     )
     templates.filters |= {
         "redacted": redactor.text,
+        "xml": lambda element: tostring(element, "unicode"),
         "time": plots.time_text,
         "bytes": plots.bytes_text,
         "when": lambda time: f"{time.astimezone():%F %R}",
@@ -74,8 +77,6 @@ def render(histories: Sequence[History], redactor: Redactor) -> str:
         days=[max(known) - timedelta(days=age) for age in reversed(range(count))],
         written=written,
         version=__version__,
-        width=plots.WIDTH,
-        height=plots.HEIGHT,
     )
     return printable(page)
 
