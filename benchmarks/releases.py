@@ -25,7 +25,7 @@ from pathlib import Path
 from typing import Any
 
 from buildkit.lock.lockfile import LockFile
-from buildkit.nightly.nights import Allreduce, Commit, Failure, Night, Slowdown, save_night
+from buildkit.nightly.nights import Allreduce, Commit, Night, NightFailure, Slowdown, save_night
 from buildkit.site.layout import Layout
 from buildkit.store.builds import Build, Builds, Record
 from buildkit.store.runs import CacheUse, Diagnosis, Kind, Proof, RunResult, StepResult, now
@@ -136,16 +136,16 @@ def fake_run(
     return run
 
 
-def _making_steps(dice: random.Random, is_new: bool, fails: bool) -> list[StepResult]:
+def _build_steps(rng: random.Random, is_new: bool, fails: bool) -> list[StepResult]:
     steps = [
-        step("preflight", seconds=dice.uniform(4, 7)),
-        step("fetch", seconds=dice.uniform(9, 40)),
+        step("preflight", seconds=rng.uniform(4, 7)),
+        step("fetch", seconds=rng.uniform(9, 40)),
     ]
     if not is_new:
         return [*steps, *(step(name, "reused", 0) for name in ("configure", "compile", "install"))]
-    misses = round(3200 * dice.choice([0.02, 0.05, 0.1, 0.3, 0.9]) * dice.uniform(0.7, 1.1))
+    misses = round(3200 * rng.choice([0.02, 0.05, 0.1, 0.3, 0.9]) * rng.uniform(0.7, 1.1))
     cache = CacheUse(hits=3200 - misses, misses=misses)
-    steps.append(step("configure", seconds=dice.uniform(80, 130)))
+    steps.append(step("configure", seconds=rng.uniform(80, 130)))
     if fails:
         return [*steps, step("compile", "failed", 700, cache=cache, diagnosis=FAULTS["compile"])]
     return [
@@ -155,22 +155,20 @@ def _making_steps(dice: random.Random, is_new: bool, fails: bool) -> list[StepRe
     ]
 
 
-def fake_night(layout: Layout, started: datetime, dice: random.Random, current: str) -> Night:
+def fake_night(layout: Layout, started: datetime, rng: random.Random, current: str) -> Night:
     facts: dict[str, Any] = {
         "id": f"{started:%Y%m%d-%H%M%S}",
         "site": layout.site,
         "host": "login1",
     }
     facts |= {"started": started, "finished": started, "current": current}
-    fate = dice.choices(["new", "same", "compile", "smoke", "queue"], [45, 46, 4, 2, 3])[0]
+    fate = rng.choices(["new", "same", "compile", "smoke", "queue"], [45, 46, 4, 2, 3])[0]
     if fate == "queue":
-        failure = Failure(exit_code=69, error="No job started within 20 hours.")
+        failure = NightFailure(exit_code=69, error="No job started within 20 hours.")
         return Night(**facts, outcome="not run", failure=failure)
-    is_new, commit = fate in ("new", "compile"), f"{dice.getrandbits(160):040x}"
+    is_new, commit = fate in ("new", "compile"), f"{rng.getrandbits(160):040x}"
     build = f"2.8.0-{commit[:8]}" if is_new else current
-    runs = [
-        fake_run(layout, "build", started, build, _making_steps(dice, is_new, fate == "compile"))
-    ]
+    runs = [fake_run(layout, "build", started, build, _build_steps(rng, is_new, fate == "compile"))]
     if is_new:
         commits = [Commit(id=commit, author="", subject="Add a timeout to MPI work")]
         facts |= {"commit": commit, "commits": commits, "commit_count": 1}
@@ -179,9 +177,9 @@ def fake_night(layout: Layout, started: datetime, dice: random.Random, current: 
         steps = [step("verify", seconds=20), step("smoke", "failed", 9, diagnosis=FAULTS["smoke"])]
         runs.append(fake_run(layout, "proof", runs[0].finished, build, steps))
     elif fate != "compile":
-        is_slow = dice.random() < 0.03
-        seconds = {8: dice.gauss(31e-6, 2e-6), LARGE: dice.gauss(6e-3 if is_slow else 3e-3, 1e-4)}
-        steps = [step("verify", seconds=20), step("smoke", seconds=dice.uniform(25, 40))]
+        is_slow = rng.random() < 0.03
+        seconds = {8: rng.gauss(31e-6, 2e-6), LARGE: rng.gauss(6e-3 if is_slow else 3e-3, 1e-4)}
+        steps = [step("verify", seconds=20), step("smoke", seconds=rng.uniform(25, 40))]
         steps.append(step("promote", "done" if is_new else "reused", 0.1))
         runs.append(fake_run(layout, "proof", runs[0].finished, build, steps, fake_proof(seconds)))
         allreduce = Allreduce(device="cuda", placement="two nodes", seconds=seconds)
@@ -190,7 +188,7 @@ def fake_night(layout: Layout, started: datetime, dice: random.Random, current: 
     last = runs[-1]
     facts["finished"] = last.finished
     if last.error:
-        facts["failure"] = Failure(
+        facts["failure"] = NightFailure(
             exit_code=last.exit_code, error=last.error, step=fate, diagnosis=FAULTS[fate]
         )
     return Night(
@@ -204,12 +202,12 @@ def fake_night(layout: Layout, started: datetime, dice: random.Random, current: 
 
 def fake_history(layout: Layout, nights: int, *, files: int = 1) -> None:
     """Its builds are the last three and the first, whose proof is the furthest to seek."""
-    dice = random.Random(layout.site)
+    rng = random.Random(layout.site)
     built: dict[str, datetime] = {}
     today = now().replace(hour=2, minute=0, second=0, microsecond=0)
     current = "2.8.0-00000000"
     for age in range(nights, 0, -1):
-        night = fake_night(layout, today - timedelta(days=age), dice, current)
+        night = fake_night(layout, today - timedelta(days=age), rng, current)
         save_night(layout, night)
         current = night.current or current
         built.setdefault(current, night.finished)

@@ -38,7 +38,7 @@ class Trial:
     scenario: str
     side: str
     overrides: Sequence[str]
-    #: An earlier attempt was stopped, and its work stands.
+    #: An earlier attempt was stopped, and this one continues its work.
     resumes: bool
 
     @property
@@ -47,13 +47,13 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Work:
+class TimedBuild:
     run: Callable[[], None]
     #: Afterwards: the files compiled in all attempts, and each step's seconds.
-    tally: Callable[[], tuple[int, dict[str, float]]]
+    count: Callable[[], tuple[int, dict[str, float]]]
 
 
-def published_script(trial: Trial) -> Work:
+def published_script(trial: Trial) -> TimedBuild:
     """With buildkit's variables and packages. Its steps are joined by `;`, and some always fail."""
     subject, lock = trial.subject, trial.subject.lock(trial.overrides)
     home = subject.folder / trial.side
@@ -88,17 +88,17 @@ def published_script(trial: Trial) -> Work:
             runner.run(["python", "tools/amd_build/build_amd.py"])
         runner.run(["python", "setup.py", "install"])
 
-    def tally() -> tuple[int, dict[str, float]]:
+    def count() -> tuple[int, dict[str, float]]:
         runner.with_cwd(venv).run(["python", "-c", "import torch.distributed"])
         built = _objects_built(trial.log)
         # The other hits are CMake's test programs.
         hits = [name for name in _HIT.findall(statistics.read_text()) if name in built]
         return len(built) - len(hits), {}
 
-    return Work(run, tally)
+    return TimedBuild(run, count)
 
 
-def buildkit(trial: Trial) -> Work:
+def buildkit(trial: Trial) -> TimedBuild:
     """Unlike the script's, its time includes `doctor` and the proof on two ranks."""
     subject = trial.subject
     is_fresh = trial.scenario in ("colleague", "backend")
@@ -117,7 +117,7 @@ def buildkit(trial: Trial) -> Work:
         arguments = [f"--site={subject.site}", source, "--ref=buildkit", "--promote", "--here"]
     arguments += [f"--set={override}" for override in overrides]
 
-    def tally() -> tuple[int, dict[str, float]]:
+    def count() -> tuple[int, dict[str, float]]:
         since = trial.log.with_suffix(".begun").stat().st_mtime
         files = sorted(home.glob("*/runs/*/result.json"))
         runs = [RunResult.load(file) for file in files if file.stat().st_mtime > since]
@@ -129,9 +129,9 @@ def buildkit(trial: Trial) -> Work:
 
     if not trial.resumes:
         trial.log.with_suffix(".begun").touch()
-    return Work(lambda: subject.buildkit(home, trial.log, "build", *arguments), tally)
+    return TimedBuild(lambda: subject.buildkit(home, trial.log, "build", *arguments), count)
 
 
 def _objects_built(log: Path) -> list[str]:
-    """Their sources' names."""
+    """The source names of the objects that the log shows being built."""
     return _OBJECT.findall(log.read_text(errors="replace")) if log.is_file() else []

@@ -61,7 +61,7 @@ class Subject:
             export_source(lock.source, Access(self.downloads / "cache", runner), tree)
             if not (tree / self.file).is_file():
                 raise InputError(f"The source has no {self.file}.", fix="Name another with --file.")
-            # The script goes without: they would spoil ccache, and are buildkit's own speed-up.
+            # Precompiled headers would spoil ccache, and are buildkit's own speed-up.
             patches = [patch for patch in lock.patches if "precompiled" not in patch.name]
             apply_patches(patches, tree, runner)
             git = runner.with_cwd(tree)

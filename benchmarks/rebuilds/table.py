@@ -1,4 +1,4 @@
-"""The scenarios with their goals, running the cells that are missing, and printing all."""
+"""The scenarios and their goals. Measures the table's missing cells, and prints it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.rebuilds import sides
 from benchmarks.rebuilds.subject import Subject
-from benchmarks.rebuilds.timing import Cell, attempt
+from benchmarks.rebuilds.timing import Timing, attempt
 from buildkit.errors import InputError
 
 #: For each scenario: how many times faster buildkit should be than each other side.
@@ -31,8 +31,8 @@ def _path(folder: Path, scenario: str, side: str) -> Path:
     return folder / "results" / f"{scenario}-{side}.json"
 
 
-def _finished(folder: Path, scenario: str, side: str) -> Cell | None:
-    cell = Cell.load_if_intact(_path(folder, scenario, side))
+def _finished(folder: Path, scenario: str, side: str) -> Timing | None:
+    cell = Timing.load_if_intact(_path(folder, scenario, side))
     return cell if cell and cell.is_done else None
 
 
@@ -71,9 +71,9 @@ def _measure_cell(subject: Subject, scenario: str, side: str) -> None:
     work = sides.buildkit(trial) if side == "buildkit" else sides.published_script(trial)
     with attempt(path, subject.jobs):
         work.run()
-    compiled, steps = work.tally()
+    compiled, steps = work.count()
     results = {"compiled": compiled, "steps": steps, "is_done": True}
-    Cell.load(path).model_copy(update=results).save(path)
+    Timing.load(path).model_copy(update=results).save(path)
 
 
 def report(folder: Path) -> Iterator[str]:
@@ -92,14 +92,14 @@ def report(folder: Path) -> Iterator[str]:
     yield from (f"\nOn {machine}." for machine in machines)
 
 
-def _ratios(folder: Path, scenario: str, side: str, cell: Cell) -> Iterator[str]:
+def _ratios(folder: Path, scenario: str, side: str, cell: Timing) -> Iterator[str]:
     for other, goal in GOALS[scenario].items() if side == "buildkit" else ():
         if base := _finished(folder, "cold" if other == "script" else scenario, other):
             wall, cpu = base.wall / cell.wall, base.cpu / cell.cpu
             yield f"{wall:,.1f} times as fast as {other} ({cpu:,.1f} by CPU, goal {goal:,})"
 
 
-def _caveats(cell: Cell) -> Iterator[str]:
+def _caveats(cell: Timing) -> Iterator[str]:
     if slow := [f"{name} {s:,.0f} s" for name, s in cell.steps.items() if s > cell.wall / 10]:
         yield ", ".join(slow)
     if not cell.was_idle:

@@ -1,4 +1,4 @@
-"""Timing one cell of the table, which may take several attempts."""
+"""Times one cell of the table, which may take several attempts."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from buildkit.formats import Stored
 _SET_CHILD_SUBREAPER = 36
 
 
-class Cell(Stored):
+class Timing(Stored):
     """Each figure is the sum over the attempts."""
 
     FORMAT = "buildkit-benchmark"
@@ -26,7 +26,7 @@ class Cell(Stored):
     jobs: int
     wall: float = 0
     cpu: float = 0
-    #: What all else on the machine used meanwhile.
+    #: The CPU time of all other processes on the machine.
     others_cpu: float = 0
     compiled: int = 0
     #: The wall time of each of buildkit's steps, in the last attempt.
@@ -52,7 +52,7 @@ def attempt(path: Path, jobs: int) -> Iterator[None]:
     """Adds the time of its block to the cell in `path`, also if that fails or is stopped."""
     # A stopped ninja or CMake outlives its parent, and would take its CPU time to init.
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    cell = Cell.load_if_intact(path) or Cell(machine=describe_machine(), jobs=jobs)
+    cell = Timing.load_if_intact(path) or Timing(machine=describe_machine(), jobs=jobs)
     cell = cell.model_copy(update={"begun": cell.begun + 1})
     cell.save(path)
     before = _clocks()

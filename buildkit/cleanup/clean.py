@@ -1,4 +1,4 @@
-"""`clean`: freeing what no user, job or run still needs."""
+"""Deletes what no user, job or run still needs."""
 
 from __future__ import annotations
 
@@ -30,8 +30,8 @@ from buildkit.store.site_lookup import locate_site
 from buildkit.toolchain.host_probe import unset_error
 
 Kind = Literal["build", "scratch", "launch", "logs", "tree", "cache"]
-#: No scheduler bounds a launch there, or a compile that another site runs in the same workspace.
-_UNBOUNDED = timedelta(days=30)
+#: What no scheduler's time limit covers counts as abandoned at this age.
+_AGE_WITHOUT_TIME_LIMIT = timedelta(days=30)
 _SHORTEST_SCRATCH_AGE = timedelta(days=2)
 
 
@@ -61,11 +61,11 @@ class Item:
 
 
 @dataclass
-class Cleaning:
-    #: In a dry run, what would be.
+class CleanResult:
+    #: In a dry run, what would be removed.
     removed: list[Item] = field(default_factory=list)
     kept: list[Item] = field(default_factory=list)
-    #: What should have gone, with the error as its reason.
+    #: What could not be removed, with the error as its reason.
     failed: list[Item] = field(default_factory=list)
 
     @property
@@ -73,47 +73,49 @@ class Cleaning:
         return sum(item.size for item in self.removed)
 
 
-def clean_site(manifest: Manifest, environ: Mapping[str, str], options: CleanOptions) -> Cleaning:
+def clean_site(
+    manifest: Manifest, environ: Mapping[str, str], options: CleanOptions
+) -> CleanResult:
     """Holds the site's lock meanwhile. A dry run takes none, and writes nothing."""
     site, layout = locate_site(manifest, environ)
     times = ("clean.grace", "scheduler.longest")
     if unset := [variable for variable in manifest.resolve(environ)[1] if variable.key in times]:
         raise unset_error(unset, site)
-    runner, cleaning = Environment(environ).runner(), Cleaning()
+    runner, result = Environment(environ).runner(), CleanResult()
     if not (layout.builds.parent.exists() or options.trees or options.caches):
-        return cleaning
+        return result
     if options.trees:
         check_owner(manifest, layout.workspace / layout.site, environ)
     lock = SiteLock(layout.site_lock, runner)
     if options.dry_run:
         is_busy = lock.holder() is not None
-        cleaning.kept, cleaning.removed = _plan(site, layout, environ, options, is_busy=is_busy)
-        return cleaning
+        result.kept, result.removed = _plan(site, layout, environ, options, is_busy=is_busy)
+        return result
     with contextlib.ExitStack() as locks:
         if not (is_locked := _try_lock(lock, layout, locks)):
             # No other run can take the lock on a full disk either. Delete until there is room.
             for item in _plan(site, layout, environ, options)[1]:
-                _remove(item, layout, runner, cleaning)
+                _remove(item, layout, runner, result)
                 if is_locked := _try_lock(lock, layout, locks):
                     break
         if not is_locked:
-            if cleaning.removed or cleaning.failed:
-                return cleaning
+            if result.removed or result.failed:
+                return result
             raise BuildkitError(
                 f"There is no space left in {layout.releases}, and nothing old to delete.",
                 fix="Add --trees, --caches or a lower --keep, or free other files there.",
             )
-        cleaning.kept, doomed = _plan(site, layout, environ, options, locks=locks)
-        cleaning.failed.clear()  # They are tried again.
-        for item in doomed:
+        result.kept, to_remove = _plan(site, layout, environ, options, locks=locks)
+        result.failed.clear()  # They are tried again.
+        for item in to_remove:
             lock.confirm()
-            _remove(item, layout, runner, cleaning)
-        for build in (Build(item.paths[0]) for item in cleaning.kept if item.reason == TO_WITHDRAW):
+            _remove(item, layout, runner, result)
+        for build in (Build(item.paths[0]) for item in result.kept if item.reason == TO_WITHDRAW):
             Publisher(layout).withdraw(build)
             make_shared_folder(build.withdrawal_path.parent)
             Retirement(at=now()).save(build.withdrawal_path)
             share(build.withdrawal_path)
-    return cleaning
+    return result
 
 
 def _plan(
@@ -125,27 +127,27 @@ def _plan(
     locks: contextlib.ExitStack | None = None,
     is_busy: bool = False,
 ) -> tuple[list[Item], list[Item]]:
-    """What stays and what goes. `locks` takes those of the other sites that share the cache."""
+    """What stays and what goes. The locks of sites that share the cache are added to `locks`."""
     runner = Environment(environ).runner()
     keep = site.clean.keep if options.keep is None else options.keep
     retention = Retention(layout, keep, grace_of(site), runner, options.mutable, is_busy)
     kept: list[Item] = []
-    doomed: list[Item] = []
-    for ruling in retention.rulings():
-        item = Item.of("build", ruling.build.prefix, ruling.reason)
-        (kept if ruling.stays else doomed).append(item)
-    doomed += _old_logs(site, layout, [Build(item.paths[0]) for item in kept])
-    doomed += _stale(site, layout, environ)
-    cache_user = _cache_user(layout, runner, locks) if options.caches else None
-    for item, is_asked in _workspace(layout, options, cache_user):
-        (doomed if is_asked else kept).append(item)
-    return kept, doomed
+    to_remove: list[Item] = []
+    for decision in retention.decisions():
+        item = Item.of("build", decision.build.prefix, decision.reason)
+        (kept if decision.stays else to_remove).append(item)
+    to_remove += _old_logs(site, layout, [Build(item.paths[0]) for item in kept])
+    to_remove += _stale(site, layout, environ)
+    why_cache_stays = _why_cache_stays(layout, runner, locks) if options.caches else None
+    for item, is_asked in _workspace(layout, options, why_cache_stays):
+        (to_remove if is_asked else kept).append(item)
+    return kept, to_remove
 
 
 def _try_lock(lock: SiteLock, layout: Layout, locks: contextlib.ExitStack) -> bool:
     """False if the site is free, but the disk or the quota has no room for the lock's file."""
     try:
-        _require_own(layout)
+        _require_writable(layout)
         locks.enter_context(lock)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
@@ -156,7 +158,7 @@ def _try_lock(lock: SiteLock, layout: Layout, locks: contextlib.ExitStack) -> bo
     return True
 
 
-def _require_own(layout: Layout) -> None:
+def _require_writable(layout: Layout) -> None:
     make_shared_folder(home := layout.builds.parent)
     if not os.access(home, os.W_OK):
         raise InputError(
@@ -165,7 +167,7 @@ def _require_own(layout: Layout) -> None:
 
 
 def _old_logs(site: Site, layout: Layout, kept: Iterable[Build]) -> list[Item]:
-    """A build that stays keeps the logs of its making and of its last proof."""
+    """A build that stays keeps the logs of its compile and of its last proof."""
     builds, spared = Builds(layout), set()
     for build in kept:
         record, proof = Record.load_if_intact(build.record_path), builds.last_proof(build)
@@ -181,14 +183,14 @@ def _old_logs(site: Site, layout: Layout, kept: Iterable[Build]) -> list[Item]:
 def _stale(site: Site, layout: Layout, environ: Mapping[str, str]) -> Iterator[Item]:
     longest = longest_job(site)
     launch_ages = {
-        layout.builds.with_name("launches"): longest if site.scheduler else _UNBOUNDED,
-        user_cache(environ) / "launches": _UNBOUNDED,
+        layout.builds.with_name("launches"): longest if site.scheduler else _AGE_WITHOUT_TIME_LIMIT,
+        user_cache(environ) / "launches": _AGE_WITHOUT_TIME_LIMIT,
     }
     for path in leftovers.half_deleted(layout, launch_ages):
         yield Item.of("scratch", path, "an earlier `clean` began to delete it")
     for path in leftovers.scratch(layout, max(longest, _SHORTEST_SCRATCH_AGE)):
         yield Item.of("scratch", path, "left by a killed run")
-    for copy in leftovers.tool_copies(layout, _UNBOUNDED):
+    for copy in leftovers.tool_copies(layout, _AGE_WITHOUT_TIME_LIMIT):
         item = Item.of("cache", copy, "a copy of buildkit that no job has used for a month")
         yield replace(item, paths=(copy, copy.with_suffix(".json")))
     for parent, age in launch_ages.items():
@@ -196,7 +198,9 @@ def _stale(site: Site, layout: Layout, environ: Mapping[str, str]) -> Iterator[I
             yield Item.of("launch", path, "left by a killed launch")
 
 
-def _cache_user(layout: Layout, runner: Runner, locks: contextlib.ExitStack | None) -> str | None:
+def _why_cache_stays(
+    layout: Layout, runner: Runner, locks: contextlib.ExitStack | None
+) -> str | None:
     """Locks the other sites that share the cache. Returns why it must stay, if it must."""
     names = {runs.parent.name for runs in layout.releases.glob("*/runs")}
     # A site's folder there is empty until it compiles, or if it compiles on a node's own disk.
@@ -219,22 +223,22 @@ def _cache_user(layout: Layout, runner: Runner, locks: contextlib.ExitStack | No
 
 
 def _workspace(
-    layout: Layout, options: CleanOptions, cache_user: str | None
+    layout: Layout, options: CleanOptions, why_cache_stays: str | None
 ) -> Iterator[tuple[Item, bool]]:
     """Only on request, since even measuring them takes minutes on a parallel file system."""
     for path in leftovers.trees(layout) if options.trees else ():
         yield Item.of("tree", path, "asked for"), True
     for path in leftovers.caches(layout) if options.caches else ():
-        yield Item.of("cache", path, cache_user or "asked for"), not cache_user
+        yield Item.of("cache", path, why_cache_stays or "asked for"), not why_cache_stays
 
 
-def _remove(item: Item, layout: Layout, runner: Runner, cleaning: Cleaning) -> None:
+def _remove(item: Item, layout: Layout, runner: Runner, result: CleanResult) -> None:
     try:
         if item.kind != "build":
             for path in item.paths:
                 _discard_leftover(path, layout)
         elif holder := held_by(build := Build(item.paths[0]), runner):  # Pinning takes no lock.
-            cleaning.kept.append(replace(item, reason=holder))
+            result.kept.append(replace(item, reason=holder))
             return
         else:
             Publisher(layout).withdraw(build)
@@ -244,9 +248,9 @@ def _remove(item: Item, layout: Layout, runner: Runner, cleaning: Cleaning) -> N
             leftovers.discard(build.prefix)
             remove(build.damage_path)
     except OSError as error:
-        cleaning.failed.append(replace(item, reason=str(error)))
+        result.failed.append(replace(item, reason=str(error)))
     else:
-        cleaning.removed.append(item)
+        result.removed.append(item)
 
 
 def _discard_leftover(path: Path, layout: Layout) -> None:

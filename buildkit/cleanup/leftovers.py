@@ -26,7 +26,7 @@ _STEPS = (*STEP_NAMES, "submit", "bench", "launch")
 
 
 def discard(path: Path) -> None:
-    """A folder first loses its name, so that a kill leaves none half there."""
+    """Renames a folder before deleting it, so that a kill leaves no partial one under its name."""
     if path.is_dir() and not path.is_symlink() and not re.fullmatch(_DISCARDED, path.name):
         path = path.rename(path.with_name(f".{path.name}.{secrets.token_hex(4)}.deleting"))
     remove(path)
@@ -46,8 +46,8 @@ def _blocks(path: str | Path) -> int:
         return 0
 
 
-def _named(pattern: str, folders: Iterable[Path]) -> Iterator[Path]:
-    """No link, and nothing of another user's."""
+def _matching(pattern: str, folders: Iterable[Path]) -> Iterator[Path]:
+    """The entries whose names match, except links and those of other users."""
     for folder in dict.fromkeys(folders):
         with contextlib.suppress(OSError):
             for path in sorted(p for p in folder.iterdir() if re.fullmatch(pattern, p.name)):
@@ -70,50 +70,50 @@ def _working_folders(layout: Layout) -> list[Path]:
             layout.builds.parent,
             layout.builds,
             layout.jobs,
-            *_named(_RUN, [layout.runs]),
+            *_matching(_RUN, [layout.runs]),
         ),
         *(layout.workspace, layout.trees, *trees(layout)),
-        *(layout.cache, layout.cache / "tools", *stores, *_named(r".+\.git", stores)),
+        *(layout.cache, layout.cache / "tools", *stores, *_matching(r".+\.git", stores)),
     ]
 
 
 def half_deleted(layout: Layout, launch_parents: Iterable[Path]) -> Iterator[Path]:
-    return _named(_DISCARDED, [*_working_folders(layout), *launch_parents])
+    return _matching(_DISCARDED, [*_working_folders(layout), *launch_parents])
 
 
 def scratch(layout: Layout, age: timedelta) -> Iterator[Path]:
-    """Other sites' runs and `bench` work without this site's lock, so only age shows death."""
-    return (path for path in _named(_SCRATCH, _working_folders(layout)) if _is_older(path, age))
+    """Goes by age, because other sites' runs and `bench` do not hold this site's lock."""
+    return (path for path in _matching(_SCRATCH, _working_folders(layout)) if _is_older(path, age))
 
 
 def launches(parent: Path, age: timedelta) -> Iterator[Path]:
-    return (path for path in _named(_LAUNCH, [parent]) if _is_older(path, age))
+    return (path for path in _matching(_LAUNCH, [parent]) if _is_older(path, age))
 
 
 def tool_copies(layout: Layout, age: timedelta) -> Iterator[Path]:
     """They are not among `caches`, since a queued launch needs one and holds no lock."""
-    copies = _named(r"[0-9a-f]{16}", [layout.cache / "tools"])
+    copies = _matching(r"[0-9a-f]{16}", [layout.cache / "tools"])
     return (copy for copy in copies if _is_older(copy.with_suffix(".json"), age))
 
 
 def trees(layout: Layout) -> Iterator[Path]:
-    return _named(_TREE, [layout.trees])
+    return _matching(_TREE, [layout.trees])
 
 
 def caches(layout: Layout) -> Iterator[Path]:
-    return _named(_CACHE, [layout.cache])
+    return _matching(_CACHE, [layout.cache])
 
 
 def old_logs(layout: Layout, age: timedelta, spared: Collection[str]) -> Iterator[Path]:
-    """The step logs and job folders of old runs, but for the runs in `spared`.
+    """The step logs and job folders of old runs, except for the runs in `spared`.
 
     A submitted launch's folder stays: it holds the output of the user's program.
     """
     limit = f"{now() - age:%Y%m%d-%H%M%S}"
     wanted = [RunResult.load_if_intact(layout.runs / run / "result.json") for run in spared]
     spared_folders = {*spared, *(Path(run.logs).name for run in wanted if run)}
-    for run in _named(_RUN, [layout.runs]):
+    for run in _matching(_RUN, [layout.runs]):
         if run.name < limit and run.name not in spared_folders:
             folders = [run, layout.logs / run.name] if layout.logs else [run]
-            yield from _named(rf"({'|'.join(_STEPS)})\.log", folders)
+            yield from _matching(rf"({'|'.join(_STEPS)})\.log", folders)
             yield from [layout.jobs / run.name] if (layout.jobs / run.name).is_dir() else []

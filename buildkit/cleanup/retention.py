@@ -22,7 +22,7 @@ from buildkit.store.builds import Build, Builds, Record, Retirement, State, firs
 from buildkit.store.inventory import Inventory
 from buildkit.store.runs import finished_runs, now
 
-#: What a build holds beside its inventory.
+#: The files of a build that its inventory does not list.
 _UNLISTED = re.compile(
     r"(record|inventory|checksums)\.json|activate\.sh"
     r"|\.activate\.sh\.\w+\.part|(.*/)?__pycache__/.*"
@@ -36,7 +36,7 @@ TO_WITHDRAW = "its file system records no loads, so its module goes now and the 
 
 
 @dataclass(frozen=True)
-class Ruling:
+class Decision:
     build: Build
     stays: bool
     reason: str
@@ -59,34 +59,34 @@ class Retention:
     def _builds(self) -> Builds:
         return Builds(self.layout)
 
-    def rulings(self) -> Iterator[Ruling]:
+    def decisions(self) -> Iterator[Decision]:
         """Newest first."""
         seen: Counter[tuple[State, bool]] = Counter()
         is_newer_than_current = True
         for build in self._builds.all():
             if not self._is_ours(build):
-                yield Ruling(build, True, "buildkit did not make it")
+                yield Decision(build, True, "buildkit did not make it")
                 continue
             state, is_mutable = self._builds.state(build), _is_mutable(build)
             is_newer_than_current &= build != self._builds.current()
-            # Trials are counted apart, so that they never push out a build to roll back to.
+            # Trials are counted separately, so that they never push out a build to roll back to.
             is_trial = self._builds.is_trial(build)
             seen[state, is_trial] += not is_mutable
             rank, kind = seen[state, is_trial], " trials" if is_trial else ""
             if reason := self._in_use(build, state):
-                yield Ruling(build, True, reason)
+                yield Decision(build, True, reason)
             elif is_mutable:
-                yield Ruling(build, not self.mutable, "mutable (see --mutable)")
+                yield Decision(build, not self.mutable, "mutable (see --mutable)")
             elif state == "proved" and rank <= self.keep:
-                yield Ruling(build, True, f"among the {self.keep} newest proved{kind}")
+                yield Decision(build, True, f"among the {self.keep} newest proved{kind}")
             elif state in ("built", "failed") and is_newer_than_current and rank == 1:
-                yield Ruling(build, True, f"the latest that is {state}, which `smoke` may prove")
-            elif stranger := _stranger(build):
-                yield Ruling(build, True, f"holds {stranger}, which buildkit did not put there")
+                yield Decision(build, True, f"the latest that is {state}, which `smoke` may prove")
+            elif foreign := _foreign_file(build):
+                yield Decision(build, True, f"holds {foreign}, which buildkit did not put there")
             elif state == "proved" and (reason := self._may_be_loaded_unseen(build)):
-                yield Ruling(build, True, reason)
+                yield Decision(build, True, reason)
             else:
-                yield Ruling(build, False, "older" if state == "proved" else state)
+                yield Decision(build, False, "older" if state == "proved" else state)
 
     def _in_use(self, build: Build, state: State) -> str | None:
         if build == self._builds.current():
@@ -155,7 +155,7 @@ def _is_mutable(build: Build) -> bool:
     return record.mutable if record else (build.prefix / "src").exists()
 
 
-def _stranger(build: Build) -> str | None:
+def _foreign_file(build: Build) -> str | None:
     inventory = Inventory.load_if_intact(build.inventory_path)
     if not inventory:
         return None

@@ -11,7 +11,7 @@ from invoke.parser.context import ParserContext
 
 from buildkit.errors import InputError
 
-# Each asks the very command that was typed, so ./invoke completes too. A bare `invoke` may be
+# Each script asks the command that was typed, so ./invoke completes too. A bare `invoke` may be
 # another project's, and is left alone. With no candidates, the shell completes file names.
 _BASH = """\
 _buildkit() {

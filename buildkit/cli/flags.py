@@ -8,9 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from buildkit.errors import (
-    InputError,
-)
+from buildkit.errors import InputError
 
 if TYPE_CHECKING:
     from buildkit.site.manifest import Manifest

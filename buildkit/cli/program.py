@@ -16,7 +16,7 @@ from invoke.program import Program
 from buildkit import __version__
 from buildkit.cli.completion import candidates, completion_script
 from buildkit.cli.render.failures import failure_document
-from buildkit.cli.render.output import own_command, print_any_text, print_json
+from buildkit.cli.render.output import own_command, print_json, tolerate_encoding_errors
 from buildkit.cli.tasks import TASKS
 from buildkit.errors import InputError
 from buildkit.redaction import learn_secrets
@@ -46,7 +46,7 @@ class _Program(Program):
             try:
                 print(completion_script(shell), end="")
             except InputError as error:
-                raise self._refusal(error.message) from None
+                raise self._usage_error(error.message) from None
             raise Exit
         own = self._own_words
         if {"--help", "-h"} & set(own[2:]) and not own[1].startswith("-"):
@@ -71,24 +71,24 @@ class _Program(Program):
         try:
             super().parse_tasks()
         except ParseError as error:
-            raise self._refusal(self._reword(str(error))) from None
+            raise self._usage_error(self._reword(str(error))) from None
         if (topic := self.args.help.value) and topic not in (True, *self.parser.contexts):
-            raise self._refusal(self._reword(f"No idea what '{topic}' is!"))
+            raise self._usage_error(self._reword(f"No idea what '{topic}' is!"))
         flags = self.tasks[-1].flags if self.tasks else {}
         own = self._own_words
         if own[-1] in flags and flags[own[-1]].takes_value:
-            raise self._refusal(f"{own[-1]} needs a value.")
+            raise self._usage_error(f"{own[-1]} needs a value.")
         if own != self.argv and self.tasks and self.tasks[0].name not in ("launch", "shell"):
-            raise self._refusal("Only `launch` and `shell` take a program after `--`.")
+            raise self._usage_error("Only `launch` and `shell` take a program after `--`.")
         if len(self.tasks) > 1:
-            raise self._refusal(f"`{self.tasks[1].name}` is a second task; run one at a time.")
+            raise self._usage_error(f"`{self.tasks[1].name}` is a second task; run one at a time.")
 
     def update_config(self, merge: bool = True) -> None:
         """There is nothing to configure."""
 
     @property
     def _own_words(self) -> list[str]:
-        """Without the program after `--`."""
+        """The command line, without the program after `--`."""
         return self.argv[: self.argv.index("--")] if "--" in self.argv else self.argv
 
     def _reword(self, message: str) -> str:
@@ -108,7 +108,7 @@ class _Program(Program):
         guess = f" Did you mean `{close[0]}`?" if close else ""
         return f"`{unknown[1]}` is not {f'a flag of {task}' if task else 'a task'}.{guess}"
 
-    def _refusal(self, message: str) -> Exit:
+    def _usage_error(self, message: str) -> Exit:
         advice = f"`{own_command('--help')}` lists the tasks, and `TASK --help` their flags."
         document = failure_document(message, advice, InputError.exit_code)
         print(f"error: {document['error']}\nfix: {advice}", file=sys.stderr)
@@ -119,8 +119,8 @@ class _Program(Program):
 
 def main(namespace: Collection | None = None) -> None:
     namespace = namespace or Collection(*TASKS)
-    print_any_text()
-    # The last part of a key such as launch.env.MY_KEY is the name that tells a secret.
+    tolerate_encoding_errors()
+    # In a key such as launch.env.MY_KEY, the last part shows whether the value is a secret.
     names = (re.sub(r"^(--set=)?[\w.]*\.(?=\w+=)", "", word) for word in sys.argv[1:])
     learn_secrets({}, names)
     _Program(__version__, namespace, "buildkit", own_command()).run()

@@ -1,1 +1,1 @@
-"""Unattended builds: their schedule, their history, and the news that they send."""
+"""Unattended builds: their schedule, their history, and the notices that they send."""

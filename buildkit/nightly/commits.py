@@ -19,7 +19,7 @@ _FETCH_SECONDS = 120
 def commits_between(
     old: str, new: str, source: Source, access: Access
 ) -> tuple[list[Commit], int] | None:
-    """The newest that `new` has and `old` lacks, and their number. None if git cannot tell."""
+    """The newest commits in old..new, and the number of all. None if git cannot tell."""
     if source.path:
         return _log(old, new, access.runner.with_cwd(Path(source.path)))
     url = source.git or (source.fallback and source.fallback.git)

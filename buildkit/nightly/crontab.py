@@ -37,7 +37,7 @@ def cron_time(at: str) -> str:
 
 
 def cron_word(text: str) -> str:
-    """One word for sh, which every cron and scrontab hands on as it is.
+    """Quotes one word for sh, in a form that every cron and scrontab passes on unchanged.
 
     cron ends a command at `%`, Debian's halves `\\\\`, and scrontab expands `$NAME` within quotes.
     """
@@ -53,14 +53,14 @@ def cron_word(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Table:
+class Crontab:
     #: crontab or scrontab.
     program: str
     lines: tuple[str, ...]
     runner: Runner
 
     @classmethod
-    def read(cls, program: str, runner: Runner) -> Table:
+    def read(cls, program: str, runner: Runner) -> Crontab:
         """Only "no crontab" counts as empty. A table that cannot be read must not be replaced."""
         try:
             done = runner.capture([program, "-l"], check=False)
@@ -73,7 +73,7 @@ class Table:
 
     @property
     def labels(self) -> list[str]:
-        """Those of the tool's own lines."""
+        """The labels of the lines that buildkit wrote."""
         return [own[1] for line in self.lines if (own := _OWN.search(line))]
 
     def entry(
@@ -123,12 +123,12 @@ def lacks_cron_daemon() -> bool:
     return "1" in names and not {b"cron", b"crond"} & set(names.values())
 
 
-def open_tables(wanted: str, runner: Runner) -> list[Table]:
-    """Those that this user may use here, crontab first. `wanted` is one of them, or `auto`."""
+def open_tables(wanted: str, runner: Runner) -> list[Crontab]:
+    """The tables that this user may use, crontab first. `wanted` names one, or is `auto`."""
     tables, refusals = [], []
     for program in ("crontab", "scrontab") if wanted == "auto" else (wanted,):
         try:
-            tables.append(Table.read(program, runner))
+            tables.append(Crontab.read(program, runner))
         except PreflightError as error:
             refusals.append(error.message)
     if not tables:

@@ -2,23 +2,40 @@
 
 from __future__ import annotations
 
+import contextlib
+import platform
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from buildkit.errors import BuildkitError
-from buildkit.lock.changes import changed_inputs
+from buildkit.lock.changes import Change, changed_inputs
 from buildkit.lock.lockfile import LockFile
 from buildkit.machine.environment import Environment
-from buildkit.nightly import baseline as comparing
 from buildkit.nightly.commits import commits_between
 from buildkit.nightly.nights import Commit, Night
+from buildkit.pipeline.autodetect import autodetected_host
 from buildkit.site.layout import Layout
 from buildkit.site.manifest import Manifest
 from buildkit.source.access import Access
-from buildkit.store.builds import Build, Record
+from buildkit.store.builds import Build, Builds, Record
+from buildkit.toolchain.host_probe import Toolchain
+
+_DRIVERS = {
+    "NVIDIA driver": "/sys/module/nvidia/version",
+    "AMD driver": "/sys/module/amdgpu/version",
+}
 
 
-def explanation(
+def last_good_build(layout: Layout, last_good: Night | None) -> Build | None:
+    """`current`, unless the nights' builds do not become current, as with --set."""
+    current = Builds(layout).current()
+    if last_good and last_good.build and last_good.current == (current and current.id):
+        return Build(layout.builds / last_good.build)
+    return current
+
+
+def find_differences(
     night: Night,
     before: Build | None,
     last_good: Night | None,
@@ -26,23 +43,23 @@ def explanation(
     environ: Mapping[str, str],
     layout: Layout,
 ) -> dict[str, Any]:
-    """Fields of `night`. `before` is the last good build."""
-    runs = reversed(night.runs)  # A compile's job knows better than the login node.
+    """Returns the fields to set in `night`. `before` is the last good build."""
+    runs = reversed(night.runs)  # The compute node's lock file is later and more complete.
     locks = (LockFile.load_if_intact(layout.runs / run / "lock.json") for run in runs)
     new = next(filter(None, locks), None)
     record = before and Record.load_if_intact(before.record_path)
     old = record.lock if record else None
     if night.outcome == "unchanged":  # After a rollback, tonight's lock is not what was proved.
         new = old
-    system = comparing.system_facts()
+    system = _system_facts()
     facts: dict[str, Any] = {"system": system, "commit": new and new.source.commit}
     changes = []
     if old and new:
-        changes = comparing.toolchain_changes(old, new.toolchain)
+        changes = _toolchain_changes(old, new.toolchain)
     elif old:
-        changes = comparing.surveyed_changes(old, manifest, environ)
+        changes = _probed_changes(old, manifest, environ)
     if last_good and last_good.system:
-        changes += comparing.system_changes(last_good.system, system)
+        changes += _system_changes(last_good.system, system)
     if new and night.outcome != "unchanged":
         facts["reasons"] = _reasons(before, old, new)
     if old and new and (found := _commits(old, new, manifest, environ, layout)):
@@ -65,9 +82,40 @@ def _commits(
     first, last = old.source.commit, new.source.commit
     if not first or not last or first == last:
         return None
-    source = manifest.resolve(environ)[0].source  # The lock file's has no credentials.
+    source = manifest.resolve(environ)[0].source  # The lock file omits the credentials.
     access = Access(layout.cache, Environment(environ).runner())
     try:
         return commits_between(first, last, source, access)
     except BuildkitError:
         return None  # The reasons still name both commits.
+
+
+def _system_facts() -> dict[str, str]:
+    facts = {"kernel": platform.release()}
+    with contextlib.suppress(OSError):
+        facts["system"] = platform.freedesktop_os_release()["PRETTY_NAME"]
+    for name, file in _DRIVERS.items():
+        with contextlib.suppress(OSError):
+            facts[name] = Path(file).read_text().strip()
+    return facts
+
+
+def _system_changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    differing = (name for name in {**old, **new} if old.get(name) != new.get(name))
+    return [str(Change(name, old.get(name), new.get(name))) for name in differing]
+
+
+def _toolchain_changes(old: LockFile, toolchain: Toolchain) -> list[str]:
+    return list(map(str, changed_inputs(old, old.model_copy(update={"toolchain": toolchain}))))
+
+
+def _probed_changes(old: LockFile, manifest: Manifest, environ: Mapping[str, str]) -> list[str]:
+    """Probes the toolchain again, for a night that ended before it wrote a lock file."""
+    host_probe = autodetected_host(manifest, environ)
+    parts = {name: getattr(host_probe, name) for name in ("python", "c", "cxx", "mpi", "toolkit")}
+    found = {name: part for name, part in parts.items() if part}
+    libraries = {**old.toolchain.libraries, **host_probe.libraries}
+    changes = _toolchain_changes(
+        old, old.toolchain.model_copy(update=found | {"libraries": libraries})
+    )
+    return [*(f"{part}: no longer found" for part in host_probe.problems), *changes]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from buildkit.nightly.nights import Failure, Night, Slowdown
+from buildkit.nightly.nights import Night, NightFailure, Slowdown
 from buildkit.nightly.notices import Notice
 
 _WIDTH = 400
@@ -46,7 +46,7 @@ def text(notice: Notice) -> str:
         _failure(night.failure) if night.failure else [],
         map(_slowdown, night.slowdowns),
         notice.troubles,
-        _standing(notice),
+        _current_state(notice),
         _listing("Inputs that differ from the last good build's:", night.reasons),
         _commits(night),
         _machine(notice),
@@ -70,7 +70,7 @@ def document(notice: Notice) -> dict[str, Any]:
     }
 
 
-def _failure(failure: Failure) -> Iterator[str]:
+def _failure(failure: NightFailure) -> Iterator[str]:
     yield from failure.error.split("\n")[: 2 * _LISTED]
     found = failure.diagnosis
     if found and found.line:
@@ -90,7 +90,7 @@ def _slowdown(slow: Slowdown) -> str:
     )
 
 
-def _standing(notice: Notice) -> Iterator[str]:
+def _current_state(notice: Notice) -> Iterator[str]:
     night, step = notice.night, notice.night.failure and notice.night.failure.step
     if night.is_good and night.allreduce:
         where = f"{night.allreduce.device}, {night.allreduce.placement}"

@@ -13,19 +13,19 @@ from typing import Any
 
 from buildkit.cleanup.clean import CleanOptions, clean_site
 from buildkit.errors import BuildkitError, Interrupted, NotRunError, SiteBusyError
-from buildkit.nightly import baseline as comparing
-from buildkit.nightly.differences import explanation
+from buildkit.nightly.differences import find_differences, last_good_build
 from buildkit.nightly.nights import (
     Allreduce,
-    Failure,
     Night,
+    NightFailure,
+    build_and_proof_runs,
     nights_folder,
     read_nights,
     save_night,
 )
 from buildkit.nightly.notices import Notice, notice_of
-from buildkit.nightly.slowness import History
-from buildkit.nightly.tally import Tally
+from buildkit.nightly.slowness import AllreduceHistory
+from buildkit.nightly.step_collector import StepCollector
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.options import BuildOptions, PriorWork
 from buildkit.pipeline.runner import run_build
@@ -44,7 +44,7 @@ from buildkit.store.runs import Proof, RunResult, now
 from buildkit.store.site_lookup import locate_site
 
 NOT_RUN_CODES = (NotRunError.exit_code, SiteBusyError.exit_code)
-_KILLED = Failure(
+_KILLED = NightFailure(
     exit_code=137,
     error="This night never finished: its process was killed, or its host went down.",
     fix="Nothing needs undoing. If it happens again, ask about this host's limits on processes.",
@@ -63,36 +63,36 @@ class NightOptions:
 
 
 def site_name(site: str) -> str:
-    """What --site stands for, also when its manifest is broken or gone."""
+    """The name of the site that --site gives, even when its manifest is broken or gone."""
     return Path(site).stem if "/" in site or site.endswith(SUFFIXES) else site
 
 
 @dataclass(frozen=True)
-class Audience:
-    """Who hears of a night while it runs, and afterwards."""
+class NightOutput:
+    """Where a night's progress and notices go."""
 
     reporter: Reporter
-    #: Hears of a killed earlier night, if there was one, and then of this one.
-    tell: Callable[[Notice], None]
+    #: Gets the notice of an earlier night that was killed, if any, and then tonight's.
+    notify: Callable[[Notice], None]
     redactor: Redactor
 
 
 def run_night(
-    site: str, environ: Mapping[str, str], options: NightOptions, audience: Audience
+    site: str, environ: Mapping[str, str], options: NightOptions, output: NightOutput
 ) -> None:
-    """Raises nothing but `Interrupted`, and that after the audience was told."""
-    _Tonight(site, environ, options, audience).run()
+    """Raises nothing but `Interrupted`, and only after the notice has been sent."""
+    _NightRunner(site, environ, options, output).run()
 
 
-class _Tonight:
+class _NightRunner:
     def __init__(
-        self, site: str, environ: Mapping[str, str], options: NightOptions, audience: Audience
+        self, site: str, environ: Mapping[str, str], options: NightOptions, output: NightOutput
     ) -> None:
-        self._site, self._environ, self._options, self._audience = site, environ, options, audience
-        self._tally = Tally(audience.reporter, on_step=self._mark)
+        self._site, self._environ, self._options, self._output = site, environ, options, output
+        self._collector = StepCollector(output.reporter, on_step=self._save_unfinished)
         self._settings = Nightly.model_construct()
         self._layout: Layout | None = None
-        #: Set while this night holds the site's nights.
+        #: Set once this night holds the lock on the site's nights.
         self._unfinished: Path | None = None
         self._troubles: list[str] = []
         self._stop: Interrupted | None = None
@@ -108,18 +108,18 @@ class _Tonight:
 
     def run(self) -> None:
         with contextlib.ExitStack() as held:
-            with self._deciding():
+            with self._errors_fail_the_night():
                 self._work(held)
-            self._note(finished=now(), steps=self._tally.steps)
+            self._update(finished=now(), steps=self._collector.steps)
             if layout := self._layout:
-                with self._aside("This night could not be recorded"):
-                    self._note(current=(current := Builds(layout).current()) and current.id)
+                with self._errors_are_troubles("This night could not be recorded"):
+                    self._update(current=(current := Builds(layout).current()) and current.id)
                     save_night(layout, self._redacted(self._night))
                     if self._unfinished:
                         self._unfinished.unlink(missing_ok=True)
-            with self._aside("The lock could not be given back"):
+            with self._errors_are_troubles("The lock could not be given back"):
                 held.close()
-        self._tell(self._night, self._troubles)
+        self._notify(self._night, self._troubles)
         if self._stop:
             raise self._stop
 
@@ -129,44 +129,44 @@ class _Tonight:
         self._settings, self._layout = site.nightly, layout
         for variables in site.variable_sections:
             for name, value in variables.items():
-                self._audience.redactor.learn(f"{name}={value}")
-        self._take_over(layout, held)
+                self._output.redactor.learn(f"{name}={value}")
+        self._lock_nights(layout, held)
         last_good = next((night for night in read_nights(layout) if night.is_good), None)
-        before = comparing.last_good_build(layout, last_good)
-        earlier_runs = _runs(layout)
-        with self._deciding():
+        before = last_good_build(layout, last_good)
+        earlier_runs = build_and_proof_runs(layout)
+        with self._errors_fail_the_night():
             self._build(manifest, layout, before.id if before else None)
         if not self._night.failure or self._night.failure.exit_code != SiteBusyError.exit_code:
-            self._note_runs(layout, sorted(_runs(layout) - earlier_runs))
+            self._record_runs(layout, sorted(build_and_proof_runs(layout) - earlier_runs))
         if self._stop or self._night.outcome == "not run":
             return
-        with self._aside("What changed could not be found out"):
-            self._note(
-                **explanation(self._night, before, last_good, manifest, self._environ, layout)
+        with self._errors_are_troubles("What changed could not be found out"):
+            self._update(
+                **find_differences(self._night, before, last_good, manifest, self._environ, layout)
             )
         if not self._stop:
             self._clean(manifest, site)
 
-    def _take_over(self, layout: Layout, held: contextlib.ExitStack) -> None:
-        """Keeps other nights out, and settles the one before if it was killed."""
+    def _lock_nights(self, layout: Layout, held: contextlib.ExitStack) -> None:
+        """Keeps other nights out, and reports and records the previous one if it was killed."""
         folder = nights_folder(layout)
         make_shared_folder(folder)
-        # Without the scheduler's variables: scrontab's job keeps its id, so it never looks ended.
+        # The lock names no job, because a scrontab job keeps its id and would never look ended.
         held.enter_context(SiteLock(folder / "holder.json", Runner({})))
         self._unfinished = folder / "unfinished.json"
         killed = Night.load_if_intact(self._unfinished)
         if killed and not (folder / f"{killed.id}.json").exists():
-            self._tell(killed, [])
+            self._notify(killed, [])
             save_night(layout, killed)
-        self._note(current=(current := Builds(layout).current()) and current.id)
-        self._mark("")
+        self._update(current=(current := Builds(layout).current()) and current.id)
+        self._save_unfinished("")
 
-    def _mark(self, step: str) -> None:
-        """Leaves what the next night will say of this one, should it be killed."""
+    def _save_unfinished(self, step: str) -> None:
+        """Saves the record that the next night will report if this one is killed."""
         assert self._unfinished
         failure = _KILLED.model_copy(update={"step": step})
-        facts = {"outcome": "failed", "failure": failure, "steps": self._tally.steps}
-        with contextlib.suppress(OSError):  # The build itself will name a full disk.
+        facts = {"outcome": "failed", "failure": failure, "steps": self._collector.steps}
+        with contextlib.suppress(OSError):  # The build itself will report a full disk.
             night = self._night.model_copy(update={**facts, "finished": now()})
             self._redacted(night).save(self._unfinished)
 
@@ -179,49 +179,51 @@ class _Tonight:
             skip=self._options.skip,
         )
         prior = PriorWork(rolled_back=Builds(layout).rolled_back())
-        outcome = run_build(manifest, self._environ, options, prior, self._tally)
+        outcome = run_build(manifest, self._environ, options, prior, self._collector)
         assert outcome.build and outcome.proof
-        self._tally.steps_are_final = True
-        self._note(build=outcome.build.id)
+        self._collector.steps_are_final = True
+        self._update(build=outcome.build.id)
 
         def again() -> Allreduce:
             offline = dataclasses.replace(options, offline=True)
-            proof = run_build(manifest, self._environ, offline, prior, self._tally).proof
+            proof = run_build(manifest, self._environ, offline, prior, self._collector).proof
             assert proof
             return _allreduce(proof)
 
         first = _allreduce(outcome.proof)
-        self._note(allreduce=first)
+        self._update(allreduce=first)
         try:
-            self._note(slowdowns=History(read_nights(layout), first).slowdowns(first, again))
+            self._update(
+                slowdowns=AllreduceHistory(read_nights(layout), first).slowdowns(first, again)
+            )
         except BuildkitError as error:
-            if error.exit_code not in NOT_RUN_CODES:  # One time alone is no reason for a mail.
+            if error.exit_code not in NOT_RUN_CODES:  # An unconfirmed slowdown is not reported.
                 raise
-        self._note(outcome="unchanged" if outcome.build.id == before else "built")
+        self._update(outcome="unchanged" if outcome.build.id == before else "built")
 
-    def _note_runs(self, layout: Layout, runs: list[str]) -> None:
+    def _record_runs(self, layout: Layout, runs: list[str]) -> None:
         results = (RunResult.load_if_intact(layout.runs / run / "result.json") for run in runs)
-        self._note(runs=runs)
+        self._update(runs=runs)
         for result in filter(None, results):
-            self._note(
+            self._update(
                 build=self._night.build or result.build, logs=self._night.logs or result.logs
             )
 
     def _clean(self, manifest: Manifest, site: Site) -> None:
-        with self._aside("`clean` failed"), contextlib.suppress(SiteBusyError):
+        with self._errors_are_troubles("`clean` failed"), contextlib.suppress(SiteBusyError):
             if site.nightly.clean:
                 failed = clean_site(manifest, self._environ, CleanOptions()).failed
                 self._troubles += [f"`clean` left {item.name}: {item.reason}" for item in failed]
 
     @contextlib.contextmanager
-    def _deciding(self) -> Iterator[None]:
-        """An error in here is the night's outcome."""
+    def _errors_fail_the_night(self) -> Iterator[None]:
+        """An error in this block decides the night's outcome."""
         try:
             yield
         except (Exception, Interrupted) as error:
-            known = self._explained(error)
-            step = self._tally.unfinished_step
-            failure = Failure(
+            known = self._as_buildkit_error(error)
+            step = self._collector.unfinished_step
+            failure = NightFailure(
                 exit_code=known.exit_code,
                 error=known.message,
                 fix=known.fix,
@@ -229,17 +231,17 @@ class _Tonight:
                 diagnosis=step.diagnosis if step else None,
             )
             outcome = "not run" if known.exit_code in NOT_RUN_CODES else "failed"
-            self._note(outcome=outcome, failure=failure)
+            self._update(outcome=outcome, failure=failure)
 
     @contextlib.contextmanager
-    def _aside(self, what: str) -> Iterator[None]:
-        """An error in here is news, and leaves the outcome as it is."""
+    def _errors_are_troubles(self, what: str) -> Iterator[None]:
+        """An error in this block is reported, but does not change the night's outcome."""
         try:
             yield
         except (Exception, Interrupted) as error:
-            self._troubles.append(f"{what}: {self._explained(error).message}")
+            self._troubles.append(f"{what}: {self._as_buildkit_error(error).message}")
 
-    def _explained(self, error: Exception | Interrupted) -> BuildkitError:
+    def _as_buildkit_error(self, error: Exception | Interrupted) -> BuildkitError:
         if isinstance(error, BuildkitError):
             return error
         if isinstance(error, OSError):
@@ -259,15 +261,15 @@ class _Tonight:
             fix="This is a bug in buildkit. Report it, with the output of `build` for this site.",
         )
 
-    def _note(self, **facts: Any) -> None:
+    def _update(self, **facts: Any) -> None:
         self._night = self._night.model_copy(update=facts)
 
     def _redacted(self, night: Night) -> Night:
-        return Night.model_validate(self._audience.redactor.data(night.model_dump()))
+        return Night.model_validate(self._output.redactor.data(night.model_dump()))
 
-    def _tell(self, night: Night, troubles: list[str]) -> None:
+    def _notify(self, night: Night, troubles: list[str]) -> None:
         def earlier() -> Iterator[Night]:
-            with contextlib.suppress(OSError, BuildkitError):  # The news matters more.
+            with contextlib.suppress(OSError, BuildkitError):  # Send the notice regardless.
                 nights = read_nights(self._layout) if self._layout else ()
                 yield from (old for old in nights if old.id < night.id)
 
@@ -275,13 +277,9 @@ class _Tonight:
             self._redacted(night),
             earlier(),
             lost_nights=self._settings.lost_nights,
-            troubles=self._audience.redactor.data(troubles),
+            troubles=self._output.redactor.data(troubles),
         )
-        self._audience.tell(notice)
-
-
-def _runs(layout: Layout) -> set[str]:
-    return {run.name for kind in ("build", "proof") for run in layout.runs.glob(f"*-{kind}-*")}
+        self._output.notify(notice)
 
 
 def _allreduce(proof: Proof) -> Allreduce:

@@ -41,7 +41,7 @@ class Slowdown(Frozen):
     nights: int
 
 
-class Failure(Frozen):
+class NightFailure(Frozen):
     """Why a night failed, or was not run."""
 
     exit_code: int
@@ -71,7 +71,7 @@ class Night(Stored):
     commit: str | None = None
     #: How its inputs differ from those of the last good build.
     reasons: list[str] = []
-    #: What a build depends on and no key holds: the host's kernel, system and GPU driver.
+    #: The host's kernel, operating system and GPU driver, which are in no cache key.
     system: dict[str, str] = {}
     #: What changed on the machine since the last good night.
     machine_changes: list[str] = []
@@ -80,7 +80,7 @@ class Night(Stored):
     commit_count: int = 0
     #: One for each step, in order. A compile that took several jobs is summed.
     steps: list[StepResult] = []
-    failure: Failure | None = None
+    failure: NightFailure | None = None
     allreduce: Allreduce | None = None
     slowdowns: list[Slowdown] = []
 
@@ -93,13 +93,18 @@ def nights_folder(layout: Layout) -> Path:
     return layout.releases / layout.site / "nights"
 
 
+def build_and_proof_runs(layout: Layout) -> set[str]:
+    """The ids of those runs, taken from their folders' names."""
+    return {run.name for kind in ("build", "proof") for run in layout.runs.glob(f"*-{kind}-*")}
+
+
 def save_night(layout: Layout, night: Night) -> None:
     night.save(path := nights_folder(layout) / f"{night.id}.json")
     share(path)
 
 
 def read_nights(layout: Layout) -> Iterator[Night]:
-    """Newest first, read as they are asked for. A damaged file is passed over."""
+    """Newest first, read as they are asked for. A damaged file is skipped."""
     for path in sorted(nights_folder(layout).glob("[0-9]*.json"), key=str, reverse=True):
         if night := Night.load_if_intact(path):
             yield night

@@ -1,4 +1,4 @@
-"""Deciding whether a night is news."""
+"""Decides whether a night is news, that is, worth a mail."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from typing import Literal
 
 from buildkit.formats import Frozen
 from buildkit.nightly.nights import Night
-from buildkit.nightly.slowness import History
+from buildkit.nightly.slowness import AllreduceHistory
 
 News = Literal["failure", "not run", "recovery", "slow", "machine", "trouble"]
 
 
 class Notice(Frozen):
-    """A night, and why someone should hear of it. Without news, nobody does."""
+    """A night, with the reasons to send it. It is sent only if `news` has one."""
 
     night: Night
     news: list[News]
@@ -38,12 +38,16 @@ def notice_of(
             break
         bad.append(old)
     lost = len(list(itertools.takewhile(lambda old: old.outcome == "not run", bad)))
-    was_told = lost >= lost_nights or lost < len(bad)
-    history = History(for_times, night.allreduce) if night.allreduce and night.slowdowns else None
+    was_reported = lost >= lost_nights or lost < len(bad)
+    history = (
+        AllreduceHistory(for_times, night.allreduce)
+        if night.allreduce and night.slowdowns
+        else None
+    )
     verdicts: dict[News, bool] = {
         "failure": night.outcome == "failed",
         "not run": night.outcome == "not run" and lost + 1 >= lost_nights,
-        "recovery": night.is_good and was_told,
+        "recovery": night.is_good and was_reported,
         "slow": bool(history and any(map(history.is_news, night.slowdowns))),
         # A new commit is routine. A compiler or MPI that changed under the builds is not.
         "machine": night.outcome == "built" and bool({*night.machine_changes} & {*night.reasons}),

@@ -1,4 +1,4 @@
-"""Installing and removing the line that starts the nights."""
+"""Installs and removes the crontab line that runs `nightly`."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from buildkit.checks.doctor import refuse_unknown_checks
 from buildkit.errors import CommandError, InputError, PreflightError
 from buildkit.files import digest_of, scratch_beside
 from buildkit.machine.environment import Environment
-from buildkit.nightly.crontab import Table, cron_time, open_tables
+from buildkit.nightly.cron_script import HEADER, cron_script, own_program, saved_variables
+from buildkit.nightly.crontab import Crontab, cron_time, open_tables
 from buildkit.nightly.delivery import WEBHOOK_VARIABLE, Recipients, find_sendmail
 from buildkit.nightly.night_run import NightOptions, site_name
-from buildkit.nightly.starter import HEADER, own_program, saved_variables, starter_script
 from buildkit.redaction import without_secrets
 from buildkit.site.manifest import Manifest, load_manifest
 from buildkit.site.model import Site
@@ -28,7 +28,7 @@ from buildkit.store.ownership import Owner
 from buildkit.store.site_lookup import locate_site
 from buildkit.toolchain.host_probe import probe_host, unset_error
 
-#: Its job waits for the whole chain. Later options overrule these.
+#: The scrontab job waits for all of the build's jobs. Later options override these.
 _SCRON_DEFAULTS = ("--time=23:00:00", "--output=/dev/null")
 
 
@@ -71,7 +71,7 @@ def install_schedule(
         raise InputError("Two of these manifests have the same name.", fix="Rename one of them.")
     variables = saved_variables(manifests, environ)
     variables |= {WEBHOOK_VARIABLE: recipients.webhook} if recipients.webhook else {}
-    resolved = [_rehearse(manifest, variables) for manifest in manifests]
+    resolved = [_probe_as_cron(manifest, variables) for manifest in manifests]
     for manifest in manifests:
         locate_site(manifest, variables)  # It refuses a site that belongs to another manifest.
     if recipients.addresses:
@@ -93,7 +93,7 @@ def install_schedule(
         table = open_tables(resolved[0].nightly.table, Environment(environ).runner())[0]
         replaced = _covered(table, label)
         for manifest in manifests:
-            _refuse_namesake(manifest, [_script(folder, old, table) for old in replaced], environ)
+            _refuse_same_name(manifest, [_script(folder, old, table) for old in replaced], environ)
         script = _script(folder, label, table)
         log = script.with_suffix(".log") if table.program == "scrontab" else None
         start = ["/usr/bin/env", "-i", "/bin/sh", str(script)]
@@ -102,7 +102,7 @@ def install_schedule(
         with scratch_beside(script) as scratch:
             draft = scratch / script.name
             draft.touch(0o600)
-            draft.write_bytes(os.fsencode(starter_script(command, variables, log)))
+            draft.write_bytes(os.fsencode(cron_script(command, variables, log)))
             table.replace(replaced, entry)
             draft.replace(script)
         _remove_scripts(folder, replaced - {label}, table)
@@ -122,7 +122,9 @@ def remove_schedule(
         for table in open_tables("auto", Environment(environ).runner()):
             labels = _covered(table, label)
             for manifest in _loadable(sites, environ):
-                _refuse_namesake(manifest, [_script(folder, old, table) for old in labels], environ)
+                _refuse_same_name(
+                    manifest, [_script(folder, old, table) for old in labels], environ
+                )
             table.replace(labels, [])
             _remove_scripts(folder, {*labels, label}, table)
             removed += [_host(table)] if labels else []
@@ -135,8 +137,8 @@ def _loadable(sites: Iterable[str], environ: Mapping[str, str]) -> Iterator[Mani
             yield load_manifest(site, environ)
 
 
-def _refuse_namesake(manifest: Manifest, scripts: list[Path], environ: Mapping[str, str]) -> None:
-    """A line is known by its sites' names, so it may be that of another manifest of this name."""
+def _refuse_same_name(manifest: Manifest, scripts: list[Path], environ: Mapping[str, str]) -> None:
+    """Lines are labelled by site name, so one may belong to another manifest of the same name."""
     texts = (os.fsdecode(script.read_bytes()) for script in scripts if _is_own(script))
     words = (word for text in texts for word in shlex.split(text, comments=True))
     paths = [word.removeprefix("--site=") for word in words if word.startswith("--site=")]
@@ -150,7 +152,7 @@ def _refuse_namesake(manifest: Manifest, scripts: list[Path], environ: Mapping[s
             )
 
 
-def _rehearse(manifest: Manifest, variables: Mapping[str, str]) -> Site:
+def _probe_as_cron(manifest: Manifest, variables: Mapping[str, str]) -> Site:
     """Refuses now what would fail every night: a missing variable or module."""
     host_probe = probe_host(manifest, variables)
     for part in ("modules", "variables"):
@@ -185,8 +187,8 @@ def _label(sites: Sequence[str]) -> str:
     return "+".join(sorted({plain(site_name(site)) for site in sites}))
 
 
-def _covered(table: Table, label: str) -> set[str]:
-    """The labels of the lines that run these sites. No other site may lose its nights."""
+def _covered(table: Crontab, label: str) -> set[str]:
+    """The labels of the lines that run these sites. Refuses if one also runs another site."""
     wanted = set(label.split("+"))
     covered = {other for other in table.labels if wanted & set(other.split("+"))}
     for other in covered:
@@ -198,11 +200,11 @@ def _covered(table: Table, label: str) -> set[str]:
     return covered
 
 
-def _host(table: Table) -> str:
+def _host(table: Crontab) -> str:
     return "scrontab" if table.program == "scrontab" else socket.gethostname()
 
 
-def _script(folder: Path, label: str, table: Table) -> Path:
+def _script(folder: Path, label: str, table: Crontab) -> Path:
     """Login nodes share a home, and each has its own crontab."""
     return folder / f"{label}@{_host(table)}.sh"
 
@@ -222,6 +224,6 @@ def _refuse_foreign(script: Path) -> None:
         raise InputError(f"{script} is not a script that buildkit wrote.", fix="Move it away.")
 
 
-def _remove_scripts(folder: Path, labels: set[str], table: Table) -> None:
+def _remove_scripts(folder: Path, labels: set[str], table: Crontab) -> None:
     for script in filter(_is_own, (_script(folder, label, table) for label in labels)):
         script.unlink()

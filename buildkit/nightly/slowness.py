@@ -20,7 +20,7 @@ _MAD_TO_SIGMA = 1.4826
 _FURTHER_PROOFS = 2
 
 
-class History:
+class AllreduceHistory:
     """The latest nights that measured on the same device and placement."""
 
     def __init__(self, nights: Iterable[Night], like: Allreduce) -> None:
@@ -31,22 +31,22 @@ class History:
         self._nights = list(itertools.islice(filter(is_like, nights), _MOST_NIGHTS))
 
     def slowdowns(self, first: Allreduce, again: Callable[[], Allreduce]) -> list[Slowdown]:
-        """What is slow in each of up to three proofs. Noise seldom adds time thrice in a row."""
-        found = self._beyond_noise(first.seconds)
+        """What is slow in each of up to three proofs. Noise seldom slows three in a row."""
+        found = self._outliers(first.seconds)
         for _ in range(_FURTHER_PROOFS):
             if any(map(self.is_news, found)):
                 more = again().seconds
-                found = self._beyond_noise({s.size: min(s.seconds, more[s.size]) for s in found})
+                found = self._outliers({s.size: min(s.seconds, more[s.size]) for s in found})
         return found
 
     def is_news(self, slowdown: Slowdown) -> bool:
-        """False if a recent night has told of it, and it has not doubled since."""
+        """False if a recent night has reported it, and it has not doubled since."""
         lately = (old for night in self._nights[:_FEWEST_NIGHTS] for old in night.slowdowns)
         return all(
             slowdown.seconds > 2 * old.seconds for old in lately if old.size == slowdown.size
         )
 
-    def _beyond_noise(self, tonight: Mapping[int, float]) -> list[Slowdown]:
+    def _outliers(self, tonight: Mapping[int, float]) -> list[Slowdown]:
         found = []
         for size, seconds in tonight.items():
             times = (night.allreduce.seconds.get(size) for night in self._nights if night.allreduce)
@@ -58,11 +58,11 @@ class History:
 
 
 def _bound(ascending: Sequence[float]) -> float:
-    """On a logarithmic scale and by ranks, so that one bad night does not widen it."""
+    """The longest normal time. It uses logarithms and medians, so one bad night cannot raise it."""
     logs = [math.log(seconds) for seconds in ascending]
     middle = statistics.median(logs)
     noise = _MAD_TO_SIGMA * statistics.median(abs(log - middle) for log in logs)
-    doubt = 1 + _FEWEST_NIGHTS / len(logs)  # Few nights often understate the noise.
-    # A second, slower kind of night, as on far-apart nodes, leaves the deviation untouched.
+    margin = 1 + _FEWEST_NIGHTS / len(logs)  # Few nights often understate the noise.
+    # The deviation misses a regular minority of slower nights, such as those on distant nodes.
     often_seen = ascending[int(_OFTEN_SEEN * len(ascending))]
-    return max(math.exp(middle + _DEVIATIONS * doubt * noise), _LEAST_FACTOR * often_seen)
+    return max(math.exp(middle + _DEVIATIONS * margin * noise), _LEAST_FACTOR * often_seen)

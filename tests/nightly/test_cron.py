@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from buildkit.errors import InputError, PreflightError
-from buildkit.nightly.crontab import Table, cron_time, cron_word
-from buildkit.nightly.starter import starter_script
+from buildkit.nightly.cron_script import cron_script
+from buildkit.nightly.crontab import Crontab, cron_time, cron_word
 from buildkit.process import Runner
 from tests import components
 from tests.cluster import wait_until
@@ -130,15 +130,13 @@ def test_words_reach_the_program_through_cron(login1):
 def test_values_reach_the_program_through_the_script(seed, tmp_path):
     words = awkward_words(seed, [*PIECES, "\n", "\r", "\udce9"])
     command = ["sh", "-c", 'printf "%s\\0" "$VALUE" "$@"', "sh", *words[1:]]
-    (tmp_path / "script").write_bytes(
-        os.fsencode(starter_script(command, {"VALUE": words[0]}, None))
-    )
+    (tmp_path / "script").write_bytes(os.fsencode(cron_script(command, {"VALUE": words[0]}, None)))
     printed = subprocess.check_output(["/bin/sh", tmp_path / "script"], env={})
     assert os.fsdecode(printed).split("\0")[:-1] == words
 
 
 def test_the_script_tells_of_a_killed_night():
-    script = starter_script(["sh", "-c", "kill -KILL $$"], {}, None)
+    script = cron_script(["sh", "-c", "kill -KILL $$"], {}, None)
     done = subprocess.run(["/bin/sh", "-c", script], capture_output=True, text=True)
     assert done.returncode == 137
     assert "buildkit nightly was killed on" in done.stdout
@@ -157,7 +155,7 @@ def test_a_line_break_is_refused():
 
 def test_a_table_that_cannot_be_read_is_not_taken_for_empty():
     with pytest.raises(PreflightError, match="exited with status 1"):
-        Table.read("false", Runner({"PATH": "/usr/bin:/bin"}))
+        Crontab.read("false", Runner({"PATH": "/usr/bin:/bin"}))
 
 
 @pytest.mark.xdist_group("cluster")

@@ -8,10 +8,10 @@ import pytest
 from buildkit.nightly import mail
 from buildkit.nightly.commits import commits_between
 from buildkit.nightly.junit import junit_xml
-from buildkit.nightly.nights import Commit, Failure
+from buildkit.nightly.nights import Commit, NightFailure
 from buildkit.nightly.notices import notice_of
-from buildkit.nightly.slowness import History
-from buildkit.nightly.tally import Tally
+from buildkit.nightly.slowness import AllreduceHistory
+from buildkit.nightly.step_collector import StepCollector
 from buildkit.pipeline.events import Reporter
 from buildkit.process import Runner
 from buildkit.site.model import Source
@@ -42,7 +42,7 @@ def slow_nights(measure, count):
     earlier, mailed = [], []
     for day in range(count):
         first = measure(day)
-        slowdowns = History(earlier, first).slowdowns(first, lambda day=day: measure(day))
+        slowdowns = AllreduceHistory(earlier, first).slowdowns(first, lambda day=day: measure(day))
         night = made_up(day=day, allreduce=first, slowdowns=slowdowns)
         mailed += [day] if notice_of(night, earlier, lost_nights=3).news == ["slow"] else []
         earlier.insert(0, night)
@@ -80,15 +80,15 @@ def test_only_like_is_compared_and_a_short_history_is_not():
 
 
 def test_a_compile_over_several_jobs_is_one_step():
-    tally = Tally(Reporter(), on_step=lambda _: None)
+    collector = StepCollector(Reporter(), on_step=lambda _: None)
     for status, hits in (("interrupted", 1), ("done", 2), ("reused", None)):
         cache = hits and CacheUse(hits=hits, misses=5)
-        tally.step_finished(
+        collector.step_finished(
             StepResult(name="compile", status=status, seconds=2, detail="", cache=cache)
         )
-    (step,) = tally.steps
+    (step,) = collector.steps
     assert (step.status, step.seconds, step.cache) == ("done", 6, CacheUse(hits=3, misses=10))
-    assert tally.unfinished_step is None
+    assert collector.unfinished_step is None
 
 
 def test_any_text_gives_a_short_plain_mail_and_well_formed_xml():
@@ -99,7 +99,7 @@ def test_any_text_gives_a_short_plain_mail_and_well_formed_xml():
         night = made_up("failed").model_copy(
             update={
                 "site": text,
-                "failure": Failure.model_construct(exit_code=5, error=text),
+                "failure": NightFailure.model_construct(exit_code=5, error=text),
                 "commits": [Commit.model_construct(id="0" * 40, author=text, subject=text)] * 20,
                 "commit_count": 500,
             }

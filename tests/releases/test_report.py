@@ -10,9 +10,9 @@ import pytest
 
 from benchmarks.releases import FAULTS, LARGE, fake_history, fake_proof, fake_run, step
 from buildkit.errors import InputError
-from buildkit.nightly.nights import Allreduce, Commit, Failure, Night, read_nights, save_night
+from buildkit.nightly.nights import Allreduce, Commit, Night, NightFailure, read_nights, save_night
 from buildkit.nightly.report import plots
-from buildkit.nightly.report.history import Entry, read_history
+from buildkit.nightly.report.history import HistoryEntry, read_history
 from buildkit.nightly.report.page import write_report
 from buildkit.plot import Axis
 from buildkit.site.layout import Layout
@@ -98,8 +98,8 @@ def test_points_and_bars_stand_where_the_axis_says():
     ]
     timed = Allreduce(device="cpu", placement="one node", seconds={LARGE: 0.004})
     entries = [
-        Entry(night(2, "failed"), False),
-        Entry(night(1, steps=steps, allreduce=timed), False),
+        HistoryEntry(night(2, "failed"), False),
+        HistoryEntry(night(1, steps=steps, allreduce=timed), False),
     ]
 
     def drawn(plot):
@@ -126,7 +126,7 @@ def test_a_logarithmic_axis_spaces_its_powers_of_ten_evenly():
 def page_of(site, texts, name):
     for days in range(1, 9):
         found = Diagnosis(log=next(texts), line=1, text=next(texts), explanation=next(texts))
-        failure = Failure(exit_code=5, error=next(texts), step=next(texts), fix=next(texts))
+        failure = NightFailure(exit_code=5, error=next(texts), step=next(texts), fix=next(texts))
         facts = {key: [next(texts)] for key in ("reasons", "machine_changes")}
         facts["commits"] = [Commit(id="0", author=next(texts), subject=next(texts))]
         facts["failure"] = failure.model_copy(update={"diagnosis": found})
@@ -155,7 +155,7 @@ def test_text_stays_text(site, parser):
 
 
 def test_secrets_and_control_characters_stay_out(site):
-    failure = Failure(exit_code=4, error="401 for \x1b[31mhush-hush-1234 \0<x>")
+    failure = NightFailure(exit_code=4, error="401 for \x1b[31mhush-hush-1234 \0<x>")
     save_night(site.layout, night(1, "failed", failure=failure))
     environ = site.env | {"GITHUB_TOKEN": "hush-hush-1234"}
     write_report([site.manifest()], environ, site.home / "page.html", days=9)

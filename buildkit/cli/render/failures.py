@@ -1,4 +1,4 @@
-"""Showing a failure: its cause, the lines that prove it, the log, and the way on."""
+"""Prints a failure: its cause, the lines that show it, the log, and how to continue."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def show_failure(error: BuildkitError) -> None:
 
     out = console(stderr=True)
     step = f"{error.step} failed: " if isinstance(error, StepError) else ""
-    out.print(f"error: {step}{_public(error.message)}", style="bold red")
+    out.print(f"error: {step}{_redacted(error.message)}", style="bold red")
     if isinstance(error, StepError):
         if error.findings:
             show_finding(out, error.findings[0])
@@ -34,7 +34,7 @@ def show_failure(error: BuildkitError) -> None:
     elif isinstance(error, CommandError):
         _quote(out, error.output.splitlines()[-10:])
     if error.fix:
-        out.print(f"fix: {_public(error.fix)}")
+        out.print(f"fix: {_redacted(error.fix)}")
     if isinstance(error, StepError):
         out.print(f"log: {error.log}")
         words = [word for word in sys.argv[1:] if word != "--force"]
@@ -43,11 +43,11 @@ def show_failure(error: BuildkitError) -> None:
 
 def failure_document(message: str, fix: str, exit_code: int) -> dict[str, object]:
     """What --json prints for a task that did not finish."""
-    return {"error": _public(message), "fix": _public(fix), "exit": exit_code}
+    return {"error": _redacted(message), "fix": _redacted(fix), "exit": exit_code}
 
 
-def _public(text: str) -> str:
-    """Messages quote addresses and flags, and cron mails them."""
+def _redacted(text: str) -> str:
+    """Messages quote addresses and flags that may hold secrets, and cron mails them."""
     learn_secrets({}, re.findall(r"\w+://\S+", text))
     return without_secrets(text)
 
@@ -62,5 +62,5 @@ def show_finding(out: Console, finding: Finding) -> None:
 
 def _quote(out: Console, lines: Sequence[str], marked: str | None = None) -> None:
     for line in lines:
-        shown = _public(line)[:_SHOWN_WIDTH].encode(errors="replace").decode()
+        shown = _redacted(line)[:_SHOWN_WIDTH].encode(errors="replace").decode()
         out.print(f"  {'>' if line == marked else '|'} {shown}", style=None if marked else "dim")

@@ -20,8 +20,8 @@ def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def print_any_text() -> None:
-    """No name in a manifest or a log may end the tool, whatever the locale."""
+def tolerate_encoding_errors() -> None:
+    """Text from a manifest or a log must print without an encoding error in any locale."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             is_utf8 = stream.encoding.lower() == "utf-8"

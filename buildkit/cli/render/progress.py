@@ -1,4 +1,4 @@
-"""Showing a run: a live bar on a terminal, and a few plain lines anywhere else."""
+"""Shows a run's progress: a live bar on a terminal, and a few plain lines anywhere else."""
 
 from __future__ import annotations
 

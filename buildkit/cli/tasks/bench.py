@@ -10,10 +10,7 @@ from invoke.exceptions import Exit
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site, parse_count
 from buildkit.cli.render.output import console, print_json
-from buildkit.errors import (
-    InputError,
-    ProofError,
-)
+from buildkit.errors import InputError, ProofError
 
 
 @command(

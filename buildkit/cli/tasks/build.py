@@ -6,9 +6,7 @@ from invoke.context import Context
 
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site
-from buildkit.errors import (
-    InputError,
-)
+from buildkit.errors import InputError
 
 
 @command(

@@ -8,9 +8,7 @@ from invoke.context import Context
 from buildkit import shipped
 from buildkit.cli.command import command
 from buildkit.cli.render.output import console, print_json
-from buildkit.errors import (
-    InputError,
-)
+from buildkit.errors import InputError
 
 
 @command(

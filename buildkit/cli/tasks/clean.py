@@ -8,10 +8,7 @@ from invoke.exceptions import Exit
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site
 from buildkit.cli.render.output import console, print_json, print_rows, size_text
-from buildkit.errors import (
-    BuildkitError,
-    InputError,
-)
+from buildkit.errors import BuildkitError, InputError
 
 
 @command(

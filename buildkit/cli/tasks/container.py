@@ -1,4 +1,3 @@
-import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,7 +5,7 @@ from pathlib import Path
 from invoke.context import Context
 
 from buildkit.cli.command import command
-from buildkit.cli.flags import open_site
+from buildkit.cli.flags import open_build
 from buildkit.cli.render.output import console
 
 
@@ -28,11 +27,8 @@ def container(
     Example: buildkit container --site vista --output torch.def
     """
     from buildkit.launch.definition import definition_for, write_definition
-    from buildkit.store.builds import Builds
-    from buildkit.store.site_lookup import locate_site
 
-    layout = locate_site(open_site(site, set_), os.environ)[1]
-    text = definition_for(Builds(layout).chosen(build), base or None)
+    text = definition_for(open_build(site, set_, build), base or None)
     if not output:
         print(text, end="")
         return

@@ -10,9 +10,7 @@ from buildkit.cli.command import command
 from buildkit.cli.flags import open_site
 from buildkit.cli.render.failures import show_finding
 from buildkit.cli.render.output import console, print_json
-from buildkit.errors import (
-    InputError,
-)
+from buildkit.errors import InputError
 
 _FINDINGS_SHOWN = 3
 

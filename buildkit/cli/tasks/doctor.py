@@ -7,9 +7,7 @@ from invoke.exceptions import Exit
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site
 from buildkit.cli.render.output import console, print_json
-from buildkit.errors import (
-    PreflightError,
-)
+from buildkit.errors import PreflightError
 
 
 @command(

@@ -10,9 +10,7 @@ from invoke.context import Context
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site
 from buildkit.cli.render.output import console, own_command, print_json, size_text
-from buildkit.errors import (
-    InputError,
-)
+from buildkit.errors import InputError
 
 if TYPE_CHECKING:
     from buildkit.offline.export import Destination

@@ -13,9 +13,7 @@ from rich.console import Console
 from buildkit import shipped
 from buildkit.cli.command import command
 from buildkit.cli.render.output import console, own_command, print_json
-from buildkit.errors import (
-    InputError,
-)
+from buildkit.errors import InputError
 
 if TYPE_CHECKING:
     from buildkit.init.draft import Draft

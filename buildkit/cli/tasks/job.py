@@ -5,9 +5,7 @@ from invoke.context import Context
 
 from buildkit.cli.command import command
 from buildkit.cli.render.output import console
-from buildkit.errors import (
-    InputError,
-)
+from buildkit.errors import InputError
 
 
 @command(chain="The chain's folder.", name="The job: check, compile-1 and so on, or prove.")

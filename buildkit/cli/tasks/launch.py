@@ -15,10 +15,7 @@ from invoke.exceptions import Exit
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site, parse_count, program_words
 from buildkit.cli.render.output import console
-from buildkit.errors import (
-    InputError,
-    Interrupted,
-)
+from buildkit.errors import InputError, Interrupted
 from buildkit.process import Runner, end_tagged, own_tag
 
 if TYPE_CHECKING:

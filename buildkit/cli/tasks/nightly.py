@@ -8,9 +8,7 @@ from invoke.exceptions import Exit
 
 from buildkit.cli.command import command
 from buildkit.cli.render.output import console, print_json
-from buildkit.errors import (
-    InputError,
-)
+from buildkit.errors import InputError
 
 _DEFAULT_TIME = "02:00"
 
@@ -53,12 +51,12 @@ def nightly(
     from buildkit.cli.render.nightly import print_for_cron, print_removal, print_schedule
     from buildkit.cli.render.progress import ConsoleReporter
     from buildkit.nightly import mail
+    from buildkit.nightly.all_sites import NightlyRun
     from buildkit.nightly.delivery import WEBHOOK_VARIABLE, Recipients
     from buildkit.nightly.junit import check_junit_path
     from buildkit.nightly.night_run import NightOptions
     from buildkit.nightly.notices import Notice
     from buildkit.nightly.schedule import install_schedule, remove_schedule
-    from buildkit.nightly.session import Session
     from buildkit.pipeline.events import Reporter
     from buildkit.site.search import default_site
 
@@ -89,9 +87,9 @@ def nightly(
             show(mail.text(notice))
 
     reporter = ConsoleReporter(console(stderr=json_)) if verbose else Reporter()
-    session = Session(os.environ, recipients, reporter, show_notice, show)
-    exit_code = session.run(sites, options, Path(junit).expanduser() if junit else None)
+    nights = NightlyRun(os.environ, recipients, reporter, show_notice, show)
+    exit_code = nights.run(sites, options, Path(junit).expanduser() if junit else None)
     if json_:
-        nights = [mail.document(notice) for notice in session.notices]
-        print_json({"nights": nights, "problems": session.problems})
+        documents = [mail.document(notice) for notice in nights.notices]
+        print_json({"nights": documents, "problems": nights.problems})
     raise Exit(code=exit_code)

@@ -31,12 +31,12 @@ def plan(
     from buildkit.source.patches import read_series
 
     manifest = open_site(site, set_, ref=ref, source=source, strategy=strategy, account=account)
-    made = make_plan(manifest, os.environ)
-    series = [read_series(name) for name in made.site.patches if "${" not in name]
-    summary = summarize_plan(made, manifest, os.environ)
+    planned = make_plan(manifest, os.environ)
+    series = [read_series(name) for name in planned.site.patches if "${" not in name]
+    summary = summarize_plan(planned, manifest, os.environ)
     if script:
         print(as_script(manifest, os.environ, series), end="")
     elif json_:
         print_json(summary)
     else:
-        print_plan(made, summary)
+        print_plan(planned, summary)

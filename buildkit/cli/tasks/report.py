@@ -7,9 +7,7 @@ from invoke.context import Context
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site
 from buildkit.cli.render.output import console
-from buildkit.errors import (
-    InputError,
-)
+from buildkit.errors import InputError
 
 
 @command(

@@ -8,10 +8,7 @@ from invoke.context import Context
 
 from buildkit.cli.command import command
 from buildkit.cli.render.output import console, print_json
-from buildkit.errors import (
-    BuildkitError,
-    InputError,
-)
+from buildkit.errors import BuildkitError, InputError
 
 
 @command(

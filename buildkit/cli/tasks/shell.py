@@ -9,9 +9,7 @@ from invoke.context import Context
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site, program_words
 from buildkit.cli.render.output import console
-from buildkit.errors import (
-    InputError,
-)
+from buildkit.errors import InputError
 from buildkit.process import Runner
 
 _TERMINAL_VARIABLES = ("TERM", "TERMINFO", "COLORTERM", "LANG", "DISPLAY", "EDITOR")

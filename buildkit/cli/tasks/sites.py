@@ -4,9 +4,7 @@ from invoke.context import Context
 
 from buildkit.cli.command import command
 from buildkit.cli.render.output import print_json, print_rows
-from buildkit.errors import (
-    InputError,
-)
+from buildkit.errors import InputError
 
 
 @command()

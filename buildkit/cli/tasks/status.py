@@ -8,10 +8,7 @@ from invoke.context import Context
 
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site
-from buildkit.errors import (
-    CommandError,
-    InputError,
-)
+from buildkit.errors import CommandError, InputError
 
 if TYPE_CHECKING:
     from buildkit.site.layout import Layout

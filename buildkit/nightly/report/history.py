@@ -10,8 +10,15 @@ from datetime import datetime
 from typing import Literal
 
 from buildkit.errors import NotRunError
-from buildkit.nightly.nights import Allreduce, Failure, Night, NightOutcome, read_nights
-from buildkit.nightly.tally import Tally
+from buildkit.nightly.nights import (
+    Allreduce,
+    Night,
+    NightFailure,
+    NightOutcome,
+    build_and_proof_runs,
+    read_nights,
+)
+from buildkit.nightly.step_collector import StepCollector
 from buildkit.pipeline.events import Reporter
 from buildkit.site.layout import Layout
 from buildkit.store.builds import Builds
@@ -21,8 +28,8 @@ Mark = Literal["built", "unchanged", "slow", "failed", "not run", "not proved"]
 
 
 @dataclass(frozen=True)
-class Entry:
-    #: What was started by hand is told in the same terms as a night.
+class HistoryEntry:
+    #: A command that was started by hand is converted to a night.
     night: Night
     by_hand: bool
 
@@ -35,28 +42,29 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class History:
+class SiteHistory:
     site: str
     current: str | None
     #: Oldest first.
-    entries: list[Entry]
+    entries: list[HistoryEntry]
 
 
-def read_history(layout: Layout, since: datetime) -> History:
+def read_history(layout: Layout, since: datetime) -> SiteHistory:
     nights = list(itertools.takewhile(lambda night: night.started >= since, read_nights(layout)))
-    entries = [Entry(night, by_hand=False) for night in nights]
+    entries = [HistoryEntry(night, by_hand=False) for night in nights]
     known = {run for night in nights for run in night.runs}
     runs = list(itertools.takewhile(lambda run: run.started >= since, _other_runs(layout, known)))
-    entries += [Entry(_as_night(layout.site, group), by_hand=True) for group in _commands(runs)]
+    entries += [
+        HistoryEntry(_as_night(layout.site, group), by_hand=True) for group in _commands(runs)
+    ]
     current = Builds(layout).current()
     entries.sort(key=lambda entry: entry.night.started)
-    return History(layout.site, current.id if current else None, entries)
+    return SiteHistory(layout.site, current.id if current else None, entries)
 
 
 def _other_runs(layout: Layout, known: set[str]) -> Iterator[RunResult]:
-    """Newest first. Going by their names saves opening thousands of files."""
-    names = {run.name for kind in ("build", "proof") for run in layout.runs.glob(f"*-{kind}-*")}
-    for name in sorted(names - known, reverse=True):
+    """Newest first. Selecting them by name saves opening thousands of files."""
+    for name in sorted(build_and_proof_runs(layout) - known, reverse=True):
         with contextlib.suppress(PermissionError):
             if run := RunResult.load_if_intact(layout.runs / name / "result.json"):
                 yield run
@@ -69,18 +77,18 @@ def _commands(newest_first: Sequence[RunResult]) -> Iterator[list[RunResult]]:
 
 
 def _as_night(site: str, runs: Sequence[RunResult]) -> Night:
-    tally, last = Tally(Reporter(), on_step=lambda _: None), runs[-1]
+    collector, last = StepCollector(Reporter(), on_step=lambda _: None), runs[-1]
     for step in (step for run in runs for step in run.steps):
-        tally.step_finished(step)
-    is_made = any(step.name == "install" and step.status == "done" for step in tally.steps)
+        collector.step_finished(step)
+    is_made = any(step.name == "install" and step.status == "done" for step in collector.steps)
     outcome: NightOutcome = "built" if is_made else "unchanged"
-    failure, ended = None, tally.unfinished_step
+    failure, ended = None, collector.unfinished_step
     if last.exit_code == NotRunError.exit_code:
         outcome = "not run"
     elif last.exit_code and last.exit_code < 128 and (not ended or ended.status == "failed"):
         outcome = "failed"
     if last.exit_code:
-        failure = Failure(
+        failure = NightFailure(
             exit_code=last.exit_code,
             error=last.error or "",
             step=ended.name if ended else "",
@@ -95,7 +103,7 @@ def _as_night(site: str, runs: Sequence[RunResult]) -> Night:
         outcome=outcome,
         build=last.build,
         logs=last.logs,
-        steps=tally.steps,
+        steps=collector.steps,
         failure=failure,
         allreduce=Allreduce(**last.proof.model_dump()) if last.proof else None,
     )

@@ -1,4 +1,4 @@
-"""Filling in the page, and writing it."""
+"""Renders the report from its template, and writes it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from buildkit.errors import InputError
 from buildkit.files import write_atomically
 from buildkit.nightly.mail import printable
 from buildkit.nightly.report import plots
-from buildkit.nightly.report.history import Entry, History, read_history
+from buildkit.nightly.report.history import HistoryEntry, SiteHistory, read_history
 from buildkit.plot import Plot
 from buildkit.redaction import Redactor
 from buildkit.site.manifest import Manifest
@@ -25,21 +25,21 @@ from buildkit.store.site_lookup import locate_site
 
 _OWN_MARK = b'<meta name="generator" content="buildkit '
 _FEWEST_DAYS = 14
-#: A day's cell is cut into at most so many, for its latest entries.
+#: A day's cell in the calendar shows at most this many entries, the latest ones.
 _MOST_IN_A_DAY = 4
 
 
 @dataclass(frozen=True)
 class _Section:
-    history: History
-    by_day: dict[date, list[Entry]]
+    history: SiteHistory
+    by_day: dict[date, list[HistoryEntry]]
     plots: list[Plot]
     marks: Counter[str]
     #: Newest first.
-    troubles: list[Entry]
+    troubles: list[HistoryEntry]
 
     @classmethod
-    def of(cls, history: History) -> _Section:
+    def of(cls, history: SiteHistory) -> _Section:
         entries, by_day = history.entries, defaultdict(list)
         for entry in entries:
             by_day[entry.night.started.astimezone().date()].append(entry)
@@ -53,7 +53,7 @@ class _Section:
         )
 
 
-def render(histories: Sequence[History], redactor: Redactor) -> str:
+def render(histories: Sequence[SiteHistory], redactor: Redactor) -> str:
     sections = [_Section.of(history) for history in histories]
     written = now().astimezone()
     known = [written.date(), *(day for section in sections for day in section.by_day)]
@@ -83,11 +83,11 @@ def render(histories: Sequence[History], redactor: Redactor) -> str:
 
 def write_report(
     manifests: Sequence[Manifest], environ: Mapping[str, str], output: Path, *, days: int
-) -> list[History]:
+) -> list[SiteHistory]:
     """Replaces no file but an earlier report."""
     since = now() - timedelta(days=days)
-    layout = dict.fromkeys(locate_site(manifest, environ)[1] for manifest in manifests)
-    histories = [read_history(own, since) for own in layout]
+    layouts = dict.fromkeys(locate_site(manifest, environ)[1] for manifest in manifests)
+    histories = [read_history(layout, since) for layout in layouts]
     page, target = render(histories, Redactor(environ)), output.resolve()
     try:
         if target.exists() and not _is_replaceable(target):
@@ -96,7 +96,7 @@ def write_report(
             )
         mode = target.stat().st_mode if target.exists() else None
         write_atomically(target, page)
-        if mode:  # It may have been opened to a web server.
+        if mode:  # The user may have made it readable for a web server.
             target.chmod(mode)
     except OSError as error:
         raise InputError(

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from buildkit.nightly.report.history import Entry
+from buildkit.nightly.report.history import HistoryEntry
 from buildkit.plot import MOST_DISTINCT_POINTS, Axis, DataSeries, Plot
 
 #: All other steps are drawn as one.
@@ -27,7 +27,7 @@ def bytes_text(size: int) -> str:
     return f"{size >> 20} MiB" if size and not size % (1 << 20) else f"{size:,} B"
 
 
-def _date_axis(entries: Sequence[Entry]) -> Axis:
+def _date_axis(entries: Sequence[HistoryEntry]) -> Axis:
     slots = max(len(entries), 12)
     is_long = (entries[-1].night.started - entries[0].night.started).days > 300
     labels: dict[float, str] = {
@@ -37,7 +37,7 @@ def _date_axis(entries: Sequence[Entry]) -> Axis:
     return Axis(-0.5, slots - 0.5, labels)
 
 
-def _tooltips(entries: Sequence[Entry], texts: Iterable[tuple[int, str]]) -> dict[int, str]:
+def _tooltips(entries: Sequence[HistoryEntry], texts: Iterable[tuple[int, str]]) -> dict[int, str]:
     if len(entries) > MOST_DISTINCT_POINTS:
         return {}
     return {
@@ -45,7 +45,7 @@ def _tooltips(entries: Sequence[Entry], texts: Iterable[tuple[int, str]]) -> dic
     }
 
 
-def step_times(entries: Sequence[Entry]) -> Plot | None:
+def step_times(entries: Sequence[HistoryEntry]) -> Plot | None:
     times: dict[str, dict[int, float]] = {name: defaultdict(float) for name in (*_STEPS, "other")}
     for x, entry in enumerate(entries):
         for step in entry.night.steps:
@@ -63,12 +63,12 @@ def step_times(entries: Sequence[Entry]) -> Plot | None:
     return Plot("Step times", "stacked bars", _date_axis(entries), y_axis, series, tooltips)
 
 
-def _describe_steps(entry: Entry) -> str:
+def _describe_steps(entry: HistoryEntry) -> str:
     worked = (step for step in entry.night.steps if step.seconds >= 0.1)
     return "\n".join(f"{step.name}: {time_text(step.seconds)}" for step in worked)
 
 
-def cache_hits(entries: Sequence[Entry]) -> Plot | None:
+def cache_hits(entries: Sequence[HistoryEntry]) -> Plot | None:
     rates, texts = {}, {}
     for x, entry in enumerate(entries):
         uses = [step.cache for step in entry.night.steps if step.cache]
@@ -82,7 +82,7 @@ def cache_hits(entries: Sequence[Entry]) -> Plot | None:
     return Plot("Compiler cache hit rate", "dots", _date_axis(entries), y_axis, series, tooltips)
 
 
-def allreduces(entries: Sequence[Entry]) -> list[Plot]:
+def allreduces(entries: Sequence[HistoryEntry]) -> list[Plot]:
     """One plot for each size, with a line for each device and placement."""
     by_size: dict[int, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
     for x, entry in enumerate(entries):
@@ -93,7 +93,9 @@ def allreduces(entries: Sequence[Entry]) -> list[Plot]:
     return [_allreduce(entries, size, by_size[size]) for size in sorted(by_size)]
 
 
-def _allreduce(entries: Sequence[Entry], size: int, lines: dict[str, dict[int, float]]) -> Plot:
+def _allreduce(
+    entries: Sequence[HistoryEntry], size: int, lines: dict[str, dict[int, float]]
+) -> Plot:
     points = [point for line in lines.values() for point in line.items()]
     highest = max(seconds for _, seconds in points)
     return Plot(

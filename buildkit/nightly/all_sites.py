@@ -10,13 +10,13 @@ from buildkit.errors import BuildkitError, InputError, Interrupted
 from buildkit.files import write_atomically
 from buildkit.nightly.delivery import Recipients
 from buildkit.nightly.junit import check_junit_path, junit_xml
-from buildkit.nightly.night_run import NOT_RUN_CODES, Audience, NightOptions, run_night
+from buildkit.nightly.night_run import NOT_RUN_CODES, NightOptions, NightOutput, run_night
 from buildkit.nightly.notices import Notice
 from buildkit.pipeline.events import Reporter
 
 
 @dataclass
-class Session:
+class NightlyRun:
     environ: Mapping[str, str]
     recipients: Recipients
     reporter: Reporter
@@ -28,12 +28,12 @@ class Session:
 
     def run(self, sites: Sequence[str], options: NightOptions, junit: Path | None) -> int:
         """Returns the exit code."""
-        audience = Audience(self.reporter, self._notify, self.recipients.redactor(self.environ))
+        output = NightOutput(self.reporter, self._notify, self.recipients.redactor(self.environ))
         tonight, stopped = [], 0
         for site in sites:
             count = len(self.notices)
             try:
-                run_night(site, self.environ, options, audience)
+                run_night(site, self.environ, options, output)
             except Interrupted as stop:
                 stopped = stop.exit_code
                 break

@@ -8,7 +8,7 @@ from buildkit.pipeline.events import Reporter
 from buildkit.store.runs import CacheUse, StepResult
 
 
-class Tally(Reporter):
+class StepCollector(Reporter):
     """Keeps one result for each step, and passes everything on."""
 
     def __init__(self, inner: Reporter, on_step: Callable[[str], None]) -> None:
@@ -35,7 +35,7 @@ class Tally(Reporter):
         self.unfinished_step = result if is_unfinished else None
         if is_unfinished or not self.steps_are_final:
             earlier = self._steps.get(result.name)
-            self._steps[result.name] = _joined(earlier, result) if earlier else result
+            self._steps[result.name] = _merged(earlier, result) if earlier else result
         self._inner.step_finished(result)
 
     def job_changed(self, text: str) -> None:
@@ -45,10 +45,10 @@ class Tally(Reporter):
         self._inner.note(text)
 
 
-def _joined(first: StepResult, second: StepResult) -> StepResult:
-    """A later job that reuses a step's work does not undo that this night did it."""
+def _merged(first: StepResult, second: StepResult) -> StepResult:
+    """A step that one job did and a later job reused counts as done."""
     uses = [step.cache for step in (first, second) if step.cache]
     cache = CacheUse(hits=sum(u.hits for u in uses), misses=sum(u.misses for u in uses))
-    telling = first if (first.status, second.status) == ("done", "reused") else second
+    reported = first if (first.status, second.status) == ("done", "reused") else second
     seconds = round(first.seconds + second.seconds, 2)
-    return telling.model_copy(update={"seconds": seconds, "cache": cache if uses else None})
+    return reported.model_copy(update={"seconds": seconds, "cache": cache if uses else None})

@@ -19,22 +19,24 @@ from buildkit.site.variables import NAME
 
 HEADER = "#!/bin/sh\n# format: buildkit-nightly-starter, version: 1\n"
 
-#: What the tool itself reads. Its Python may come from a module, and need that module's libraries.
+#: The variables that buildkit reads. Its Python may come from a module and need its libraries.
 _OWN = re.compile(
     rf"BUILDKIT_(HOME|SITES|PYTHON)|{WEBHOOK_VARIABLE}|XDG_DATA_HOME|MODULESHOME|LD_LIBRARY_PATH"
     r"|LOADEDMODULES"
 )
-#: What ends with this login.
-_PASSING = ("SSH_AUTH_SOCK", "KRB5CCNAME", "XDG_RUNTIME_DIR", "GIT_ASKPASS")
+#: These are valid only during the present login.
+_LOGIN_ONLY = ("SSH_AUTH_SOCK", "KRB5CCNAME", "XDG_RUNTIME_DIR", "GIT_ASKPASS")
 
 
 def saved_variables(manifests: Sequence[Manifest], environ: Mapping[str, str]) -> dict[str, str]:
-    """All that a night needs of this shell's environment."""
+    """The variables of this shell that a night needs."""
     named = {name for manifest in manifests for name in _names_in(manifest.document)}
     saved = {
         name: value
         for name, value in outside_allocation(environ).items()
-        if name in named or _OWN.fullmatch(name) or (is_pass_through(name) and name not in _PASSING)
+        if name in named
+        or _OWN.fullmatch(name)
+        or (is_pass_through(name) and name not in _LOGIN_ONLY)
     }
     if home := saved.get("BUILDKIT_HOME"):
         saved["BUILDKIT_HOME"] = str(Path(home).expanduser().absolute())
@@ -62,7 +64,7 @@ def own_program(environ: Mapping[str, str]) -> list[str]:
     return [sys.executable, "-I", str(shipped.CHECKOUT / "tasks.py")]
 
 
-def starter_script(command: Sequence[str], variables: Mapping[str, str], log: Path | None) -> str:
+def cron_script(command: Sequence[str], variables: Mapping[str, str], log: Path | None) -> str:
     """`log` takes the output where nothing would mail it."""
     killed = "buildkit nightly was killed on $(uname -n). The next night goes on from there."
     lines = [
