@@ -193,9 +193,8 @@ class _NightRunner:
         first = _allreduce(outcome.proof)
         self._update(allreduce=first)
         try:
-            self._update(
-                slowdowns=AllreduceHistory(read_nights(layout), first).slowdowns(first, again)
-            )
+            history = AllreduceHistory(read_nights(layout), first)
+            self._update(slowdowns=history.slowdowns(first, again))
         except BuildkitError as error:
             if error.exit_code not in NOT_RUN_CODES:  # An unconfirmed slowdown is not reported.
                 raise

@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from buildkit.checks.diagnose.finding import UNKNOWN, Finding
+from buildkit.checks.diagnose.finding import Finding
 from buildkit.checks.diagnose.reader import open_logs
 from buildkit.checks.diagnose.root_causes import rank, suspects_in
 from buildkit.checks.diagnose.rules import load_rules
 from buildkit.checks.diagnose.scanner import Scanner
-
-__all__ = ["UNKNOWN", "Finding", "diagnose"]
 
 
 def diagnose(log: Path | BinaryIO, extra_rules: Sequence[Path] = ()) -> list[Finding]:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from invoke.context import Context
 
-from buildkit import shipped
 from buildkit.cli.command import command
 from buildkit.cli.render.output import console, print_json
 from buildkit.errors import InputError
@@ -45,9 +44,17 @@ def bundle(
     """
     from buildkit.payload.collector import SECONDS, Request
     from buildkit.support.collection import collect_install, collect_site
+    from buildkit.support.collector_file import write_collector
 
+    out = console(stderr=json_)
     if collector:
-        _write_collector(Path(collector).expanduser(), json_)
+        path = write_collector(Path(collector).expanduser())
+        out.print(
+            f"Wrote {path}. Send it with this line, which needs only Python 3.6:\n"
+            f"  python3 {path.name} --python PATH/TO/YOUR/python --script JOB.sh --log JOB.out"
+        )
+        if json_:
+            print_json({"path": path.absolute()})
         return
     if python and (site or build or set_):
         raise InputError("--python does not go with --site, --build or --set.", fix="Use either.")
@@ -60,7 +67,6 @@ def bundle(
         made = collect_site(
             site or _default_site(), request, os.environ, overrides=set_, build_id=build
         )
-    out = console(stderr=json_)
     if attempt := made.contents.attempt:
         about = f"Build {attempt.build}" if attempt.build else "The last attempt"
         out.print(f"{about} of {attempt.site}: {attempt.state}.", style="bold")
@@ -82,23 +88,3 @@ def _default_site() -> str:
     except InputError as error:
         fix = f"{error.fix} For a torch that this tool did not make, add --python PATH."
         raise InputError(error.message, fix=fix) from None
-
-
-def _write_collector(path: Path, json_: bool) -> None:
-    path = path / "collector.py" if path.is_dir() else path
-    text = (shipped.PAYLOAD / "collector.py").read_text()
-    try:
-        if not path.exists():
-            path.write_text(text)
-        elif path.read_text(errors="replace") != text:
-            raise InputError(f"{path} exists already.", fix="Remove it, or name another file.")
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror}.", fix="Check the path."
-        ) from error
-    console(stderr=json_).print(
-        f"Wrote {path}. Send it with this line, which needs only Python 3.6:\n"
-        f"  python3 {path.name} --python PATH/TO/YOUR/python --script JOB.sh --log JOB.out"
-    )
-    if json_:
-        print_json({"path": path.absolute()})

@@ -35,7 +35,7 @@ def diagnose(
     """
     from buildkit.checks.diagnose import diagnose as find_causes
     from buildkit.checks.diagnose.finding import UNKNOWN
-    from buildkit.payload.collector import is_bundle
+    from buildkit.payload.collector_parts.bundle_format import is_bundle
 
     if log and bundle:
         raise InputError("--log and --bundle do not go together.", fix="Use one of them.")

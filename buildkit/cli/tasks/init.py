@@ -3,14 +3,12 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-import socket
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from invoke.context import Context
 from rich.console import Console
 
-from buildkit import shipped
 from buildkit.cli.command import command
 from buildkit.cli.render.output import console, own_command, print_json
 from buildkit.errors import InputError
@@ -47,7 +45,7 @@ def init(
 
     Example: buildkit init --extends vista --mpi ~/mvapich-plus --account ABC123
     """
-    from buildkit.init.draft import save_new
+    from buildkit.init.draft import default_name, save_new
     from buildkit.init.from_script import draft_from_script
     from buildkit.init.from_site import Choices, draft_extension
     from buildkit.init.this_machine import draft_this_machine
@@ -58,7 +56,7 @@ def init(
     if name and not re.fullmatch(r"\w[\w.-]*", name):
         raise InputError(f"--name {name} will not do.", fix="Use letters, digits, - and _.")
     file = Path(output).expanduser() if output not in ("", "-") else None
-    name = file.stem if file else name or _default_name(extends, from_script)
+    name = file.stem if file else name or default_name(extends, from_script)
     choices = Choices(mpi, account, workspace, releases)
     if extends:
         draft = draft_extension(extends, name, os.environ, choices)
@@ -82,14 +80,6 @@ def init(
         out.print(f"Wrote {path}", style="bold")
         out.print(f"Next: {own_command('doctor', '--site', site)}")
         out.print(f"Then: {own_command('build', '--site', site)}")
-
-
-def _default_name(extends: str, script: str) -> str:
-    origin = Path(extends or script or socket.gethostname().partition(".")[0])
-    name = re.sub(r"[^\w-]+", "-", origin.stem).strip("-") or "site"
-    # Only a manifest that extends a shipped one should hide it.
-    hides = not extends and (shipped.SITES / f"{name}.yaml").exists()
-    return f"my-{name}" if hides else name
 
 
 def _print_remarks(out: Console, draft: Draft, script: str) -> None:

@@ -16,11 +16,10 @@ from buildkit.cli.command import command
 from buildkit.cli.flags import open_site, parse_count, program_words
 from buildkit.cli.render.output import console
 from buildkit.errors import InputError, Interrupted
-from buildkit.process import Runner, end_tagged, own_tag
+from buildkit.process import end_tagged, own_tag
 
 if TYPE_CHECKING:
     from buildkit.launch.options import LaunchOptions
-    from buildkit.launch.preparation import ReadyLaunch
     from buildkit.pipeline.jobs.launch_job import Submission
     from buildkit.site.manifest import Manifest
 
@@ -90,6 +89,7 @@ def launch(
     gc.disable()
     atexit.register(gc.freeze)
     from buildkit.cli.render.launch import print_launch, print_launch_json
+    from buildkit.launch.execution import run_launch
     from buildkit.launch.options import LaunchOptions
     from buildkit.launch.preparation import prepare_launch
     from buildkit.launch.variables import parse_exports
@@ -138,7 +138,7 @@ def launch(
                 print_launch_json(ready)
             else:
                 print_launch(ready, console(stderr=not dry_run), in_full=dry_run or verbose)
-            status = 0 if dry_run else _run(ready)
+            status = 0 if dry_run else run_launch(ready, os.environ, console(stderr=True).print)
     except Interrupted as stop:  # There is no advice to print: a launch cannot be resumed.
         end_tagged(own_tag())
         console(stderr=True).print(f"{stop}.")
@@ -151,26 +151,6 @@ def _split_mpiargs(mpiargs: Sequence[str]) -> tuple[str, ...]:
         return tuple(word for text in mpiargs for word in shlex.split(text))
     except ValueError as error:
         raise InputError(f"--mpiarg: {error}.", fix="Quote it as for a shell.") from None
-
-
-def _run(ready: ReadyLaunch) -> int:
-    from buildkit.launch.signals import SignalRelay
-    from buildkit.schedulers import batch_system
-    from buildkit.schedulers.allocation import current_allocation
-
-    runner = Runner(ready.env)
-    relay = SignalRelay(ready.folder, ready.ranks, ready.grace, console(stderr=True).print)
-    with relay.installed():
-        if job := current_allocation(os.environ):
-            relay.stop_before_limit(
-                lambda: batch_system(job.scheduler, runner).seconds_left(job.job)
-            )
-        launcher_status = runner.attach(ready.argv)
-    status = ready.status(launcher_status)
-    if failure := ready.folder.first_failure():
-        rank = "A rank" if failure.rank is None else f"Rank {failure.rank}"
-        console(stderr=True).print(f"{rank} on {failure.host} failed first, with status {status}.")
-    return status
 
 
 def _submit(
