@@ -24,7 +24,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from buildkit.lock.lockfile import LockFile
+from buildkit.lock.lockfile import KEY_VERSION, LockFile
 from buildkit.nightly.nights import Allreduce, Commit, Night, NightFailure, Slowdown, save_night
 from buildkit.site.layout import Layout
 from buildkit.store.builds import Build, Builds, Record
@@ -81,6 +81,7 @@ def fake_lock(site: str, **manifest: Any) -> LockFile:
             "variables": {},
             "build_packages": no_packages,
             "run_packages": no_packages,
+            "key_version": KEY_VERSION,
         }
     )
 
