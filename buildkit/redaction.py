@@ -49,7 +49,7 @@ def without_secrets(text: str, *, also_by_shape: bool = False) -> str:
 
 
 def restored(recorded: Mapping[str, str], live: Mapping[str, str]) -> dict[str, str]:
-    """Recorded variables, with their secrets from `live`. One that it lacks is left out."""
+    """Fills in redacted variables from `live`, and leaves out those that `live` lacks."""
     return {
         name: live[name] if REMOVED in value else value
         for name, value in recorded.items()

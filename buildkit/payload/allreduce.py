@@ -20,7 +20,7 @@ SIZES = (8, 64 * 1024 * 1024)
 
 
 def check_sum(size: int, rank: int, ranks: int, device: str) -> dict[str, Any]:
-    """Small whole numbers, so that float32 sums are exact. Each position and rank has its own."""
+    """The values are small integers, so that sums are exact, and vary by position and rank."""
     pattern = (torch.arange(size // 4, device=device) % 8191 + 1).float()
     tensor = pattern * (rank + 1)
     if device != "cpu":
@@ -33,9 +33,9 @@ def check_sum(size: int, rank: int, ranks: int, device: str) -> dict[str, Any]:
     return {"bytes": size, "exact": bool(exact), "seconds": seconds, "device": tensor.device.type}
 
 
-def main(wanted: str, *question: str) -> None:
+def main(device_kind: str, *mpi_query: str) -> None:
     device, gpu = "cpu", None
-    if wanted == "gpu":
+    if device_kind == "gpu":
         if not torch.cuda.is_available():
             report(host=socket.gethostname(), no_gpu=True)
             return
@@ -45,7 +45,7 @@ def main(wanted: str, *question: str) -> None:
     dist.init_process_group(backend="mpi")
     rank, ranks = dist.get_rank(), dist.get_world_size()
     host = socket.gethostname()
-    aware = gpu_support(*question) if question else None
+    aware = gpu_support(*mpi_query) if mpi_query else None
     if aware == "no":  # Reported before the sums, which such an MPI may crash in.
         report(host=host, gpu_aware=aware)
     sums = [check_sum(size, rank, ranks, device) for size in SIZES]

@@ -30,7 +30,7 @@ def gpu_support(library: str, vendor: str) -> str:
 
 
 def _is_mpich_3(mpi: ctypes.CDLL) -> bool:
-    """Also its descendants, such as Cray MPICH 8 and MVAPICH 3, which lack MPI 4."""
+    """Also true for MPIs derived from it, such as Cray MPICH 8 and MVAPICH 3."""
     major, minor = ctypes.c_int(), ctypes.c_int()
     mpi.MPI_Get_version(ctypes.byref(major), ctypes.byref(minor))
     return major.value < 4

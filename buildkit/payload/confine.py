@@ -31,7 +31,7 @@ _MS_RDONLY, _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_PRIVATE = 1, 32, 0x1000, 0x4000,
 #: A remount has to repeat these. statvfs and mount give them the same numbers.
 _KEPT_FLAGS = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
 _PR_CAPBSET_DROP, _CAP_SYS_ADMIN = 24, 21
-#: These hold nobody's files, and MPIs write in them.
+#: These file systems hold no user's files, and MPIs need to write in them.
 _WRITABLE_TYPES = (b"proc", b"hugetlbfs")
 _UNREACHABLE = (errno.ENOENT, errno.EACCES, errno.EINVAL)
 
@@ -89,25 +89,25 @@ def _join(peer: socket.socket) -> None:
 
 def confine(folder: Path, key: str) -> None:
     """The rank that binds the socket makes the namespace, and listens once that is ready."""
-    address, meeting = f"\0buildkit-{key}", socket.socket(socket.AF_UNIX)
+    address, listener = f"\0buildkit-{key}", socket.socket(socket.AF_UNIX)
     while True:
         try:
-            meeting.bind(address)
+            listener.bind(address)
             break
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
                 raise
-        if meeting.connect_ex(address) == 0:
+        if listener.connect_ex(address) == 0:
             try:
-                return _join(meeting)
+                return _join(listener)
             except (FileNotFoundError, ProcessLookupError):  # The first rank has ended already.
-                meeting = socket.socket(socket.AF_UNIX)
+                listener = socket.socket(socket.AF_UNIX)
         time.sleep(0.02)
     sessions = [Path(os.environ[name]) for name in SESSION_VARIABLES if os.environ.get(name)]
     _unshare()
     _restrict([folder, *(session.resolve() for session in sessions if session.is_dir())])
-    meeting.listen()
-    os.set_inheritable(meeting.detach(), True)
+    listener.listen()
+    os.set_inheritable(listener.detach(), True)
     return None
 
 
@@ -119,9 +119,9 @@ def main(folder: str, key: str, *command: str) -> None:
     except OSError as error:
         sys.exit(f"{REFUSAL}: {socket.gethostname()} says {error.strerror or error}")
     os.chdir(folder)
-    own = {"HOME": folder, "TMPDIR": f"{folder}/.tmp", "XDG_CACHE_HOME": f"{folder}/.cache"}
-    Path(own["TMPDIR"]).mkdir(exist_ok=True)
-    os.execve(command[0], command, os.environ | own)
+    variables = {"HOME": folder, "TMPDIR": f"{folder}/.tmp", "XDG_CACHE_HOME": f"{folder}/.cache"}
+    Path(variables["TMPDIR"]).mkdir(exist_ok=True)
+    os.execve(command[0], command, os.environ | variables)
 
 
 if __name__ == "__main__":

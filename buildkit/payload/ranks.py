@@ -1,4 +1,4 @@
-"""What every program on ranks does: take its GPU, and report to the tool."""
+"""What all programs on ranks share: selecting a GPU, and reporting results to buildkit."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def report(**facts: Any) -> None:
 
 
 def marked_lines(output: str) -> list[dict[str, Any]]:
-    """For the tool: what was reported, also behind a launcher's rank prefix."""
+    """Reads back what `report` printed, even if the launcher put a prefix on each line."""
     return [json.loads(found) for found in re.findall(r"BUILDKIT (\{.*\})\r?$", output, re.M)]
 
 

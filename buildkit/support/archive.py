@@ -24,7 +24,7 @@ class BadBundleError(InputError):
 
 
 def printable(text: str) -> str:
-    """Someone else's text, with nothing left that a terminal would act on."""
+    """Escapes the control characters in someone else's text, so a terminal does not obey them."""
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
@@ -49,7 +49,7 @@ def unpack(archive: Path, folder: Path) -> None:
 
 
 def _decompressed(archive: Path) -> bytes:
-    """Read to its end, so that gzip's checksum is tested. Some browsers unzip a download."""
+    """Reads to the end, which tests gzip's checksum. A browser may have unzipped the file."""
     try:
         with archive.open("rb") as file:
             is_zipped = file.peek(2)[:2] == b"\x1f\x8b"

@@ -14,8 +14,10 @@ from buildkit.store.runs import RunResult, RunStart
 
 @dataclass(frozen=True)
 class Subject:
+    """The build or the attempt that a bundle describes."""
+
     state: str
-    #: Only one that has its record.
+    #: None unless the build has a record.
     build: Build | None = None
     #: The runs that made and proved it, oldest first.
     runs: tuple[Path, ...] = ()
@@ -64,7 +66,7 @@ def choose_subject(layout: Layout, environ: Mapping[str, str], build_id: str) ->
 
 
 def _runs_of(runs: list[Path], ids: list[str]) -> tuple[Path, ...]:
-    """The runs of one command, in whichever jobs, share a folder of logs."""
+    """All runs of the commands that made `ids`. One command's runs share a folder of logs."""
     starts = {run: RunStart.load_if_intact(run / "start.json") for run in runs}
     logs = {start.logs for start in starts.values() if start and start.id in ids}
     return tuple(run for run, start in starts.items() if start and start.logs in logs)

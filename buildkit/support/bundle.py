@@ -36,17 +36,17 @@ class Bundle:
 
     @cached_property
     def record(self) -> Record | None:
-        """Of a build that the tool completed."""
+        """The build's record, if buildkit completed the build."""
         return self._stored(Record, "record.json")
 
     @cached_property
     def lock(self) -> LockFile | None:
-        """Of any attempt of the tool's that got past `fetch`."""
+        """The lock file, if buildkit got past `fetch`."""
         return self.record.lock if self.record else self._stored(LockFile, "lock.json")
 
     @cached_property
     def last_good(self) -> Record | None:
-        """The site's `current`, if that is another build."""
+        """The record of the site's `current` build, if that is not the bundle's build."""
         return self._stored(Record, "last-good.json")
 
     @cached_property
@@ -69,12 +69,12 @@ class Bundle:
         return decode(path.read_bytes()) if is_plain_path(name) and path.is_file() else None
 
     def files(self, kind: str) -> list[Path]:
-        """Those in `logs`, `scripts` or `programs`, in the order of their collection."""
+        """The files in a folder such as `logs` or `scripts`, in the order of the index."""
         names = (entry.name for entry in self.contents.files if entry.name.startswith(f"{kind}/"))
         return [self.folder / name for name in names]
 
     def apply_source(self, tree: Path) -> None:
-        """Makes `tree` the user's source. It holds the source's commit, or for `whole` nothing."""
+        """Applies the user's edits to `tree`, which holds their base commit or is empty."""
         source = self.contents.source or Source(path="")
         files = self.folder / "source/files"
         for name in source.deleted:
@@ -91,7 +91,7 @@ class Bundle:
                 shutil.copy(files / name, place)
 
     def _place_in(self, tree: Path, name: str) -> Path:
-        # git would run what .git/config or a hook names.
+        # A bundle must not write to .git, because git runs the programs that are named there.
         if not is_plain_path(name) or ".git" in name.lower().split("/"):
             raise BadBundleError(self.archive, f"{name[:200]} is no file of a source tree")
         if any((tree / parent).is_symlink() for parent in Path(name).parents[:-1]):
@@ -110,7 +110,7 @@ class Bundle:
             raise InputError(printable(message), fix=error.fix) from error
 
     def _check(self) -> None:
-        """Reads all that is parsed, so that damage shows now and not halfway through a task."""
+        """Parses every stored file, so that damage shows now and not halfway through a task."""
         for entry in self.contents.files:
             if not is_plain_path(entry.name) or not (self.folder / entry.name).exists():
                 raise BadBundleError(self.archive, f"it lacks {entry.name[:200]}")

@@ -1,4 +1,4 @@
-"""The differences between two views, with those likely to matter first and the noise marked."""
+"""Comparing two views for `diff`, and ranking each difference by how likely it is to matter."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from buildkit.support.views import View
 Weight = Literal["likely", "other", "noise"]
 
 _TUNING = r"(LD_(PRELOAD|LIBRARY_PATH)|PYTHON(PATH|HOME)|(MPI\w*|MVP|MV2|OMPI|UCX|FI|NCCL)_\w+)"
-#: In the order in which they are shown.
+#: The differences that are likely to matter, in the order in which they are shown.
 _LIKELY = [
     re.compile(pattern)
     for pattern in (
@@ -50,23 +50,23 @@ _HOME = re.compile(r"(?<![\w/])/(home\d*|users?)(/\d+)?/[\w.-]+")
 @dataclass(frozen=True)
 class Difference:
     what: str
-    #: None where that side has no such thing. Of a list, only the entries that the other lacks.
+    #: None if that side has no value. For a list, these are the entries that the other side lacks.
     a: str | None
     b: str | None
     weight: Weight
 
 
 def compare(a: View, b: View) -> list[Difference]:
-    """Sorted by weight. Two things are the same if all that is left is noise."""
+    """The differences, most important first. If all are noise, the two count as the same."""
     changes = {change.input: change for change in _changes(a, b)}
-    differences = [_judged(change, a, b) for change in changes.values()]
+    differences = [_weighted(change, a, b) for change in changes.values()]
     if any(found.what == "libmpi" and found.weight != "noise" for found in differences):
         differences = [found for found in differences if found.what != "libmpi's content"]
     return sorted(differences, key=lambda found: (found.weight == "noise", _rank(found.what)))
 
 
 def _changes(a: View, b: View) -> Iterator[Change]:
-    """A later change of the same name takes the place of an earlier one."""
+    """A name can come up more than once, and `compare` keeps its last change."""
     first, second = _lock(a, b), _lock(b, a)
     facts = [(a.facts, b.facts)]
     if first and second:
@@ -90,18 +90,20 @@ def _changes(a: View, b: View) -> Iterator[Change]:
 
 
 def _lock(view: View, other: View) -> LockFile | None:
-    with contextlib.suppress(BuildkitError):  # Its patches may not suit the other's release.
-        if view.borrow and other.lock:
-            return view.borrow(other.lock)
+    with contextlib.suppress(BuildkitError):  # The site's patches may not fit that release.
+        if view.lock_for and other.lock:
+            return view.lock_for(other.lock)
     return view.lock
 
 
 def _built_differently(a: LockFile, b: LockFile, edits_are_known: bool) -> Iterator[Change]:
-    """A checkout is pinned by its files and a remote by commits, which is itself no difference."""
+    """Leaves out changes that only reflect how the source is pinned: by files or by commits."""
     is_mixed = bool(a.source.snapshot) != bool(b.source.snapshot)
     for change in changed_inputs(a, b):
-        is_form = change.input.startswith(("submodule ", "source files"))
-        if not (is_mixed and is_form) and not (edits_are_known and change.input == "local edits"):
+        is_about_pin = change.input.startswith(("submodule ", "source files"))
+        if not (is_mixed and is_about_pin) and not (
+            edits_are_known and change.input == "local edits"
+        ):
             yield change
 
 
@@ -109,9 +111,9 @@ def _rank(what: str) -> int:
     return next((n for n, pattern in enumerate(_LIKELY) if pattern.fullmatch(what)), len(_LIKELY))
 
 
-def _judged(change: Change, a: View, b: View) -> Difference:
+def _weighted(change: Change, a: View, b: View) -> Difference:
     what, before, after = change.input, change.before, change.after
-    is_noise = _NOISE.fullmatch(what) or _folded(before, a) == _folded(after, b)
+    is_noise = _NOISE.fullmatch(what) or _normalised(before, a) == _normalised(after, b)
     if before is not None and after is not None and re.search("PATH$|modules$|^GPU", what):
         before, after = _only_in(before, a, after, b), _only_in(after, b, before, a)
         if not before and not after and not is_noise:
@@ -122,12 +124,12 @@ def _judged(change: Change, a: View, b: View) -> Difference:
 
 
 def _only_in(ours: str, view: View, theirs: str, other: View) -> str:
-    known = _folded(theirs, other).split(":")
-    return ":".join(entry for entry in ours.split(":") if _folded(entry, view) not in known)
+    known = _normalised(theirs, other).split(":")
+    return ":".join(entry for entry in ours.split(":") if _normalised(entry, view) not in known)
 
 
-def _folded(value: str | None, view: View) -> str:
-    """Without what tells one user, or one build's folder, from another."""
+def _normalised(value: str | None, view: View) -> str:
+    """Replaces user names, home folders and build folders by placeholders."""
     text = re.sub(r"[^\s:]*/builds/[^/\s:]+-[0-9a-f]{8}(-\d+)?", "$BUILD", value or "")
     for folder in sorted(view.folders.values(), key=len, reverse=True):
         if len(folder.rstrip("/")) > len("/tmp"):

@@ -1,11 +1,11 @@
-"""A bundle's index, `bundle.json`, as the collector writes it. None of it is to be trusted."""
+"""The schema of a bundle's index, `bundle.json`. Its values come from the user: trust none."""
 
 from __future__ import annotations
 
 from datetime import datetime
 
 from buildkit.formats import Frozen, Stored
-from buildkit.payload.collector_parts.bundle_format import FORMAT, VERSION
+from buildkit.payload.collector_parts import bundle_format
 
 
 class Entry(Frozen):
@@ -13,7 +13,7 @@ class Entry(Frozen):
 
     name: str
     about: str
-    #: Where the user has it. Empty for what a command printed.
+    #: Its path on the user's machine. Empty for the output of a command.
     origin: str = ""
     size: int = 0
     #: How many secrets were removed from it.
@@ -22,7 +22,7 @@ class Entry(Frozen):
 
 class Tool(Frozen):
     path: str
-    #: With links resolved.
+    #: `path` with links resolved.
     file: str
     version: str = ""
 
@@ -45,13 +45,13 @@ class Machine(Frozen):
 
 class LoadedMpi(Frozen):
     file: str
-    #: As the library names itself, such as Open MPI. Empty if it is none that is known.
+    #: The name in the library's version string, such as Open MPI. Empty if it is not recognised.
     name: str = ""
     sha256: str
 
 
 class Torch(Frozen):
-    """What one Python makes of `import torch`."""
+    """The result of `import torch` in one Python."""
 
     python: str
     python_version: str = ""
@@ -85,7 +85,7 @@ class Torch(Frozen):
 class Source(Frozen):
     """The user's source: `commit` of `url` with its submodules, and then source/files/ on top."""
 
-    #: Where the user has it.
+    #: Its path on the user's machine.
     path: str
     url: str | None = None
     #: The newest commit of the checkout's history that `url` has.
@@ -95,7 +95,7 @@ class Source(Frozen):
     branch: str | None = None
     #: source/files/ is all of the source, since no remote that others can read has it.
     whole: bool = False
-    #: Files that differ from `commit`, or without one from `head`. Also in submodules.
+    #: Files that differ from `commit` (or from `head`, if that is None), submodules included.
     changed: list[str] = []
     deleted: list[str] = []
     #: Symbolic links among the files, with their targets.
@@ -107,7 +107,7 @@ class Source(Frozen):
 
 
 class Attempt(Frozen):
-    """What the tool knows of a site. A bundle of an install made by hand has none."""
+    """The state of a site's build. A bundle of an install that was made by hand has none."""
 
     site: str
     build: str | None = None
@@ -120,11 +120,11 @@ class Attempt(Frozen):
 
 
 class Contents(Stored):
-    FORMAT = FORMAT
-    VERSION = VERSION
+    FORMAT = bundle_format.FORMAT
+    VERSION = bundle_format.VERSION
 
     created: datetime
-    #: The tool's version. None from the collector alone.
+    #: buildkit's version. None if the single-file collector made the bundle.
     tool: str | None = None
     user: str
     #: The user's own folders: HOME, SCRATCH and the like, `cwd`, `workspace` and `releases`.
@@ -133,11 +133,11 @@ class Contents(Stored):
     #: The scheduler's job that was asked about, or that the collector ran in.
     job: str | None = None
     job_state: str = ""
-    #: The variables that bear on a build or a launch, as torch was imported with them.
+    #: The variables that affect a build or a launch, as they were when torch was imported.
     variables: dict[str, str] = {}
     #: The modules that were loaded for that import.
     modules: list[str] = []
-    #: By name, such as `mpirun`: what PATH leads to.
+    #: The programs found on PATH, by name, such as `mpirun`.
     tools: dict[str, Tool] = {}
     torch: Torch | None = None
     source: Source | None = None

@@ -1,56 +1,28 @@
-"""The likely causes in a bundle: from its facts, and from its logs."""
+"""Diagnosing a bundle: the findings from its logs and from its facts, ranked together."""
 
 from __future__ import annotations
 
 import dataclasses
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from buildkit.checks.diagnose import diagnose
 from buildkit.checks.diagnose.finding import Finding
 from buildkit.errors import InputError
-from buildkit.lock.changes import changed_inputs
-from buildkit.payload.build_patterns import MPI_LIBRARY
-from buildkit.payload.collector_parts.bundle_format import INDEX
-from buildkit.payload.collector_parts.listing import short_list
-from buildkit.site.archs import cuda_number, has_code_for
 from buildkit.support.archive import printable
 from buildkit.support.bundle import Bundle
-from buildkit.support.contents import Torch
-from buildkit.support.inference import is_stock, real_settings
-from buildkit.support.job_script import launch_of
-from buildkit.support.mpi_facts import (
-    built_modules,
-    family_of,
-    launcher_in_use,
-    mpi_family,
-    mpi_modules,
-)
-
-_ERROR_PLACE = re.compile(
-    r"(?<![^\s:])([^\s:]+):\d+(?::\d+)?: (?:fatal )?error\b.*|^CMake Error at ([^\s:]+):\d+.*"
-    r'|^ *File "([^"]+)", line \d+.*',
-    re.MULTILINE,
-)
-_JOB_ENDINGS = {
-    "TIMEOUT": ("time-limit", "reached its time limit", "Ask for more time."),
-    "OUT_OF_MEMORY": ("job-out-of-memory", "ran out of memory", "Ask for more, or use less."),
-    "NODE_FAIL": ("node-failure", "lost a node", "Submit it again, and report the node."),
-    "PREEMPTED": ("job-preempted", "was preempted", "Submit it again."),
-}
-_FULL_BYTES = 16 << 20
+from buildkit.support.fact_findings import FactFindings, suspect_logs
 
 
 def diagnose_bundle(bundle: Bundle, extra_rules: Sequence[Path] = ()) -> list[Finding]:
-    """Likeliest first. A fact that is sure to break torch comes before any symptom in a log."""
-    facts = _Facts(bundle)
+    """The most likely cause comes first. A fact that must break torch outranks any log line."""
+    facts = FactFindings(bundle)
     in_logs = _in_logs(bundle, extra_rules)
     has_failed = bool(in_logs or bundle.failed_step or facts.torch.error)
     step = bundle.failed_step
     is_in_its_log = step and step.diagnosis and step.diagnosis.cause
     findings = [
-        *facts.sure(has_failed=has_failed),
+        *facts.certain(has_failed=has_failed),
         *([] if is_in_its_log and in_logs else facts.failed_step()),
         *in_logs,
         *facts.possible(has_failed=has_failed),
@@ -72,243 +44,16 @@ def _printable(finding: Finding) -> Finding:
     )
 
 
-def _suspect_logs(bundle: Bundle) -> list[Path]:
-    """The steps that passed print alarming lines too, and are left alone."""
-    step, attempt = bundle.failed_step, bundle.contents.attempt
-    names = ["logs"]
-    if step and step.name != "preflight":  # Its log is its own explanation.
-        # A later run's log of the same step has a number in front.
-        logs = [log for log in bundle.files("steps") if log.name.endswith(f"{step.name}.log")]
-        names = [f"steps/{log.name}" for log in sorted(logs)[:1]] + names
-    elif attempt and attempt.state in ("failed", "unfinished") and not step:
-        names = ["jobs", "steps", *names]
-    return [bundle.folder / name for name in names if (bundle.folder / name).exists()]
-
-
 def _in_logs(bundle: Bundle, extra_rules: Sequence[Path]) -> list[Finding]:
     findings = []
-    for log in _suspect_logs(bundle):
+    for log in suspect_logs(bundle):
         try:
             found = diagnose(log, extra_rules)
         except InputError as error:
             if str(bundle.folder) not in error.message:
-                raise  # A rules file's own fault.
+                raise  # The error is in a rules file, and not in the bundle.
             continue
         for finding in found:
             name = str(Path(finding.file).relative_to(bundle.folder))
             findings.append(dataclasses.replace(finding, file=name))
     return findings
-
-
-class _Facts:
-    def __init__(self, bundle: Bundle) -> None:
-        self._bundle, self._contents = bundle, bundle.contents
-        self._launch = launch_of(bundle)
-        self.torch = bundle.contents.torch or Torch(python="")
-
-    def sure(self, *, has_failed: bool) -> Iterator[Finding]:
-        attempt = self._contents.attempt
-        if attempt and attempt.state == "never started":
-            yield from self._site_problems()
-        yield from self._missing_mpi()
-        yield from self._other_mpi(is_launched=self._launch is not None)
-        yield from self._wrong_torch()
-        if has_failed:
-            yield from self._edits()
-        if ending := _JOB_ENDINGS.get(self._contents.job_state):
-            cause, what, fix = ending
-            yield self._finding(cause, '"job_state"', f"Job {self._contents.job} {what}.", fix)
-
-    def possible(self, *, has_failed: bool) -> Iterator[Finding]:
-        if not self._launch and not self._contents.attempt:
-            yield from self._other_mpi(is_launched=True)
-        yield from self._gpu_architecture()
-        yield from self._site_problems()
-        if self.torch.error:
-            said = f"`import torch` fails: {self.torch.error}"
-            yield self._finding("import-failed", '"error"', said, "See logs/import-torch.log.")
-        if has_failed:
-            yield from self._circumstances()
-
-    def failed_step(self) -> Iterator[Finding]:
-        if (step := self._bundle.failed_step) and (run := self._bundle.run):
-            fix = step.diagnosis.fix if step.diagnosis else ""
-            said, fix = f"{step.name} failed: {run.error}", fix or f"Read steps/{step.name}.log."
-            yield self._finding(f"{step.name}-failed", '"error"', said, fix, "result.json")
-
-    def _finding(
-        self, cause: str, needle: str, explanation: str, fix: str, file: str = INDEX
-    ) -> Finding:
-        """Points at the first line of `file` that holds `needle`."""
-        lines = (self._bundle.text(file) or "").split("\n")
-        number = next((n for n, line in enumerate(lines) if needle in line), 0)
-        return Finding(
-            cause=cause,
-            file=file,
-            line=number + 1,
-            text=lines[number].strip()[:400],
-            explanation=explanation,
-            fix=fix,
-        )
-
-    def _site_problems(self) -> Iterator[Finding]:
-        if (attempt := self._contents.attempt) and attempt.problems:
-            said = f"The site {attempt.site} cannot be built as it is now: "
-            fix = "Correct site.yaml or the modules, until `doctor` passes."
-            yield self._finding(
-                "site-unusable", '"problems"', said + "\n".join(attempt.problems), fix
-            )
-
-    def _missing_mpi(self) -> Iterator[Finding]:
-        libraries = self.torch.libraries
-        unfound = [name for name in libraries if MPI_LIBRARY.match(name) and not libraries[name]]
-        if lost := self._contents.lost:
-            yield self._finding(
-                "libmpi-removed",
-                lost[0],
-                f"torch was linked with {short_list(lost)}, which is no longer there.",
-                "Put that MPI back, or build again with the one that took its place.",
-            )
-        elif unfound:
-            place = self._contents.linked_mpi
-            where = (
-                f"It is still in {Path(place).parent}." if place else "It may have been removed."
-            )
-            yield self._finding(
-                "libmpi-not-on-path",
-                f'"{unfound[0]}"',
-                f"torch needs {unfound[0]}, and the loader finds none. {where}",
-                "Load the MPI module that torch was built with. If it is gone, build again.",
-            )
-
-    def _other_mpi(self, *, is_launched: bool) -> Iterator[Finding]:
-        """A stray module does no harm until its library is loaded or its launcher is used."""
-        contents, launch = self._contents, self._launch
-        is_direct = is_launched and (not launch or launch.launcher)
-        built = built_modules(self._bundle.lock)
-        strays = mpi_modules(
-            [*contents.modules, *(launch.modules if launch else [])], apart_from=built
-        )
-        loaded, linked = self.torch.libmpi, contents.linked_mpi
-        family, launcher = mpi_family(self._bundle), launcher_in_use(self._bundle, launch)
-        if loaded and linked and loaded.file != linked and not contents.lost:
-            cause, needle = "wrong-libmpi-at-runtime", loaded.file
-            said = f"torch loads {loaded.file}, and was linked with {linked}."
-        elif is_direct and family and launcher and launcher[1] != family:
-            cause, needle = "launcher-mismatch", launcher[0]
-            said = (
-                f"{launcher[0]} is {launcher[1]}'s launcher, and torch's MPI is {family}, so the "
-                "ranks cannot find each other."
-            )
-        elif is_direct and launch and built and mpi_modules(launch.modules, apart_from=built):
-            cause, needle, said = "", '"modules"', "The job starts its ranks with that MPI."
-        else:
-            return
-        # Without a record, a loaded module may as well be the right one.
-        strays = [n for n in strays if built is not None or family_of(n) not in (family, None)]
-        if strays:
-            right = f", and the build was made with {short_list(built)}" if built else ""
-            said = f"The module {short_list(strays)} is loaded{right}. {said}"
-            fix = f"Unload {short_list(strays)}, and load the MPI module that torch was built with."
-            yield self._finding("wrong-mpi-module", f'"{strays[0]}"', said, fix)
-        else:
-            fix = "Put the build's own MPI first on PATH and LD_LIBRARY_PATH, and unset LD_PRELOAD."
-            yield self._finding(cause, needle, said, fix)
-
-    def _wrong_torch(self) -> Iterator[Finding]:
-        torch, attempt, record = self.torch, self._contents.attempt, self._bundle.record
-        if attempt and attempt.state == "damaged":
-            said = f"Files of build {attempt.build} are gone or changed, perhaps by a purge."
-            yield self._finding("build-damaged", '"state"', said, "Run `build` again.")
-        if torch.python_version and not torch.file:
-            fix = "Activate the environment that has it, or give its Python to `bundle --python`."
-            yield self._finding(
-                "torch-not-installed", '"file": null', f"{torch.python} has no torch.", fix
-            )
-        homes = (torch.prefix, f"/{record.id}/") if record and not record.lock.foreign_torch else ()
-        if homes and torch.file and not any(home in torch.file for home in homes):
-            said = f"The build's Python imports {torch.file}, which is not the build's torch."
-            yield self._finding(
-                "torch-shadowed", torch.file, said, "Take its folder off PYTHONPATH."
-            )
-        if torch.mpi is not False or (not record and attempt):
-            return
-        if record:
-            said = f"The torch that build {record.id} imports has no MPI backend."
-            fix = "`smoke` says why. If torch or the MPI was replaced, run `build` again."
-        elif is_stock(self._bundle):
-            said = (
-                f"{torch.installer} installed this torch {torch.version} ready-made, without MPI."
-            )
-            fix = "Use a torch that was built with MPI, or add the backend: `build --site local`."
-        else:
-            asked = self._bundle.cmake_cache.get("USE_MPI")
-            why = f" CMake's cache has USE_MPI={asked}." if asked is not None else ""
-            found = real_settings(self._bundle).get("MPI_CXX_COMPILER") or not why
-            said = f"{torch.file} has no MPI backend.{why}" + ("" if found else " It found no MPI.")
-            fix = "Load the MPI, export USE_MPI=1, remove the build folder and build again."
-        yield self._finding("mpi-not-built-in", '"mpi": false', said, fix)
-
-    def _edits(self) -> Iterator[Finding]:
-        """An error that the compiler, CMake or Python places in a file that the user changed."""
-        source, lock = self._contents.source, self._bundle.lock
-        edited = dict.fromkeys(source.changed if source else (), "")
-        for patch in lock.patches if lock else ():
-            edited |= dict.fromkeys(re.findall(r"(?m)^\+\+\+ b/(\S+)", patch.text), patch.name)
-        for log in _suspect_logs(self._bundle) if edited else ():
-            for file in sorted(log.iterdir()) if log.is_dir() else [log]:
-                name = str(file.relative_to(self._bundle.folder))
-                if found := self._error_in(name, edited):
-                    yield found
-                    return
-        if source and source.empty_submodules and not self.torch.mpi:
-            said = f"Submodules of {source.path} are empty: {short_list(source.empty_submodules)}."
-            fix = "Run `git submodule update --init --recursive`, and build again."
-            yield self._finding("submodules-missing", '"empty_submodules"', said, fix)
-
-    def _error_in(self, log: str, edited: dict[str, str]) -> Finding | None:
-        text = self._bundle.text(log) or ""
-        for error in _ERROR_PLACE.finditer(text):
-            is_python = error[3] is not None
-            if is_python and re.match(r"\n(?: {4}.*\n){0,4} *File \"", text[error.end() :][:2000]):
-                continue  # Only a traceback's last frame is where it went wrong.
-            place = "/" + (error[1] or error[2] or error[3])
-            if path := next((path for path in edited if place.endswith(f"/{path}")), None):
-                if patch := edited[path]:
-                    said = f"The error is in {path}, which the patch {patch} changes."
-                    return self._finding(
-                        "patch-breaks-build", error[0], said, "Correct the patch.", log
-                    )
-                said = f"The error is in {path}, which has edits that no remote has."
-                fix = "Correct or undo them. source/ in the bundle has them."
-                return self._finding("local-edit", error[0], said, fix, log)
-        return None
-
-    def _gpu_architecture(self) -> Iterator[Finding]:
-        built = {arch.partition(":")[0] for arch in self.torch.archs}
-        for gpu in self._contents.machine.gpus if built else ():
-            arch = re.search(r"gfx\w+|(?<=, )\d{1,2}\.\d(?=,)", gpu)
-            if not arch or f"sm_{cuda_number(arch[0])}a" in built:
-                continue
-            # sm_100f runs wherever sm_100 does.
-            portable = {re.sub(r"^(sm_\d+)f$", r"\1", name) for name in built}
-            if not has_code_for(arch[0], portable, or_compatible=True):
-                said = f"This GPU is {arch[0]}, and torch has code for {short_list(sorted(built))}."
-                yield self._finding("gpu-arch-not-built", gpu, said, f"Build for {arch[0]}.")
-
-    def _circumstances(self) -> Iterator[Finding]:
-        bundle, attempt = self._bundle, self._contents.attempt
-        if full := [
-            name for name, free in self._contents.machine.free.items() if free < _FULL_BYTES
-        ]:
-            said = f"There is almost no space left in {short_list(full)}."
-            yield self._finding("disk-space", '"free"', said, "Free some.")
-        if attempt and attempt.changes and bundle.record:
-            said = f"Since the build, the site has changed: {'; '.join(attempt.changes[:5])}."
-            yield self._finding("changed-since-build", '"changes"', said, "Run `build` again.")
-        if bundle.last_good and bundle.lock:
-            changes = list(map(str, changed_inputs(bundle.last_good.lock, bundle.lock)))
-            said = f"Build {bundle.last_good.id} worked. Since then: {'; '.join(changes[:5])}."
-            if changes:
-                fix = "Undo these one at a time."
-                yield self._finding("changed-since-last-good", '"id"', said, fix, "last-good.json")

@@ -1,4 +1,4 @@
-"""The launch in a bundle's job script, read without running the script."""
+"""Finding the launch command in a bundle's job script, without running the script."""
 
 from __future__ import annotations
 
@@ -17,19 +17,19 @@ from buildkit.support.bundle import Bundle
 
 _LAUNCHER = re.compile(r"(mpirun|mpiexec|srun|ibrun)([._]\w+)?")
 _PROGRAM = re.compile(r"python[\d.]*|torchrun|.*\.py")
-#: What a job may run beside the launch that is in question.
-_ASIDE = {"collector.py", "bundle", "setup.py", "pip"}
+#: A command that has one of these words is not the launch, even if it uses a launcher.
+_OTHER_COMMANDS = {"collector.py", "bundle", "setup.py", "pip"}
 
 
 @dataclass(frozen=True)
 class Launch:
-    #: As the script spells it. None if it used the tool's own `launch`.
+    #: As it is written in the script. None if the script used `buildkit launch`.
     launcher: str | None
-    #: Only `--mpi=`: the rest place ranks on the user's nodes.
+    #: Only `--mpi=`. The other options place ranks on the user's nodes, and are dropped.
     args: list[str]
-    #: From the Python on. The files that it names are in the bundle's `programs`.
+    #: The command, starting at the Python. Its files are in the bundle's `programs` folder.
     program: list[str]
-    #: As a manifest spells them.
+    #: In the form of a manifest's `modules`.
     modules: list[str]
     env: dict[str, str]
 
@@ -47,31 +47,35 @@ def _launches(bundle: Bundle, script: Path) -> Iterator[Launch]:
     recipe = read_recipe(script)
     known = {**bundle.contents.variables, **bundle.contents.paths}
     for name, setting in recipe.variables.items():
-        known[name] = _filled_in(setting.value, known)
+        known[name] = _expanded(setting.value, known)
     for command in read_commands(read_user_text(script, limit=MAX_BYTES)):
         words = [expand(word.raw, known) for word in command.words]
         names = [PurePath(word).name for word in words]
         launcher = next((i for i, name in enumerate(names) if _LAUNCHER.fullmatch(name)), None)
-        is_own = "launch" in words and "--" in words
-        if _ASIDE & set(names) or names[0] == "echo" or (launcher is None and not is_own):
+        uses_buildkit = "launch" in words and "--" in words
+        if (
+            _OTHER_COMMANDS & set(names)
+            or names[0] == "echo"
+            or (launcher is None and not uses_buildkit)
+        ):
             continue
-        after = words.index("--") if is_own else launcher or 0
+        after = words.index("--") if uses_buildkit else launcher or 0
         start = next((i for i in range(after, len(words)) if _PROGRAM.fullmatch(names[i])), None)
         if start:
             yield Launch(
-                launcher=None if is_own else words[after],
+                launcher=None if uses_buildkit else words[after],
                 args=protocol_options(words[after:start]),
                 program=words[start:],
-                modules=[_filled_in(module.value, known) for module in recipe.modules],
+                modules=[_expanded(module.value, known) for module in recipe.modules],
                 env=_rank_variables(recipe, known),
             )
 
 
 def _rank_variables(recipe: Recipe, known: Mapping[str, str]) -> dict[str, str]:
     loader = {name: s for name, s in recipe.variables.items() if name.startswith("LD_")}
-    values = {n: _filled_in(s.value, known) for n, s in (loader | recipe.rank_variables).items()}
+    values = {n: _expanded(s.value, known) for n, s in (loader | recipe.rank_variables).items()}
     return {name: value for name, value in values.items() if UNKNOWN not in value}
 
 
-def _filled_in(value: str, known: Mapping[str, str]) -> str:
+def _expanded(value: str, known: Mapping[str, str]) -> str:
     return re.sub(r"\$\{(\w+)\}", lambda name: known.get(name[1], name[0]), value)

@@ -12,13 +12,13 @@ from buildkit.support.archive import MAX_BYTES
 
 
 def is_json(file: Path) -> bool:
-    """Also as an editor on Windows saves it."""
+    """Whether the file starts like a JSON object, also in UTF-16 or after a byte order mark."""
     try:
         with file.open("rb") as opened:
             start = opened.read(64).translate(None, b"\0\xff\xfe\xef\xbb\xbf").lstrip()
         return start.startswith(b"{") and file.stat().st_size <= MAX_BYTES
     except OSError:
-        return False  # The bundle's reader says why.
+        return False  # Opening it as a bundle then reports the error.
 
 
 def load_record_or_lock(file: Path) -> Record | LockFile:

@@ -28,38 +28,40 @@ from buildkit.store.builds import Builds, Record
 from buildkit.store.site_lookup import locate_site
 from buildkit.support.archive import is_plain_path
 from buildkit.support.bundle import Bundle, open_bundle
+from buildkit.support.current_lock import lock_as_now
 from buildkit.support.inference import manifest_of, real_settings
 from buildkit.support.job_script import launch_of
 from buildkit.support.mpi_facts import family_of, launcher_in_use, mpi_modules
-from buildkit.support.present import lock_as_now
 from buildkit.support.records import is_json, load_record_or_lock, lock_of
 from buildkit.toolchain.build_variables import build_variables, is_true
 from buildkit.toolchain.host_probe import HostProbe, Toolchain
 
 NOT_FOUND = "not found"
-#: The other keys show in what was built.
-_UNBUILT_KEYS = re.compile(r"launch\..*|scheduler\..*|source\.(git|ref|archive|debian)|extras\..*")
+#: The manifest keys that are compared directly. The effects of the others show in the lock file.
+_COMPARED_KEYS = re.compile(r"launch\..*|scheduler\..*|source\.(git|ref|archive|debian)|extras\..*")
 
 
 @dataclass
 class View:
+    """One side of a comparison."""
+
     title: str
-    #: Each is compared only if the other side knows it too.
+    #: Single facts. Each is compared only if the other side has it too.
     facts: dict[str, str] = field(default_factory=dict)
     #: Whole lists, such as `package`: an entry that the other side's list lacks is a difference.
     lists: dict[str, dict[str, str]] = field(default_factory=dict)
-    #: What two lock files tell better.
+    #: Facts about the build. They are compared only if a side has no lock file.
     built: dict[str, str] = field(default_factory=dict)
     lock: LockFile | None = None
-    #: For a site: its lock file, given one whose source and packages it may borrow.
-    borrow: Callable[[LockFile], LockFile] | None = None
-    #: The owner's folders, by the names that they are folded into.
+    #: For a site: makes its lock file. An unfetched site takes its pins from the argument.
+    lock_for: Callable[[LockFile], LockFile] | None = None
+    #: The owner's folders, such as HOME. Differences in these alone are noise.
     folders: dict[str, str] = field(default_factory=dict)
     user: str = ""
 
 
 def open_view(name: str, environ: Mapping[str, str], site: str = "") -> View:
-    """A bundle's, record's or manifest's path, a build's folder or id, SITE:BUILD, or a site."""
+    """`name` is a bundle, record, manifest, build folder, build id, SITE:BUILD or site."""
     path = Path(name).expanduser()
     if os.path.isfile(path / "record.json"):  # noqa: PTH113 (never raises)
         return _of_build(path / "record.json", environ, None)
@@ -83,7 +85,7 @@ def _of_file(path: Path, environ: Mapping[str, str]) -> View:
 
 
 def _of_build(record: Path, environ: Mapping[str, str], layout: Layout | None) -> View:
-    """It is on this machine, so a libmpi that is not here is gone."""
+    """The build is on this machine, so a libmpi that does not exist here has been removed."""
     view = view_of(Record.load(record))
     view.folders, view.user = _folders(environ, layout), environ.get("USER", "")
     view.facts.setdefault("libmpi", NOT_FOUND)
@@ -95,12 +97,12 @@ def _folders(environ: Mapping[str, str], layout: Layout | None) -> dict[str, str
     return user_folders(environ) | own
 
 
-def view_of(thing: Bundle | Record | LockFile) -> View:
-    if isinstance(thing, Bundle):
-        return _of_bundle(thing)
+def view_of(source: Bundle | Record | LockFile) -> View:
+    if isinstance(source, Bundle):
+        return _of_bundle(source)
     # A record of the first release may hold secrets.
-    lock = LockFile.model_validate(Redactor().data(lock_of(thing).model_dump(mode="json")))
-    what = f"build {thing.id}" if isinstance(thing, Record) else "a lock file"
+    lock = LockFile.model_validate(Redactor().data(lock_of(source).model_dump(mode="json")))
+    what = f"build {source.id}" if isinstance(source, Record) else "a lock file"
     view = View(f"{what} of {lock.site_name}", lock=lock)
     _describe_toolchain(view, lock.toolchain, lock.variables, lock.manifest)
     view.built |= {"torch": lock.stock_version or lock.release}
@@ -122,8 +124,8 @@ def view_of_site(host_probe: HostProbe) -> View:
     redactor = redactor_of(host_probe.site, host_probe.environment)
     manifest = redactor.data(resolved_manifest(host_probe))
     if host_probe.problems:
-        said = " ".join(error.message for error in host_probe.problems.values())
-        view.facts["site"] = redactor.text(said)
+        message = " ".join(error.message for error in host_probe.problems.values())
+        view.facts["site"] = redactor.text(message)
         view.lists["manifest"] = dict(_flattened(manifest))
         return view
     toolchain = host_probe.toolchain()
@@ -137,7 +139,7 @@ def view_of_site(host_probe: HostProbe) -> View:
     fetched = next(
         (lock for lock in locks if lock and lock.manifest["source"] == manifest["source"]), None
     )
-    view.borrow = lambda other: lock_as_now(host_probe, fetched or other)
+    view.lock_for = lambda other: lock_as_now(host_probe, fetched or other)
     if fetched and fetched.source.commit:
         view.built["commit"] = fetched.source.commit[:12]
     return view
@@ -155,7 +157,10 @@ def _describe_toolchain(
         view.facts["libmpi"] = str(Path(toolchain.mpi.library).resolve())
     if family := family_of(toolchain.mpi.flavor):
         view.facts["launcher"] = f"{family}'s"
-    view.built |= {"Python": toolchain.python.version, "C++ compiler": _real(toolchain.cxx.path)}
+    view.built |= {
+        "Python": toolchain.python.version,
+        "C++ compiler": _compiler_name(toolchain.cxx.path),
+    }
     view.built |= _flags(variables)
     view.lists["manifest"] = dict(_flattened(manifest))
 
@@ -165,7 +170,7 @@ def _modules(names: list[str]) -> dict[str, str]:
     return {"MPI modules": ":".join(mpi), "modules": ":".join(n for n in names if n not in mpi)}
 
 
-def _real(path: str) -> str:
+def _compiler_name(path: str) -> str:
     """c++ and g++ are one compiler."""
     return re.sub(r"/c\+\+$", "/g++", path)
 
@@ -178,15 +183,15 @@ def _flags(settings: Mapping[str, str]) -> dict[str, str]:
 
 
 def _architectures(names: list[str]) -> str:
-    spelt = (re.sub(r"^(?:sm_)?(\d+)\.?(\d[af]?)(\+PTX)?$", r"\1.\2", name) for name in names)
-    return ":".join(sorted({name for name in spelt if not name.startswith("compute_")}))
+    dotted = (re.sub(r"^(?:sm_)?(\d+)\.?(\d[af]?)(\+PTX)?$", r"\1.\2", name) for name in names)
+    return ":".join(sorted({name for name in dotted if not name.startswith("compute_")}))
 
 
 def _flattened(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for name, value in section.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{name}.")
-        elif _UNBUILT_KEYS.fullmatch(prefix + name) and value not in (None, []):
+        elif _COMPARED_KEYS.fullmatch(prefix + name) and value not in (None, []):
             yield prefix + name, value if isinstance(value, str) else json.dumps(value)
 
 
@@ -199,7 +204,7 @@ def _of_bundle(bundle: Bundle) -> View:
     view.title = f"{contents.user}'s bundle{site} ({state}), from {contents.machine.host}"
     view.folders, view.user = dict(contents.paths), contents.user
     view.folders.pop("cwd", None)
-    for name in ("libmpi", "launcher", "import torch"):  # This machine's files say nothing of it.
+    for name in ("libmpi", "launcher", "import torch"):  # Only the user's machine can tell these.
         view.facts.pop(name, None)
     if attempt:
         is_blocked = attempt.problems and not bundle.record
@@ -209,7 +214,7 @@ def _of_bundle(bundle: Bundle) -> View:
     if not bundle.lock and not attempt:
         settings = real_settings(bundle)
         view.built |= _flags(settings) if settings else {}
-        view.built |= {"C++ compiler": _real(settings["CXX"])} if "CXX" in settings else {}
+        view.built |= {"C++ compiler": _compiler_name(settings["CXX"])} if "CXX" in settings else {}
     _describe_run_time(view, bundle)
     _describe_source(view, bundle)
     _describe_machine(view, bundle)

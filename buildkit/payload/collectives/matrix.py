@@ -15,7 +15,7 @@ from ..ranks import report
 from .operations import OPERATIONS, World, start
 from .refusals import classify
 
-#: Elements a rank: odd, and beyond the size that MPIs send eagerly.
+#: Elements per rank. The number is odd, and above the size that MPIs send eagerly.
 COUNT = 20_001
 
 

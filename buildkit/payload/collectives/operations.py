@@ -28,7 +28,7 @@ class World:
     device: Any
 
     def data(self, rank: int, count: int) -> Any:
-        """1, 2, 3 and then zeros: so sparse on many ranks that sums are exact in every dtype."""
+        """Repeats 1, 2, 3 and zeros. More ranks get more zeros, so sums are exact in any dtype."""
         period = max(5, -(-self.size // 16))
         phase = (torch.arange(period, device=self.device) + rank) % period
         return ((phase + 1) * (phase < 3)).to(self.dtype).repeat(-(-count // period))[:count]
@@ -50,7 +50,7 @@ class World:
 
 
 def send_recv(world: World, count: int) -> Prepared:
-    """Round a ring. Odd ranks receive first, so that blocking calls cannot deadlock."""
+    """Sends around a ring. Odd ranks receive first, so that blocking calls cannot deadlock."""
     sent, received = world.mine(count), world.empty(count)
     before, after = (world.rank - 1) % world.size, (world.rank + 1) % world.size
     calls = [partial(dist.send, sent, after), partial(dist.recv, received, before)]
@@ -92,9 +92,8 @@ def broadcast(world: World, count: int) -> Prepared:
 
 def reduce(world: World, count: int) -> Prepared:
     tensor = world.mine(count)
-    return lambda: dist.reduce(
-        tensor, 0
-    ), lambda: world.rank > 0 or tensor.equal(world.total(count))
+    call = partial(dist.reduce, tensor, 0)
+    return call, lambda: world.rank > 0 or tensor.equal(world.total(count))
 
 
 def allreduce(world: World, count: int) -> Prepared:

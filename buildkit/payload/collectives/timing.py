@@ -27,10 +27,10 @@ SPLIT_AMONG_RANKS = ("scatter", "gather", "allgather", "reduce_scatter", "all_to
 #: The buffers, the expected result and the backend's copies, in multiples of the size.
 MEMORY_FACTOR = 8
 REPEATS = 7
-SECONDS_A_REPEAT = 0.02
+SECONDS_PER_REPEAT = 0.02
 
 
-def over_ranks(values: list[float], reduction: Any, device: Any) -> list[float]:
+def reduce_over_ranks(values: list[float], reduction: Any, device: Any) -> list[float]:
     tensor = torch.tensor(values, dtype=torch.float64, device=device)
     dist.all_reduce(tensor, reduction)
     return list(tensor.tolist())
@@ -46,14 +46,16 @@ def free_bytes(device: Any, job_bytes: int) -> float:
     )
 
 
-def seconds_a_call(call: Callable[[], object], calls: int, device: Any) -> float:
+def seconds_per_call(call: Callable[[], object], calls: int, device: Any) -> float:
     dist.barrier()
     started = time.perf_counter()
     for _ in range(calls):
         call()
     if device.type == "cuda":
         torch.cuda.synchronize()
-    return over_ranks([(time.perf_counter() - started) / calls], dist.ReduceOp.MAX, device)[0]
+    return reduce_over_ranks([(time.perf_counter() - started) / calls], dist.ReduceOp.MAX, device)[
+        0
+    ]
 
 
 def measure(operation: str, world: World, count: int) -> dict[str, Any]:
@@ -64,18 +66,22 @@ def measure(operation: str, world: World, count: int) -> dict[str, Any]:
     except Exception as error:
         status, detail = classify(error, "float32")
         return {"status": status, "detail": detail}
-    if not over_ranks([is_right], dist.ReduceOp.MIN, world.device)[0]:
+    if not reduce_over_ranks([is_right], dist.ReduceOp.MIN, world.device)[0]:
         return {"status": "wrong"}
-    warm_up = seconds_a_call(call, 2, world.device)
-    calls = max(1, min(1000, int(SECONDS_A_REPEAT / warm_up)))
-    seconds = [seconds_a_call(call, calls, world.device) for _ in range(REPEATS)]
+    warm_up = seconds_per_call(call, 2, world.device)
+    calls = max(1, min(1000, int(SECONDS_PER_REPEAT / warm_up)))
+    seconds = [seconds_per_call(call, calls, world.device) for _ in range(REPEATS)]
     return {"status": "ok", "seconds": seconds}
 
 
-def main(backend: str, wanted: str, largest: int, job_bytes: int, operations: list[str]) -> None:
-    device = start(backend, wanted == "gpu")
+def main(
+    backend: str, device_kind: str, largest: int, job_bytes: int, operations: list[str]
+) -> None:
+    device = start(backend, device_kind == "gpu")
     world = World(dist.get_rank(), dist.get_world_size(), torch.float32, device)
-    room = over_ranks([free_bytes(device, job_bytes) / MEMORY_FACTOR], dist.ReduceOp.MIN, device)[0]
+    room = reduce_over_ranks(
+        [free_bytes(device, job_bytes) / MEMORY_FACTOR], dist.ReduceOp.MIN, device
+    )[0]
     sizes = [8**power for power in range(1, 11) if 8**power <= min(largest, room)]
     for operation in operations:
         parts = world.size if operation in SPLIT_AMONG_RANKS else 1

@@ -42,7 +42,7 @@ def _has_started_mpi() -> bool:
     return bool(started.value)
 
 
-def _run_the_one_we_hide() -> None:
+def _run_shadowed_sitecustomize() -> None:
     others = [folder for folder in sys.path if not __file__.startswith(f"{folder}/sitecustomize")]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
     if spec and spec.loader:
@@ -50,4 +50,4 @@ def _run_the_one_we_hide() -> None:
 
 
 atexit.register(_announce_exit)
-_run_the_one_we_hide()
+_run_shadowed_sitecustomize()

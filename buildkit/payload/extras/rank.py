@@ -19,10 +19,10 @@ from ..ranks import report, take_gpu
 
 
 def linked_libraries(distribution: importlib.metadata.Distribution) -> list[str]:
-    """What its files would load by themselves. In one process, the first of a name hides others."""
+    """Asks ldd, because in one process the first library of a name hides any others."""
     own = [str(f.locate()) for f in distribution.files or () if re.search(r"\.so[.\d]*$", f.name)]
-    said = subprocess.run(["ldd", *own], capture_output=True, text=True).stdout if own else ""
-    return [*own, *re.findall(r"=> (/.*) \(0x", said)]
+    output = subprocess.run(["ldd", *own], capture_output=True, text=True).stdout if own else ""
+    return [*own, *re.findall(r"=> (/.*) \(0x", output)]
 
 
 def top_modules(distribution: importlib.metadata.Distribution) -> list[str]:
@@ -31,29 +31,29 @@ def top_modules(distribution: importlib.metadata.Distribution) -> list[str]:
     return [match[1] for match in found if match]
 
 
-def about_mpi(libraries: list[str]) -> list[str]:
-    """Only these, so that the report stays one short line."""
+def mpi_libraries(libraries: list[str]) -> list[str]:
+    """Only the MPI libraries are reported, so that the report stays one short line."""
     return sorted({file for file in libraries if "/libmpi" in file})
 
 
-def main(name: str, wanted: str, script: str | None = None) -> None:
+def main(name: str, device_kind: str, script: str | None = None) -> None:
     distribution = importlib.metadata.distribution(name)
-    report(passed=False, libraries=about_mpi(linked_libraries(distribution)))
+    report(passed=False, libraries=mpi_libraries(linked_libraries(distribution)))
     importlib.import_module("torch")  # An extension finds torch's libraries only once it is loaded.
-    device = f"cuda:{take_gpu()}" if wanted == "gpu" else "cpu"
+    device = f"cuda:{take_gpu()}" if device_kind == "gpu" else "cpu"
     if script:
         sys.argv = [script, device]
         try:
             runpy.run_path(script, run_name="__main__")
-        except SystemExit as ending:
-            if ending.code:
+        except SystemExit as exit_request:
+            if exit_request.code:
                 raise
     elif modules := top_modules(distribution):
         for module in modules:
             importlib.import_module(module)
     else:
         sys.exit(f"{name} has no module at its top to import, so it needs a `check`.")
-    report(passed=True, libraries=about_mpi(loaded_libraries()))
+    report(passed=True, libraries=mpi_libraries(loaded_libraries()))
 
 
 if __name__ == "__main__":

@@ -16,8 +16,8 @@ with tempfile.TemporaryDirectory() as cache:  # So that nothing compiled earlier
     from triton.compiler import ASTSource
 
     def double(values):  # type: ignore[no-untyped-def]  # Triton would read the annotations.
-        layout = values + tl.arange(0, 128)
-        tl.store(layout, 2 * tl.load(layout))
+        addresses = values + tl.arange(0, 128)
+        tl.store(addresses, 2 * tl.load(addresses))
 
     kernel: Any = triton.jit(double)
     if device == "cpu":

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-#: In the order in which a runtime applies them, each to what the one before left.
+#: A runtime applies these in this order, and each filters the result of the one before.
 VISIBLE_DEVICES = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
 
@@ -37,16 +37,18 @@ def numbers(ranges: str) -> list[int]:
 
 
 def cores_of(cpus: set[int], system: Path = Path("/sys")) -> list[Core]:
-    """Socket by socket. A rank file's numbers count along this list."""
+    """The cores, sorted by socket. A rank file's core numbers are indexes into this list."""
     cores: list[Core] = []
-    left = set(cpus)
+    remaining = set(cpus)
     for cpu in sorted(cpus):
-        if cpu in left:
+        if cpu in remaining:
             topology = system / f"devices/system/cpu/cpu{cpu}/topology"
-            threads = left.intersection([cpu, *numbers(read(topology / "thread_siblings_list"))])
+            threads = remaining.intersection(
+                [cpu, *numbers(read(topology / "thread_siblings_list"))]
+            )
             socket = int(read(topology / "physical_package_id") or 0)
             cores.append(Core(socket, sorted(threads)))
-            left -= threads
+            remaining -= threads
     sockets = sorted({core.socket for core in cores})
     return sorted(Core(sockets.index(core.socket), core.cpus) for core in cores)
 
@@ -54,14 +56,16 @@ def cores_of(cpus: set[int], system: Path = Path("/sys")) -> list[Core]:
 def cores_in_slot(slot: str, cores: list[Core]) -> list[Core]:
     """A slot is `0-3,8`, or `1:0-3` or `1:*` within a socket. LookupError if one is not there."""
     chosen: list[Core] = []
-    among = cores
+    candidates = cores
     for part in re.split("[,;]", slot):
         socket, colon, wanted = part.rpartition(":")
         if colon:
-            among = [core for core in cores if core.socket in numbers(socket)]
-        if not among:
+            candidates = [core for core in cores if core.socket in numbers(socket)]
+        if not candidates:
             raise LookupError(part)
-        chosen += among if wanted == "*" else [among[number] for number in numbers(wanted)]
+        chosen += (
+            candidates if wanted == "*" else [candidates[number] for number in numbers(wanted)]
+        )
     return chosen
 
 
@@ -70,7 +74,7 @@ def listed_devices(environ: Mapping[str, str], name: str) -> list[str]:
 
 
 def visible_gpus(vendor: str, environ: Mapping[str, str], system: Path = Path("/sys")) -> list[Gpu]:
-    """In the order of the runtime's device numbers."""
+    """The GPUs that this process can use, in the order of the runtime's device numbers."""
     found = _amd_gpus(system) if vendor == "rocm" else _nvidia_gpus(environ)
     # HIP reads CUDA's variable only where its own is not set.
     own = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in environ else "CUDA_VISIBLE_DEVICES"
@@ -78,7 +82,7 @@ def visible_gpus(vendor: str, environ: Mapping[str, str], system: Path = Path("/
         listed = listed_devices(environ, name)
         if name in environ and all(device.isdigit() for device in listed):
             found = [found[int(device)] for device in listed if int(device) < len(found)]
-        elif listed:  # Named by UUID, so how many is known, and not which.
+        elif listed:  # UUIDs tell how many GPUs are visible, but not which ones.
             found = [(model, "") for model, _ in found[:1]] * len(listed)
     return [
         Gpu(model, numbers(read(system / "bus/pci/devices" / address / "local_cpulist")))
@@ -87,7 +91,7 @@ def visible_gpus(vendor: str, environ: Mapping[str, str], system: Path = Path("/
 
 
 def ask_nvidia(fields: str, environ: Mapping[str, str]) -> str:
-    """A line for each GPU. Nothing without a driver."""
+    """nvidia-smi's output, with one line for each GPU. It is empty if there is no driver."""
     import subprocess
 
     query = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
@@ -99,13 +103,13 @@ def ask_nvidia(fields: str, environ: Mapping[str, str]) -> str:
 
 
 def _nvidia_gpus(environ: Mapping[str, str]) -> list[tuple[str, str]]:
-    said = ask_nvidia("name,pci.bus_id", environ)
-    rows = re.findall(r"^(.+), \w*(\w{4}:\w\w:\w\w\.\w)$", said, re.MULTILINE)
+    output = ask_nvidia("name,pci.bus_id", environ)
+    rows = re.findall(r"^(.+), \w*(\w{4}:\w\w:\w\w\.\w)$", output, re.MULTILINE)
     return [(model, address.lower()) for model, address in rows]
 
 
 def amd_properties(system: Path = Path("/sys")) -> list[dict[str, int]]:
-    """What the driver says of each GPU. Another job's cannot be read, and a CPU has no target."""
+    """The driver's properties of each GPU. CPUs and other jobs' GPUs are left out."""
     nodes = (system / "class/kfd/kfd/topology/nodes").glob("[0-9]*")
     texts = (read(node / "properties") for node in sorted(nodes, key=lambda node: int(node.name)))
     found = ({key: int(n) for key, n in re.findall(r"(\w+) (\d+)", text)} for text in texts)

@@ -1,8 +1,9 @@
-"""Where each kind of launcher tells a process its place."""
+"""The variables in which each kind of launcher gives a process its rank."""
 
 from __future__ import annotations
 
-#: Rank, then local rank. Only the right launcher's count: under Hydra, Slurm's describe its proxy.
+#: Pairs of the rank's and the local rank's variable. Only those of the launcher in use are valid:
+#: under Hydra, Slurm's variables describe Hydra's proxy process.
 PLACE_VARIABLES = {
     "openmpi": [("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK")],
     "hydra": [("PMI_RANK", "MPI_LOCALRANKID"), ("PMI_ID", "MPI_LOCALRANKID")],

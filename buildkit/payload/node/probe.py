@@ -1,4 +1,4 @@
-"""Describes a host before a launch. The tool, not the host, gives the verdict."""
+"""Describes a host before a launch. launch/checks.py judges the result."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _SMALL_FILE_BYTES = 4 * 1024 * 1024
 
 
 def fingerprint(path: Path) -> str | None:
-    """None for what is missing. A large file is told by its size."""
+    """A digest of a small file, the size of a large one, or None if the path is missing."""
     try:
         if path.is_dir():
             return "folder"
@@ -61,8 +61,10 @@ def describe_host(vendor: str, paths: list[str], environ: Mapping[str, str]) -> 
 
 
 def main(folder: Path) -> None:
-    asked = json.loads((folder / "probe.json").read_text())
-    environ = {**asked["inherited"], **os.environ, **asked["variables"]}
+    request = json.loads((folder / "probe.json").read_text())
+    environ = {**request["inherited"], **os.environ, **request["variables"]}
     print(
-        json.dumps(describe_host(asked["vendor"], asked["paths"], environ), separators=(",", ":"))
+        json.dumps(
+            describe_host(request["vendor"], request["paths"], environ), separators=(",", ":")
+        )
     )

@@ -1,4 +1,4 @@
-"""Becomes one rank: takes its variables and cores, and runs the program."""
+"""Starts one rank: sets its variables, binds it to its cores, and runs the program."""
 
 from __future__ import annotations
 
@@ -23,34 +23,34 @@ class StartError(Exception):
     pass
 
 
-def find_place(kind: str) -> tuple[int, int]:
+def find_ranks(kind: str) -> tuple[int, int]:
     for rank, local_rank in PLACE_VARIABLES[kind]:
         if rank in os.environ and local_rank in os.environ:
             return int(os.environ[rank]), int(os.environ[local_rank])
     raise StartError(f"the launcher set no {PLACE_VARIABLES[kind][0][0]}, so it is not {kind}")
 
 
-def read_seat(rankfile: Path, rank: int) -> tuple[str, int]:
-    """The rank's slot, and how many ranks its host has. All lines are of one length."""
+def read_slot(rankfile: Path, rank: int) -> tuple[str, int]:
+    """The rank's slot, and how many ranks its host has. All lines have the same length."""
     with rankfile.open("rb") as file:
         file.seek(rank * len(file.readline()))
-        seat = re.search(r"slot=(\S+) +# of (\d+)", file.readline().decode())
-    if not seat:
+        entry = re.search(r"slot=(\S+) +# of (\d+)", file.readline().decode())
+    if not entry:
         raise StartError("the launcher started more ranks than were asked for")
-    return seat[1], int(seat[2])
+    return entry[1], int(entry[2])
 
 
-def take_cores(slot: str, neighbours: int, *, is_pinned: bool) -> int:
+def bind_to_cores(slot: str, local_ranks: int, *, is_pinned: bool) -> int:
     """Binds this process, and returns how many threads it should run."""
     if is_pinned:
         os.sched_setaffinity(0, range(os.cpu_count() or 1))  # The kernel keeps it within the job.
     cores = cores_of(os.sched_getaffinity(0))
     try:
-        mine = cores_in_slot(slot, cores)
+        own_cores = cores_in_slot(slot, cores)
     except LookupError:
         raise StartError(f"slot={slot} is not among this host's {len(cores)} cores") from None
-    os.sched_setaffinity(0, {cpu for core in mine for cpu in core.cpus})
-    return max(1, len(cores) // neighbours) if slot == "*" else len(mine)
+    os.sched_setaffinity(0, {cpu for core in own_cores for cpu in core.cpus})
+    return max(1, len(cores) // local_ranks) if slot == "*" else len(own_cores)
 
 
 def make_private(folder: Path) -> None:
@@ -69,8 +69,8 @@ def make_private(folder: Path) -> None:
 
 
 def prepare(folder: Path, job: dict[str, Any], rank: int, local_rank: int) -> dict[str, str]:
-    slot, neighbours = read_seat(folder / "ranks", rank)
-    threads = take_cores(slot, neighbours, is_pinned=job["kind"] == "ibrun")
+    slot, local_ranks = read_slot(folder / "ranks", rank)
+    threads = bind_to_cores(slot, local_ranks, is_pinned=job["kind"] == "ibrun")
     os.chdir(job["cwd"])
     make_private(Path(job["cache"]))
     for cache in job["caches"]:
@@ -81,9 +81,9 @@ def prepare(folder: Path, job: dict[str, Any], rank: int, local_rank: int) -> di
     gpus = min(filter(None, [*counts, job["gpus"]]), default=0)
     own = {
         "RANK": str(rank),
-        # Scripts use it as a device number, so it stays below the number of GPUs in sight.
+        # Scripts use it as a device number, so it stays below the number of visible GPUs.
         "LOCAL_RANK": str(local_rank % gpus if gpus else local_rank),
-        "LOCAL_WORLD_SIZE": str(neighbours),
+        "LOCAL_WORLD_SIZE": str(local_ranks),
         "BUILDKIT_LOCAL_RANK": str(local_rank),
     }
     environ.update(own)
@@ -102,7 +102,7 @@ def main(folder: Path) -> int:
     job = json.loads((folder / "job.json").read_text())
     rank = None
     try:
-        rank, local_rank = find_place(job["kind"])
+        rank, local_rank = find_ranks(job["kind"])
         if rank == 0:
             (folder / "started").touch()
         watcher = Watcher(folder, rank, job["ranks"], job["grace"])

@@ -1,4 +1,4 @@
-// The least that takes nvcc or hipcc through both the host's compiler and the device's.
+// The smallest program for which nvcc or hipcc runs both the host and the device compiler.
 #ifdef __HIPCC__
 #include <hip/hip_runtime.h>
 #endif

@@ -15,7 +15,7 @@ from buildkit.process import Completed, Runner
 
 @dataclass(frozen=True)
 class Unmatched:
-    """Something of the user's that cannot be had here, and what staff can do about it."""
+    """Something in the user's setup that is not available here, and what staff can do."""
 
     what: str
     substitute: str
@@ -25,7 +25,7 @@ class Unmatched:
 class Ranks:
     #: The launcher with its options.
     launcher: Sequence[str]
-    #: The words that start a rank's Python. The last is that Python.
+    #: The command that starts a rank's Python. Its last word is the interpreter.
     python: Sequence[str]
     folder: Path
     runner: Runner

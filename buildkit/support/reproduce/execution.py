@@ -1,4 +1,4 @@
-"""Carrying out a reproduction that staff have agreed to."""
+"""Running a reproduction, once staff have confirmed its plan."""
 
 from __future__ import annotations
 
@@ -45,16 +45,16 @@ from buildkit.support.bundle import open_bundle
 from buildkit.support.collection import collect_install
 from buildkit.support.comparison import Difference, compare
 from buildkit.support.reproduce.confinement import Unmatched
+from buildkit.support.reproduce.manifest import write_manifest
 from buildkit.support.reproduce.plan import Plan
 from buildkit.support.reproduce.replay import Replay, Replaying
-from buildkit.support.reproduce.settings import write_manifest
-from buildkit.support.reproduce.sources import version_limits, with_users_checkout
+from buildkit.support.reproduce.sources import pip_constraints, with_users_checkout
 from buildkit.support.reproduce.verdict import LAUNCH, Failure, Verdict, failure_in, judge
 from buildkit.support.views import view_of
 
-#: The user's build got past the other checks, or never met them.
+#: The other checks are skipped, because the user's build passed them or never ran them.
 _ALWAYS_CHECKED = ("disk", "quota")
-#: By exit code, as an error from a scheduler's job keeps no class.
+#: These errors give no verdict. An error from a scheduler's job keeps only its exit code.
 _NO_VERDICT = {error.exit_code for error in (InputError, NotRunError, ProofUnavailableError)}
 
 
@@ -65,7 +65,7 @@ class Result:
     ours: Failure | None
     build: Build | None
     differences: list[Difference]
-    #: What turned out, only during the launch, not to be possible here.
+    #: What the launch showed to be unavailable here.
     unmatched: list[Unmatched]
 
 
@@ -74,43 +74,49 @@ def reproduce(plan: Plan, reporter: Reporter) -> Result:
     workspace = plan.workspace
     workspace.claim()
     with SiteLock(workspace.folder / "holder.json", Environment(plan.environ).runner()):
-        attempt = _Attempt(plan, reporter)
+        reproduction = _Reproduction(plan, reporter)
         theirs = failure_in(plan.ticket.bundle) if plan.ticket.bundle else None
-        ours = attempt.run(checks_all=bool(theirs and theirs.step == "preflight"))
-        differences = attempt.differences()
-    return Result(judge(theirs, ours), theirs, ours, attempt.build, differences, attempt.unmatched)
+        ours = reproduction.run(run_all_checks=bool(theirs and theirs.step == "preflight"))
+        differences = reproduction.differences()
+    return Result(
+        judge(theirs, ours), theirs, ours, reproduction.build, differences, reproduction.unmatched
+    )
 
 
-class _Attempt:
+class _Reproduction:
     def __init__(self, plan: Plan, reporter: Reporter) -> None:
         self._plan, self._reporter, self._layout = plan, reporter, plan.workspace.layout
-        # This overrules whatever a manifest says of places, so no site's `current` is in reach.
+        # BUILDKIT_HOME overrides the manifest's folders, so no real site's `current` can change.
         self._environ = {**plan.environ, "BUILDKIT_HOME": str(self._layout.workspace)}
         self._started = now()
         self._launched: tuple[Path, dict[str, str]] | None = None
         self.build: Build | None = None
         self.unmatched: list[Unmatched] = []
 
-    def run(self, *, checks_all: bool) -> Failure | None:
+    def run(self, *, run_all_checks: bool) -> Failure | None:
         plan = self._plan
         try:
             stock = plan.ticket.stock_version
-            prefix = self._install_stock(stock) if stock else self._rebuild(checks_all=checks_all)
+            prefix = (
+                self._install_stock(stock)
+                if stock
+                else self._rebuild(run_all_checks=run_all_checks)
+            )
             if plan.replay and prefix:
                 self._replay(plan.replay, prefix)
         except BuildkitError as error:
             if error.exit_code == ProofUnavailableError.exit_code:
                 error.fix = "Run the same command where two ranks can start. The build is kept."
-            says_nothing = error.exit_code in _NO_VERDICT or isinstance(
+            has_no_verdict = error.exit_code in _NO_VERDICT or isinstance(
                 error.__cause__, LostSourceError
             )
-            if says_nothing or not (failure := self._last_failure()):
+            if has_no_verdict or not (failure := self._last_failure()):
                 raise
             return failure
         return None
 
     def _last_failure(self) -> Failure | None:
-        """From the runs, which also hold what failed in a scheduler's job."""
+        """Reads it from the stored runs, because it may have happened in a scheduler's job."""
         for run in finished_runs(self._layout):
             if run.started < self._started:
                 break
@@ -119,7 +125,7 @@ class _Attempt:
                 return Failure.of_findings(LAUNCH, found, failure.log) if found else failure
         return None
 
-    def _rebuild(self, *, checks_all: bool) -> Path | None:
+    def _rebuild(self, *, run_all_checks: bool) -> Path | None:
         plan, environ = self._plan, self._environ
         site, repeat = self._prepare_source()
         manifest = write_manifest(site, plan.ticket, plan.workspace)
@@ -128,7 +134,7 @@ class _Attempt:
             here=plan.request.here,
             trial=True,
             skip=()
-            if checks_all
+            if run_all_checks
             else tuple(c.name for c in CHECKS if c.name not in _ALWAYS_CHECKED),
         )
         prior = PriorWork(
@@ -136,8 +142,10 @@ class _Attempt:
             fallback_caches=plan.fallback_caches,
             as_built=plan.as_built,
         )
-        limits = version_limits(plan, self._reporter)
-        self.build = run_build(manifest, environ | limits, options, prior, self._reporter).build
+        constraints = pip_constraints(plan, self._reporter)
+        self.build = run_build(
+            manifest, environ | constraints, options, prior, self._reporter
+        ).build
         return self.build.prefix if self.build else None
 
     def _prepare_source(self) -> tuple[Site, LockFile | None]:
@@ -163,7 +171,7 @@ class _Attempt:
 
     def _install_stock(self, version: str) -> Path:
         plan, venv = self._plan, self._plan.workspace.stock
-        environ = self._environ | version_limits(plan, self._reporter)
+        environ = self._environ | pip_constraints(plan, self._reporter)
         with (
             recorded_run(self._layout, "build") as run,
             StepLog(run, self._reporter).step("install", CompileError.exit_code) as step,
@@ -207,7 +215,7 @@ class _Attempt:
             step.detail = replaying.run(env, step.log, self.unmatched.append)
 
     def differences(self) -> list[Difference]:
-        """From the user's side to ours. None are known if we got no further than preflight."""
+        """How our build differs from the user's. Empty if ours stopped at preflight."""
         plan, ticket = self._plan, self._plan.ticket
         if self._launched:
             prefix, env = self._launched
@@ -222,11 +230,11 @@ class _Attempt:
         ours.folders["workspace"] = str(self._layout.workspace)
         theirs = ticket.bundle or ticket.lock
         assert theirs
-        return list(filter(_tells_something, compare(view_of(theirs), ours)))
+        return list(filter(_is_informative, compare(view_of(theirs), ours)))
 
 
-def _tells_something(found: Difference) -> bool:
-    """A replay takes only some variables, and a failed import lists only some libraries."""
+def _is_informative(found: Difference) -> bool:
+    """Drops what differs only because a replay sets few variables, or an import failed."""
     is_one_sided = found.what.startswith("library ") and not (found.a and found.b)
     is_by_design = is_one_sided or found.what.startswith("run-time variable ")
     return found.weight == "likely" or (found.weight == "other" and not is_by_design)

@@ -1,4 +1,4 @@
-"""The user's paths, and the staff member's that stand for them."""
+"""Mapping the user's paths (theirs) to those of the staff member who reproduces (ours)."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ _PATH = re.compile(r"(^|[:;,=\s]|(?<![^\s,])-[ILB]|(?<=file://))(/[^:;,]*?)(?=[:
 
 @dataclass(frozen=True)
 class PathMap:
-    #: Their folder to ours.
+    #: Maps each of their folders to ours.
     folders: Mapping[str, str]
-    #: Those of `folders` that apply also where ours lacks the file.
+    #: The keys of `folders` that are mapped even if our folder lacks the file.
     forced: frozenset[str] = frozenset()
 
     def with_folder(self, theirs: str, ours: Path) -> PathMap:
-        if not _is_own_folder(theirs):
+        if not _is_user_folder(theirs):
             return self
         return PathMap({**self.folders, theirs: str(ours)}, self.forced | {theirs})
 
@@ -39,7 +39,7 @@ class PathMap:
         return _PATH.sub(lambda found: found[1] + choose(found[2]), word)
 
     def inputs(self, text: str) -> str:
-        """Ours, unless only the user's exists and can be read."""
+        """Maps each path in `text`. The user's path stays if it is readable and ours is not."""
 
         def choose(path: str) -> str:
             ours = self._ours(path)
@@ -49,8 +49,8 @@ class PathMap:
         return _PATH.sub(lambda found: found[1] + choose(found[2]), text)
 
     def _folder_of(self, path: str) -> str | None:
-        holders = (folder for folder in self.folders if f"{path}/".startswith(f"{folder}/"))
-        return max(holders, key=len, default=None)
+        parents = (folder for folder in self.folders if f"{path}/".startswith(f"{folder}/"))
+        return max(parents, key=len, default=None)
 
     def _ours(self, path: str) -> str:
         folder = self._folder_of(path)
@@ -65,8 +65,8 @@ def is_readable(path: str | Path) -> bool:
     return "\0" not in str(path) and os.access(path, os.R_OK)
 
 
-def _is_own_folder(path: str) -> bool:
-    """Not the system's, such as the prefix of /usr/bin/python3."""
+def _is_user_folder(path: str) -> bool:
+    """False for a system folder, such as /usr."""
     return path.startswith("/") and path not in ("/", "/usr", "/usr/local", "/tmp", "/var/tmp")
 
 
@@ -79,7 +79,7 @@ def map_paths(
             "/"
         )
         for name, folder in theirs.items()
-        if name.isupper() and _is_own_folder(folder.rstrip("/"))
+        if name.isupper() and _is_user_folder(folder.rstrip("/"))
     }
     given = {}
     for flag in flags:

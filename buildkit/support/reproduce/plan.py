@@ -9,14 +9,14 @@ from pathlib import Path
 from buildkit.site.layout import layout_of
 from buildkit.site.model import Site
 from buildkit.support.inference import real_settings
+from buildkit.support.reproduce.manifest import choose_site, is_overridden
 from buildkit.support.reproduce.paths import PathMap, is_readable, map_paths
 from buildkit.support.reproduce.replay import Replay, plan_replay
-from buildkit.support.reproduce.settings import choose_site, is_overridden
 from buildkit.support.reproduce.ticket import Ticket
 from buildkit.support.reproduce.workspace import Workspace, own_workspace
 from buildkit.toolchain.build_variables import is_true
 
-#: A manifest cannot turn these off. The inferred one holds the other real settings.
+#: A manifest cannot turn these off, so they are passed separately from the inferred manifest.
 _SWITCHES = ("USE_MPI", "USE_DISTRIBUTED")
 
 
@@ -40,10 +40,10 @@ class Plan:
     workspace: Workspace
     paths: PathMap
     site: Site
-    #: What a build made by hand really got, beyond the manifest.
+    #: The variables of a build made by hand that the manifest cannot express.
     as_built: dict[str, str]
     fallback_caches: tuple[Path, ...]
-    #: None where the pipeline's own proof takes its place.
+    #: None if the usual smoke test runs instead.
     replay: Replay | None
 
     def overrides(self, *keys: str) -> bool:
@@ -62,16 +62,18 @@ def plan_reproduction(ticket: Ticket, request: Request, environ: Mapping[str, st
         replay = plan_replay(bundle, site, paths, workspace, environ)
         if is_overridden(request.overrides, "modules"):
             replay = replace(replay, modules=list(site.modules), modules_win=True)
-    fallback_caches = _lenders(ticket, request, environ)
+    fallback_caches = _fallback_caches(ticket, request, environ)
     return Plan(ticket, request, environ, workspace, paths, site, as_built, fallback_caches, replay)
 
 
-def _lenders(ticket: Ticket, request: Request, environ: Mapping[str, str]) -> tuple[Path, ...]:
-    """The user's workspace, the one that a record lies in, and the staff member's own."""
+def _fallback_caches(
+    ticket: Ticket, request: Request, environ: Mapping[str, str]
+) -> tuple[Path, ...]:
+    """The caches of the user's workspace, of the one around a record, and of our own."""
     theirs = ticket.bundle.contents.paths.get("workspace") if ticket.bundle else None
     named = (Path(str(folder)) for folder in (theirs, ticket.manifest.get("workspace")) if folder)
     default = layout_of("", Site.model_construct(), environ).workspace
-    around = ticket.file.resolve().parents[3:4]  # Of SITE/builds/ID/record.json.
+    around = ticket.file.resolve().parents[3:4]  # The parent of SITE/builds/ID/record.json.
     folders = [*request.borrow, *named, *around, own_workspace(environ), default]
     caches = (folder / "cache" for folder in folders if folder.is_absolute())
     return tuple(dict.fromkeys(filter(is_readable, caches)))

@@ -1,4 +1,4 @@
-"""What staff are shown before they agree: all that would be used, and what cannot be matched."""
+"""What staff see before they confirm a reproduction: what it uses, and what is unavailable."""
 
 from __future__ import annotations
 
@@ -13,9 +13,14 @@ from buildkit.payload.redactor import Redactor
 from buildkit.source.mid_build import own_patches
 from buildkit.source.replay import package_sets
 from buildkit.support.reproduce.confinement import Unmatched
+from buildkit.support.reproduce.manifest import (
+    explicit_settings,
+    flattened,
+    lacks_mpi,
+    missing_secrets,
+)
 from buildkit.support.reproduce.paths import is_readable
 from buildkit.support.reproduce.plan import Plan
-from buildkit.support.reproduce.settings import flattened, lacks_mpi, missing_secrets, said_by
 
 _PROGRAM_KEYS = re.compile(
     r"modules|python|compilers\.|mpi\.(home|cc|cxx)|gpu\.home|launch\.launcher"
@@ -27,7 +32,7 @@ _NEEDED_KEYS = re.compile(
 
 
 def what_is_used(plan: Plan) -> dict[str, list[str]]:
-    """Lines by heading. Each of the manifest's values is under one of them."""
+    """The lines to show, by heading. Every value of the manifest appears under some heading."""
     used: dict[str, list[str]] = {
         "source": list(_source(plan)),
         "patches": list(_patches(plan)),
@@ -36,7 +41,7 @@ def what_is_used(plan: Plan) -> dict[str, list[str]]:
         "packages": list(_packages(plan)),
         "other settings": [],
     }
-    for key, value in flattened(said_by(plan.site)):
+    for key, value in flattened(explicit_settings(plan.site)):
         section, _, name = key.partition(".env.")
         if name:
             used["variables"].append(f"{name}={value} ({section})")
@@ -53,7 +58,7 @@ def what_is_used(plan: Plan) -> dict[str, list[str]]:
         used["programs"] += [f"from the bundle: programs/{file.name}" for file in replay.files]
         for name, value in (replay.variables | replay.exports).items():
             used["variables"].append(f"{name}={value} (replay)")
-    # The staff member's own secrets stand where the user's were removed.
+    # The staff member's own secrets have replaced the user's redacted ones.
     redactor = Redactor(plan.environ)
     return {title: list(map(redactor.text, lines)) for title, lines in used.items() if lines}
 
@@ -95,7 +100,7 @@ def _packages(plan: Plan) -> Iterator[str]:
 
 
 def what_is_unmatched(plan: Plan) -> list[Unmatched]:
-    """By looking only. The modules are not loaded before staff have agreed."""
+    """Runs nothing and loads no module, because staff have not confirmed the plan yet."""
     return [*_files(plan), *_modules(plan), *_machine(plan), *_left_out(plan)]
 
 

@@ -1,4 +1,4 @@
-"""The user's source and package versions, put together in the workspace."""
+"""Recreating the user's checkout and package versions in the workspace."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from buildkit.support.reproduce.plan import Plan
 
 
 def with_users_checkout(plan: Plan, access: Access, reporter: Reporter) -> Site:
-    """The site, with the bundle's edits in a checkout that staff can go on editing."""
+    """Makes an editable checkout with the bundle's edits, and returns a site that builds it."""
     site, theirs, bundle = plan.site, plan.ticket.source, plan.ticket.bundle
     checkout = plan.workspace.source
     if not (theirs and bundle and (site.source.git or site.source.path == str(checkout))):
@@ -54,13 +54,13 @@ def _pin(source: Source, commit: str | None, access: Access) -> SourcePin:
     )
 
 
-def version_limits(plan: Plan, reporter: Reporter) -> dict[str, str]:
-    """For an install that has no lock file: pip's variable that holds it to the user's versions."""
+def pip_constraints(plan: Plan, reporter: Reporter) -> dict[str, str]:
+    """For an install without a lock file: a PIP_CONSTRAINT that pins the user's versions."""
     torch, file = plan.ticket.torch, plan.workspace.versions
     if not (plan.ticket.is_by_hand and torch):
         return {}
     if not file.exists():
-        versions = {n: v for n, v in torch.packages.items() if _is_published(n, v)}
+        versions = {n: v for n, v in torch.packages.items() if _is_pinnable(n, v)}
         for requirement in map(Requirement, _requirements(plan)):
             name = canonicalize_name(requirement.name)
             if name in versions and not requirement.specifier.contains(versions[name], True):
@@ -74,8 +74,8 @@ def version_limits(plan: Plan, reporter: Reporter) -> dict[str, str]:
     return {"PIP_CONSTRAINT": f"{file.as_uri()} {plan.environ.get('PIP_CONSTRAINT', '')}".strip()}
 
 
-def _is_published(name: str, version: str) -> bool:
-    """No index has a local version. pip's own says nothing about the build."""
+def _is_pinnable(name: str, version: str) -> bool:
+    """Whether to pin it. No index has local versions, and pip's version does not matter."""
     try:
         is_plain = re.fullmatch(r"[a-z0-9][a-z0-9-]*", name) and not Version(version).local
     except InvalidVersion:

@@ -28,7 +28,7 @@ class Ticket:
 
     @property
     def name(self) -> str:
-        """The site's, made fit for a file."""
+        """The site's name, made safe for use as a file name."""
         attempt = self.bundle.contents.attempt if self.bundle else None
         name = self.lock.site_name if self.lock else attempt.site if attempt else ""
         return re.sub(r"[^\w-]+", "-", name, flags=re.ASCII).strip("-")[:60] or "by-hand"
@@ -48,7 +48,7 @@ class Ticket:
 
     @property
     def stock_version(self) -> str | None:
-        """Of a torch that was installed from an index, and never compiled by the user."""
+        """The version of torch, if the user installed it from an index and did not compile it."""
         if not (self.bundle and self.torch and is_stock(self.bundle)):
             return None
         version = self.torch.packages.get("torch") or self.torch.version or ""

@@ -16,8 +16,8 @@ from buildkit.support.diagnosis import diagnose_bundle
 Verdict = Literal["same failure", "another failure", "works here"]
 
 LAUNCH = "launch"
-#: A build made by hand has one log for all of these.
-_BY_HAND, _MAKING = "build", ("configure", "compile", "install")
+#: A build made by hand counts as one step, which covers these three of ours.
+_BY_HAND, _BUILD_STEPS = "build", ("configure", "compile", "install")
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ class Failure:
     def of_findings(cls, step: str, findings: Sequence[Finding], log: str = "") -> Failure:
         first, *others = findings
         cause = "" if first.cause == UNKNOWN else first.cause
-        text = first.explanation if first.file == INDEX else first.text  # A fact, in no log.
+        text = (
+            first.explanation if first.file == INDEX else first.text
+        )  # The index has no log line.
         also = [finding.cause for finding in others if finding.cause != UNKNOWN]
         unexplained = [finding.text for finding in others if finding.cause == UNKNOWN]
         return cls(step, cause, text, log, also, unexplained)
@@ -72,18 +74,21 @@ def judge(theirs: Failure | None, ours: Failure | None) -> Verdict:
 
 
 def _is_same(theirs: Failure, ours: Failure) -> bool:
-    if ours.step not in (_MAKING if theirs.step == _BY_HAND else (theirs.step,)):
+    if ours.step not in (_BUILD_STEPS if theirs.step == _BY_HAND else (theirs.step,)):
         return False
-    has_same_words = bool(_gist("\n".join([theirs.text, *theirs.unexplained])) & _gist(ours.text))
+    has_same_words = bool(
+        _normalised_lines("\n".join([theirs.text, *theirs.unexplained]))
+        & _normalised_lines(ours.text)
+    )
     if not (theirs.cause and ours.cause):
         return has_same_words
-    if ours.step in _MAKING:  # One rule covers a great many compile errors.
+    if ours.step in _BUILD_STEPS:  # One rule covers a great many compile errors.
         return theirs.cause == ours.cause and has_same_words
     return theirs.cause in (ours.cause, *ours.also) or ours.cause in theirs.also
 
 
-def _gist(text: str) -> set[str]:
-    """Its lines, without what differs between two users: folders, numbers, quotes."""
+def _normalised_lines(text: str) -> set[str]:
+    """The lines without what differs between two users: folders, numbers and quotes."""
     bare = re.sub(r"[^\s:'\"(=]*/|\b(0x[0-9a-f]+|\d+)\b|[^\w\s]", " ", text)
     lines = (" ".join(line.split()) for line in bare.splitlines())
     return {line for line in lines if " " in line and not line.startswith("fix ")}

@@ -1,4 +1,4 @@
-"""The folder of one reproduction. Nothing that a bundle says has a part in choosing it."""
+"""The folder of one reproduction. No path in the bundle affects where it is."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from buildkit.site.model import Site
 from buildkit.support.reproduce.ticket import Ticket
 
 
-class _Mark(Stored):
+class _Marker(Stored):
     FORMAT = "buildkit-reproduction"
 
     #: The SHA-256 of the bundle or record.
@@ -35,12 +35,12 @@ class Workspace:
 
     @classmethod
     def choose(cls, ticket: Ticket, folder: Path | None, environ: Mapping[str, str]) -> Workspace:
-        """Writes nothing."""
+        """Picks the folder and refuses one that holds other files. It writes nothing."""
         digest = file_digest(ticket.file)
         default = own_workspace(environ) / "reproductions" / f"{ticket.name}-{digest[:8]}"
         chosen = cls(folder or default, ticket.name, digest)
-        mark = _Mark.load_if_intact(chosen._mark)
-        is_taken = mark.ticket != digest if mark else any(chosen.folder.glob("[!.]*"))
+        marker = _Marker.load_if_intact(chosen._marker)
+        is_taken = marker.ticket != digest if marker else any(chosen.folder.glob("[!.]*"))
         if is_taken or chosen.folder.is_file():
             raise InputError(
                 f"{chosen.folder} holds other files.", fix="Give --workspace a new or empty folder."
@@ -49,10 +49,10 @@ class Workspace:
 
     def claim(self) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds a user's files.
-        _Mark(ticket=self.digest).save(self._mark)
+        _Marker(ticket=self.digest).save(self._marker)
 
     @property
-    def _mark(self) -> Path:
+    def _marker(self) -> Path:
         return self.folder / "reproduction.json"
 
     @property
@@ -78,12 +78,12 @@ class Workspace:
 
     @property
     def stock(self) -> Path:
-        """The environment for a torch that nobody compiled."""
+        """The virtual environment for a torch that is installed from an index."""
         return self.folder / "venv"
 
     @property
     def bundle(self) -> Path:
-        """Of the reproduction itself, for `diff`."""
+        """The bundle of the reproduction itself, for `diff`."""
         return self.folder / "here.tar.gz"
 
     @property

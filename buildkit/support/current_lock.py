@@ -1,4 +1,4 @@
-"""A site as it is now, in the form of a lock file."""
+"""The lock file that a site would get now, for comparison with an earlier one."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The manifest of a reproduction: the user's, with our paths, and without what acts elsewhere."""
+"""The manifest of a reproduction: the user's, with our paths and without shared folders."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ from buildkit.support.reproduce.paths import PathMap, is_readable
 from buildkit.support.reproduce.ticket import Ticket
 from buildkit.support.reproduce.workspace import Workspace
 
-#: What shapes a build or its launch. Places, shared caches, hooks and rules are the user's own.
-_KEPT = (
+#: The keys that affect a build or its launch. Folders, shared caches, hooks and rules are dropped.
+_KEPT_KEYS = (
     *("modules", "python", "source", "patches", "compilers", "mpi", "gpu", "nccl", "cudnn"),
     *("blas", "nvshmem", "build", "launch", "scheduler", "doctor", "extras"),
 )
@@ -35,7 +35,7 @@ Data = dict[str, Any]
 
 
 def flattened(data: object, key: str = "") -> Iterator[tuple[str, str]]:
-    """Each value with its key, such as `mpi.home`. A list's items share theirs."""
+    """Yields each value with its dotted key, such as `mpi.home`. A list's items share one key."""
     if isinstance(data, dict):
         for name, value in data.items():
             yield from flattened(value, f"{key}.{name}" if key else name)
@@ -46,11 +46,11 @@ def flattened(data: object, key: str = "") -> Iterator[tuple[str, str]]:
         yield key, str(data)
 
 
-def _with_texts(data: Any, change: Callable[[str], str]) -> Any:
+def _map_strings(data: Any, change: Callable[[str], str]) -> Any:
     if isinstance(data, dict):
-        return {name: _with_texts(value, change) for name, value in data.items()}
+        return {name: _map_strings(value, change) for name, value in data.items()}
     if isinstance(data, list | tuple):
-        return [_with_texts(item, change) for item in data]
+        return [_map_strings(item, change) for item in data]
     return change(data) if isinstance(data, str) else data
 
 
@@ -66,8 +66,8 @@ def choose_site(
     environ: Mapping[str, str],
     overrides: Sequence[str],
 ) -> Site:
-    """Runs nothing, and writes only to a temporary folder."""
-    data = _with_texts({k: v for k, v in ticket.manifest.items() if k in _KEPT}, paths.inputs)
+    """The site to build. This runs nothing, and writes only to a temporary folder."""
+    data = _map_strings({k: v for k, v in ticket.manifest.items() if k in _KEPT_KEYS}, paths.inputs)
     for name in ("build", "launch"):
         section = _section(data, name)
         section["env"] = restored(dict(flattened(section.get("env"))), environ)
@@ -77,10 +77,10 @@ def choose_site(
         _drop_accounts(scheduler)
     if ticket.lock:
         if not is_overridden(overrides, "modules"):
-            _name_tools(data, ticket.lock, paths, overrides)
+            _pin_tools(data, ticket.lock, paths, overrides)
         data["patches"] = [str(workspace.patches)] if own_patches(ticket.lock.patches) else []
     if "/" in (python := str(data.get("python"))) and not is_readable(python):
-        del data["python"]  # Most are in an environment in the user's home.
+        del data["python"]  # It is usually in the user's home, which we cannot read.
     if lacks_mpi(ticket, paths):
         other = None if is_overridden(overrides, "mpi") else Environment(environ).which("mpicc")
         data["mpi"] = {"cc": other} if other else {}
@@ -89,7 +89,7 @@ def choose_site(
             data["source"] = {"path": str(workspace.source)}
         elif source.url and source.commit:
             data["source"] = {"git": paths.inputs(source.url), "ref": source.commit}
-    elif ticket.stock_version:  # The inferred manifest has the cure, which the user did not.
+    elif ticket.stock_version:  # Drop the fix that the inferred manifest suggests.
         data |= {"build": {}, "patches": []}
     if not data.get("source") and not is_overridden(overrides, "source"):
         raise InputError(
@@ -98,10 +98,10 @@ def choose_site(
             "made with --source. `diagnose` reads this one as it is.",
         )
     # In a lock file every variable was expanded already, so ${NAME} there is plain text.
-    spelt = _with_texts(data, literal) if ticket.lock else data
+    escaped = _map_strings(data, literal) if ticket.lock else data
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, workspace.manifest.name)
-        draft.write_text(yaml.safe_dump(spelt))
+        draft.write_text(yaml.safe_dump(escaped))
         try:
             return load_manifest(str(draft), environ, overrides).resolve(environ)[0]
         except InputError as error:
@@ -132,8 +132,8 @@ def _drop_accounts(scheduler: Data) -> None:
                 settings["options"] = [entry for entry in rest.split("\0") if entry.strip()]
 
 
-def _name_tools(data: Data, lock: LockFile, paths: PathMap, overrides: Sequence[str]) -> None:
-    """The user's PATH chose these, and ours may choose others."""
+def _pin_tools(data: Data, lock: LockFile, paths: PathMap, overrides: Sequence[str]) -> None:
+    """Writes in the paths of the user's tools, because our PATH might find others."""
 
     def name(section: Data, key: str, path: str) -> None:
         if is_readable(ours := paths.inputs(path)):
@@ -149,8 +149,8 @@ def _name_tools(data: Data, lock: LockFile, paths: PathMap, overrides: Sequence[
         name(_section(data, "gpu"), "home", tools.toolkit.home)
 
 
-def said_by(site: Site) -> Data:
-    """Without the defaults."""
+def explicit_settings(site: Site) -> Data:
+    """The site's settings that differ from the defaults."""
     data = site.model_dump(mode="json", by_alias=True, exclude_defaults=True)
     if site.gpu.archs:  # They would otherwise imply a vendor.
         data["gpu"]["vendor"] = site.gpu.vendor
@@ -158,20 +158,20 @@ def said_by(site: Site) -> Data:
 
 
 def write_manifest(site: Site, ticket: Ticket, workspace: Workspace) -> Manifest:
-    """A plain site, which every other task takes too."""
+    """Writes an ordinary manifest, so that staff can use it with every other task."""
     for number, patch in enumerate(own_patches(ticket.lock.patches) if ticket.lock else [], 1):
         name = re.sub(r"[^\w-]+", "-", Path(patch.name).stem, flags=re.ASCII)[:60]
         write_atomically(workspace.patches / f"{number:04}-{name}.patch", patch.text)
-    data = said_by(site)
+    data = explicit_settings(site)
     if ticket.lock:
-        data = _with_texts(data, literal)
+        data = _map_strings(data, literal)
     data["workspace"] = str(workspace.layout.workspace)
     write_atomically(workspace.manifest, yaml.safe_dump(data, sort_keys=False), private=True)
     return load_manifest(str(workspace.manifest), {})
 
 
 def missing_secrets(ticket: Ticket, site: Site) -> list[str]:
-    """The keys whose values were removed from the bundle, and which nothing here stands for."""
+    """The keys whose values were redacted in the bundle, and have no replacement here."""
     ours = dict(flattened(site.model_dump(exclude_none=True)))
-    theirs = flattened({key: ticket.manifest.get(key) for key in _KEPT})
+    theirs = flattened({key: ticket.manifest.get(key) for key in _KEPT_KEYS})
     return [key for key, value in theirs if REMOVED in value and REMOVED in ours.get(key, REMOVED)]
