@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from buildkit.checks.diagnose.finding import Finding
+from buildkit.gpu import VENDORS
 from buildkit.lock.changes import changed_inputs
 from buildkit.payload.build_patterns import MPI_LIBRARY
 from buildkit.payload.collector_parts.bundle_format import INDEX
 from buildkit.payload.collector_parts.listing import short_list
-from buildkit.site.archs import cuda_number, has_code_for
+from buildkit.site.archs import vendor_of
 from buildkit.support.bundle import Bundle
 from buildkit.support.contents import Torch
 from buildkit.support.inference import is_stock, real_settings
@@ -137,7 +138,7 @@ class FactFindings:
         contents, launch = self._contents, self._launch
         is_direct = is_launched and (not launch or launch.launcher)
         built = built_modules(self._bundle.lock)
-        other_modules = mpi_modules(
+        others = mpi_modules(
             [*contents.modules, *(launch.modules if launch else [])], apart_from=built
         )
         loaded, linked = self.torch.libmpi, contents.linked_mpi
@@ -156,14 +157,12 @@ class FactFindings:
         else:
             return
         # Without a record, a loaded module may as well be the right one.
-        other_modules = [
-            n for n in other_modules if built is not None or family_of(n) not in (family, None)
-        ]
-        if other_modules:
+        others = [n for n in others if built is not None or family_of(n) not in (family, None)]
+        if others:
             right = f", and the build was made with {short_list(built)}" if built else ""
-            message = f"The module {short_list(other_modules)} is loaded{right}. {message}"
-            fix = f"Unload {short_list(other_modules)}, and load the MPI module that torch was built with."
-            yield self._finding("wrong-mpi-module", f'"{other_modules[0]}"', message, fix)
+            message = f"The module {short_list(others)} is loaded{right}. {message}"
+            fix = f"Unload {short_list(others)}, and load the MPI module that torch was built with."
+            yield self._finding("wrong-mpi-module", f'"{others[0]}"', message, fix)
         else:
             fix = "Put the build's own MPI first on PATH and LD_LIBRARY_PATH, and unset LD_PRELOAD."
             yield self._finding(cause, needle, message, fix)
@@ -247,11 +246,14 @@ class FactFindings:
         built = {arch.partition(":")[0] for arch in self.torch.archs}
         for gpu in self._contents.machine.gpus if built else ():
             arch = re.search(r"gfx\w+|(?<=, )\d{1,2}\.\d(?=,)", gpu)
-            if not arch or f"sm_{cuda_number(arch[0])}a" in built:
+            if not arch:
+                continue
+            vendor = VENDORS[vendor_of(arch[0])]
+            if f"sm_{vendor.target(arch[0])}a" in built:
                 continue
             # sm_100f runs wherever sm_100 does.
             portable = {re.sub(r"^(sm_\d+)f$", r"\1", name) for name in built}
-            if not has_code_for(arch[0], portable, or_compatible=True):
+            if not vendor.has_code_for(arch[0], portable, or_compatible=True):
                 message = (
                     f"This GPU is {arch[0]}, and torch has code for {short_list(sorted(built))}."
                 )

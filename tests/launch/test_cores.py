@@ -6,7 +6,7 @@ from buildkit.launch.cores import CoreLayout, divide_cores, rankfile_text
 from buildkit.launch.options import LaunchOptions
 from buildkit.launch.placement import Placement, place_ranks
 from buildkit.payload.node.hardware import cores_in_slot, cores_of, visible_gpus
-from buildkit.payload.node.rank import read_seat
+from buildkit.payload.node.rank import read_slot
 
 TWO_SOCKETS = [0] * 4 + [1] * 4
 
@@ -52,7 +52,7 @@ def test_the_rank_file_is_read_back_by_ranks_and_by_the_flag(tmp_path):
     placement = Placement(["a"] * 2 + ["longer"] * 9)
     layouts = dict.fromkeys(placement.counts, CoreLayout.counted(TWO_SOCKETS, []))
     (tmp_path / "ranks").write_text(rankfile_text(placement, layouts))
-    assert [read_seat(tmp_path / "ranks", rank) for rank in (1, 10)] == [("4-7", 2), ("*", 9)]
+    assert [read_slot(tmp_path / "ranks", rank) for rank in (1, 10)] == [("4-7", 2), ("*", 9)]
     again = place_ranks(LaunchOptions(rankfile=tmp_path / "ranks"), [], 1, None)
     assert (again.hosts, again.slots[:3]) == (placement.hosts, ["0-3", "4-7", "*"])
 

@@ -23,7 +23,7 @@ class StartError(Exception):
     pass
 
 
-def find_ranks(kind: str) -> tuple[int, int]:
+def find_place(kind: str) -> tuple[int, int]:
     for rank, local_rank in PLACE_VARIABLES[kind]:
         if rank in os.environ and local_rank in os.environ:
             return int(os.environ[rank]), int(os.environ[local_rank])
@@ -102,7 +102,7 @@ def main(folder: Path) -> int:
     job = json.loads((folder / "job.json").read_text())
     rank = None
     try:
-        rank, local_rank = find_ranks(job["kind"])
+        rank, local_rank = find_place(job["kind"])
         if rank == 0:
             (folder / "started").touch()
         watcher = Watcher(folder, rank, job["ranks"], job["grace"])
