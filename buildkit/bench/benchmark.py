@@ -13,9 +13,9 @@ from buildkit.schedulers.capacity import measure_capacity
 
 TIMED_OPERATIONS = tuple(name for name in OPERATIONS if name not in ("subgroups", "ddp"))
 _SECONDS_AN_OPERATION = 1800
-#: A smaller gain is not worth a line in a manifest, however quiet the machine.
+#: A smaller gain is not worth a line in a manifest, even if it is not noise.
 _LEAST_GAIN = 0.05
-#: The series of the site's own settings.
+#: The name of the series that is measured with the site's own settings.
 AS_SET = "as set"
 
 
@@ -28,7 +28,7 @@ class Measurement:
     #: `ok`, `wrong`, `unsupported`, `failed` or `crashed`. Only `ok` has figures.
     status: str
     detail: str = ""
-    #: The median over the repeats, of the slowest rank's seconds a call.
+    #: Seconds per call on the slowest rank, as the median over the repeats.
     latency: float | None = None
     #: The repeats' interquartile range, as a share of the median.
     spread: float | None = None
@@ -112,7 +112,7 @@ def compare(
     noise = max(drift, statistics.median(m.spread or 0 for m in [*before, *after, *tried]))
     ratios = [min(first[size], last[size]) / own[size] for size in sizes]
     speedup = statistics.geometric_mean(ratios)
-    # Gradients are large, so a gain on small messages must not be paid for there.
+    # Gradients are large, so a gain on small messages must not slow down large ones.
     wins = speedup > 1 + max(noise, _LEAST_GAIN) and ratios[-1] > 1 - noise
     return Verdict(name, speedup, noise, wins)
 
@@ -144,7 +144,7 @@ def _overall(verdicts: Sequence[Verdict]) -> Verdict:
 
 
 def _typical(runs: Sequence[Sequence[Measurement]]) -> list[Measurement]:
-    """For each series and size, a failure if there was one, else the run in the middle."""
+    """For each series and size, gives a failure if there was one, and else the median run."""
     alike: dict[tuple[str, int], list[Measurement]] = {}
     for entry in (entry for run in runs for entry in run):
         alike.setdefault((entry.series, entry.bytes), []).append(entry)

@@ -16,7 +16,7 @@ OPERATIONS = (
     *("gather", "allgather", "reduce_scatter", "all_to_all", "subgroups", "ddp"),
 )
 DTYPES = ("float32", "float64", "float16", "bfloat16", "int32", "int64", "uint8", "bool")
-#: Of the ranks' answers for a cell, the first of these is the cell's.
+#: If the ranks report different results for a cell, the earliest in this list counts.
 _WORST_FIRST = ("failed", "wrong", "unsupported", "not tested", "ok")
 
 
@@ -31,7 +31,7 @@ def _cells(on_gpu: bool) -> list[str]:
 
 
 def check_operations(ranks: Ranks, reporter: Reporter, *, on_gpu: bool, seconds: int) -> list[Cell]:
-    """`seconds` is the limit for one cell. The ranks start again after each that they die in."""
+    """`seconds` is the limit for one cell. After a crash, new ranks run the remaining cells."""
     names = _cells(on_gpu)
     results: dict[str, tuple[str, str]] = {}
     while pending := [name for name in names if name not in results]:

@@ -107,7 +107,7 @@ def open_session(
 
 @dataclass
 class FullTable:
-    """`smoke --full`, which has its say between a build's proof and its promotion."""
+    """Runs `smoke --full` after a build's proof, and blocks its promotion on a failure."""
 
     manifest: Manifest
     environ: Mapping[str, str]

@@ -48,7 +48,7 @@ def describe_torch(build: Build, runner: Runner) -> dict[str, Any]:
 
 
 def verify(build: Build, runner: Runner) -> Verified:
-    """`runner` has the build's run-time variables, and stands in an empty folder."""
+    """`runner` must have the build's run-time variables, and an empty working folder."""
     lock = build.record.lock
     if lost := build.damage():
         raise ProofError(

@@ -1,4 +1,4 @@
-"""The variables that PyTorch's build reads, those that ranks read, and common slips for them."""
+"""The variables that PyTorch's build and the ranks read, and common misspellings of them."""
 
 from __future__ import annotations
 
@@ -35,8 +35,8 @@ PYTORCH_AOTRITON_BASE_URL PYTORCH_BUILD_NUMBER PYTORCH_BUILD_VERSION PYTORCH_VER
 REL_WITH_DEB_INFO ROCM_SOURCE_DIR TORCH_NVCC_FLAGS TORCH_XPU_ARCH_LIST"""
 _READ = _SWITCHES | set(_SETTINGS.split()) | set(MANAGED_VARIABLES)
 
-#: Too far from the right name for a likeness to find.
-_SLIPS = {
+#: Misspellings that are too far from the right name for a fuzzy match.
+_MISSPELLINGS = {
     "PYTORCH_CUDA_ARCH_LIST": "TORCH_CUDA_ARCH_LIST",
     "PYTORCH_CUDA_ARCH": "TORCH_CUDA_ARCH_LIST",
     "TORCH_CUDA_ARCH": "TORCH_CUDA_ARCH_LIST",
@@ -51,7 +51,7 @@ _SLIPS = {
     "USE_OPENMPI": "USE_MPI",
 }
 _LIKENESS = 0.9
-#: Names that differ in these are alike and yet both meant, as CMAKE_C_ and CMAKE_CUDA_COMPILER.
+#: Similar names that differ in these words are both valid, such as CMAKE_C_ and CMAKE_CUDA_.
 _SUBJECTS = {"C", "CXX", "CUDA", "CUDNN", "HIP", "NCCL", "RCCL"}
 _RUN_TIME = re.compile(
     r"(MPIR_CVAR|MVP|MV2|UCX|FI|OMPI_MCA|PMIX_MCA|I_MPI|TORCH_NCCL|MIOPEN)_\w+"
@@ -61,14 +61,14 @@ _RUN_TIME = re.compile(
 
 
 def meant_name(name: str) -> str | None:
-    """The name that PyTorch reads, if `name` is a slip for one."""
+    """The name that PyTorch reads, if `name` is a misspelling of one."""
     if name in _READ or is_run_time_variable(name):
         return None
     subjects = _SUBJECTS.intersection(name.upper().split("_"))
     rivals = _SUBJECTS - subjects if subjects else set()
     candidates = [known for known in _READ if rivals.isdisjoint(known.split("_"))]
     close = difflib.get_close_matches(name.upper(), candidates, n=1, cutoff=_LIKENESS)
-    return _SLIPS.get(name.upper()) or next(iter(close), None)
+    return _MISSPELLINGS.get(name.upper()) or next(iter(close), None)
 
 
 def is_build_switch(name: str) -> bool:

@@ -22,7 +22,7 @@ from buildkit.lock.without_mpi import objects_key
 from buildkit.process import Runner
 from buildkit.source.tree import Tree
 
-#: Made anew when missing: setuptools' copies, ninja's own records, and what a killed command left.
+#: Files that are recreated when missing: setuptools' copies, ninja's logs, and temporary files.
 _REMADE = re.compile(r"(lib|bdist|temp)\..*|\.ninja_\w+|CMakeCache\.txt|.*\.(o|d|tmp\w*|rsp)")
 
 
@@ -34,7 +34,7 @@ class _Built(Stored):
     mpi: str
     #: Those that ninja would not make again.
     files: list[str] = []
-    #: CMake or ninja is at work, or was killed, and may have removed some of `files`.
+    #: CMake or ninja is running or was killed, and may have removed some of `files`.
     is_busy: bool = False
 
 
@@ -81,7 +81,9 @@ class BuildFolder:
             runner.note(f"Starting the build folder afresh: {reason}.")
         self.distrust()
         remove(self.path)
-        if self.lock.site.build.install != "develop":  # There, new files may be the user's.
+        if (
+            self.lock.site.build.install != "develop"
+        ):  # In a develop tree, new files may be the user's.
             self.tree.remove_products()
         stale.reset()
         _Built(objects_key=key, mpi=self._mpi).save(self._mark)
@@ -104,7 +106,7 @@ class BuildFolder:
 
     @contextlib.contextmanager
     def at_work(self) -> Iterator[None]:
-        """Around CMake or ninja. Afterwards it lists what they left, also after a stop signal."""
+        """Wraps a run of CMake or ninja. It then lists the files, even after a stop signal."""
         self._update(is_busy=True)
         try:
             yield

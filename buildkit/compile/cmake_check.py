@@ -74,7 +74,7 @@ def judge(
     mpi_headers: Path | None = None,
 ) -> list[str]:
     """Each way in which the configuration is not the one asked for."""
-    # No manifest can turn it off, but a reproduced build keeps its maker's mistakes.
+    # A manifest cannot turn MPI off, but `reproduce` repeats a build that had it off.
     wants_mpi = all(is_true(variables.get(name, "1")) for name in ("USE_MPI", "USE_DISTRIBUTED"))
     faults = list(_mpi_faults(found, toolchain.mpi, mpi_headers)) if wants_mpi else []
     for vendor in VENDORS.values():

@@ -19,7 +19,7 @@ def toolchain_file(ctx: BuildContext) -> Path:
 
 
 def write_cmake_inputs(ctx: BuildContext) -> Path:
-    """Leaves alone what is right already. Returns the folder that CMake takes mpi.h from."""
+    """Rewrites only the files that changed. Returns the folder that CMake takes mpi.h from."""
     mpi = ctx.lock.toolchain.mpi
     copy = _copy_mpi_headers(ctx)
     pins = mpi_pins(mpi, copy) + _gpu_compiler_pins(ctx) + _nnpack_pins(ctx)

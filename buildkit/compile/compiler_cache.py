@@ -24,7 +24,7 @@ from buildkit.store.node_local import private_folder
 from buildkit.store.runs import CacheUse
 from buildkit.toolchain.build_variables import is_true
 
-#: They change a compiler's output, and the caches do not look at them.
+#: These variables change a compiler's output, but the caches do not hash them.
 _UNSEEN = re.compile(
     r"CCC_OVERRIDE_OPTIONS|(NVCC|HIPCC)_\w+|CRAY_(CPU|ACCEL)_TARGET|PE_ENV|SPACK_\w*(FLAGS|ARGS)"
 )
@@ -53,7 +53,7 @@ class CompilerCache(abc.ABC):
 
     @abc.abstractmethod
     def in_use(self, runner: Runner) -> contextlib.AbstractContextManager[Counter]:
-        """`runner` has the variables. What it gives counts the compiles since the start."""
+        """Wraps the compile. It yields a function that counts the hits and misses so far."""
 
     def launchers(self) -> dict[str, str]:
         """The program that goes in front of the compiler, by CMake's name for the language."""

@@ -91,7 +91,7 @@ class BuildContext:
 
     @contextlib.contextmanager
     def caching_compilers(self, log: Path) -> Iterator[Counter]:
-        """Around all that may compile. What it gives tells the hits and misses so far."""
+        """Wraps any work that may compile. It yields a function that counts hits and misses."""
         if not self._compiler_cache:
             yield lambda: None
             return
@@ -113,7 +113,7 @@ class BuildContext:
         lock, prefix = self.lock, self.build.prefix
         if self.prefix_mark.exists() or self.build.is_recorded:
             return prefix
-        for entry in prefix.glob("*"):  # An unfinished attempt's.
+        for entry in prefix.glob("*"):  # It may be left from an unfinished attempt.
             if entry != self.tree.home:
                 remove(entry)
         pinned = [*(lock.build_packages.packages * self.is_develop), *lock.run_packages.packages]

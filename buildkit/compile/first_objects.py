@@ -1,4 +1,4 @@
-"""Compiles the few objects that are likeliest to fail, so that a doomed compile ends early.
+"""Compiles first the few objects that are most likely to fail, so that a bad compile ends early.
 
 ninja builds them in the real build folder, with the real commands, so none is compiled twice.
 """

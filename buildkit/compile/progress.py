@@ -1,4 +1,4 @@
-"""How a compile tells of its progress."""
+"""How a compile reports its progress."""
 
 from __future__ import annotations
 

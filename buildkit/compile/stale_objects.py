@@ -41,7 +41,7 @@ class _LastCompile(Stored):
     tree_files: list[str] = []
     outputs: list[str] = []
     outside: OutsideFiles = OutsideFiles()
-    #: When a compile started whose reads are not in `outside`, as it is running or was killed.
+    #: The start of a compile that is running or was killed, and whose reads `outside` lacks.
     started_ns: int | None = None
 
 
@@ -83,7 +83,7 @@ class StaleObjects:
 
     @contextlib.contextmanager
     def removed_for_compile(self, runner: Runner) -> Iterator[None]:
-        """Around a compile. Afterwards it records what was read, also if the compile failed."""
+        """Wraps a compile. It then records the files that were read, even after a failure."""
         self._folder.mkdir(exist_ok=True)  # The user of a develop tree may have removed it.
         runner, started = runner.with_cwd(self._folder), time.time_ns()
         known = self._remove_stale(runner, started)
@@ -97,7 +97,7 @@ class StaleObjects:
 
     def _remove_stale(self, runner: Runner, now: int) -> OutsideFiles:
         last, ninja = self._last or _LastCompile(), self._ninja_file()
-        if not self.ctx.is_develop:  # There, a file of such a name may be the user's by now.
+        if not self.ctx.is_develop:  # In a develop tree, a file of that name may now be the user's.
             self._remove_former_outputs(set(last.outputs) - ninja.outputs.keys())
         reads, files, outside = self._reads(ninja), self._tree_files(ninja), last.outside
         dependencies = self._dependencies(ninja, reads, runner)

@@ -41,7 +41,7 @@ _NOTHING = PackageSet(request="", packages=[])
 
 @dataclass(frozen=True)
 class _Draft:
-    """An extra whose source is pinned, and whose packages are not yet."""
+    """An extra whose source is pinned, but whose packages are not pinned yet."""
 
     pin: ExtraPin
     requires: Sequence[str] = ()
@@ -63,7 +63,7 @@ class ExtraPinning:
     earlier: Sequence[ExtraPin] = ()
     #: Takes the newest releases in place of those.
     afresh: bool = False
-    #: Sources that were carried here, and are in the workspace.
+    #: Sources from an offline folder, which have been copied into the workspace.
     carried: Mapping[str, SourcePin] = field(default_factory=dict)
     #: Those of a build to repeat, whose sources, patches and checks are taken again.
     repeated: Sequence[ExtraPin] = ()
@@ -76,7 +76,9 @@ class ExtraPinning:
             with about_extra(name):
                 drafts[name] = self._draft(name, extra)
         provided = {name: _valid(version) for name, version in self.torch.packages.items()}
-        for draft in drafts.values():  # So that none comes from the index, for another's sake.
+        for draft in (
+            drafts.values()
+        ):  # This keeps pip from taking one extra from the index as another's dependency.
             if source := draft.pin.source:
                 provided[draft.pin.name] = _valid(source.ref or "")
         pins = []
@@ -113,7 +115,7 @@ class ExtraPinning:
                 f"set extras.{name}.prebuilt to true."
             )
         folder = self._find_folder(source, [extra.folder] if extra.folder else recipe.folders)
-        if patches:  # Now, and not after PyTorch's hours of compiling.
+        if patches:  # Fail now, not after hours of compiling PyTorch.
             with scratch_beside(self.access.cache / "patching") as scratch:
                 export_source(source, self.access, scratch / name)
                 apply_patches(patches, scratch / name, self.access.runner)
@@ -169,7 +171,7 @@ class ExtraPinning:
         named = {name_of(line) for line in draft.requires}
         after = sorted((named & extras) - {pin.name})
         needs_torch = pin.needs_torch or "torch" in named or bool(after)
-        # Its tools are its own. What it compiles against must be what it will run with.
+        # Its build tools may differ, but it must compile against the packages that it runs with.
         shared = {"torch", "numpy", *after} if needs_torch else set()
         beneath = {name: version for name, version in others.items() if name in shared}
         beside = others if is_prebuilt else provided

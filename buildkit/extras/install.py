@@ -10,8 +10,9 @@ from buildkit.compile.context import BuildContext
 from buildkit.compile.progress import Progress, follow_ninja
 from buildkit.errors import CommandError, CompileError
 from buildkit.extras.failures import about_extra
-from buildkit.files import digest_of, remove, scratch_beside, write_atomically
-from buildkit.lock.lockfile import ExtraPin, LockFile, Package
+from buildkit.files import remove, scratch_beside, write_atomically
+from buildkit.lock.keys import extra_wheel_key
+from buildkit.lock.lockfile import ExtraPin, Package
 from buildkit.process import Runner
 from buildkit.redaction import restored
 from buildkit.releases.user_venvs import add_search_folders
@@ -40,20 +41,10 @@ def install_extras(
     for extra in ctx.lock.extras:
         earlier = (installed[name].compiled for name in extra.after if name in installed)
         beneath = [torch if extra.needs_torch else None, *(c.wheel for c in earlier if c)]
-        key = _wheel_key(ctx.lock, extra, [wheel.sha256 for wheel in beneath if wheel])
+        key = extra_wheel_key(ctx.lock, extra, [wheel.sha256 for wheel in beneath if wheel])
         with about_extra(extra.name):
             installed[extra.name] = _install(ctx, extra, key, log, reporter, force)
     return list(installed.values())
-
-
-def _wheel_key(lock: LockFile, extra: ExtraPin, compiled_against: list[str]) -> str:
-    """What shapes an extra's wheel."""
-    toolchain = lock.toolchain.model_dump(exclude={"python": {"executable"}})
-    torch = [lock.compile_key, lock.run_packages.version_of("numpy")] * extra.needs_torch
-    others = [other.key for other in lock.extras if other.name in extra.after]
-    packages = [package.sha256 for package in extra.build_packages.packages]
-    inputs = [toolchain, lock.variables, lock.secrets, packages, torch, others, compiled_against]
-    return digest_of([extra.name, extra.content, *inputs])
 
 
 def _install(
@@ -68,7 +59,7 @@ def _install(
     wheelhouse.install(ctx.build.prefix, extra.run_packages.packages)
     if not extra.source:
         return InstalledExtra(f"{extra.name} prebuilt")
-    # A torch that can change may not be the one that a kept wheel was compiled against.
+    # If torch can change, a cached wheel may have been compiled against another one.
     may_reuse = not force and not (lock.is_mutable and extra.needs_torch)
     kept = find_compiled(wheelhouse, key) if may_reuse else None
     kept = kept if kept and not kept.outdated_by(wheelhouse.cache) else None
@@ -84,7 +75,7 @@ def _compile(
     assert extra.source
     reporter.note(f"Compiling {extra.name} ({extra.source}).")
     home, access = ctx.layout.trees / "extras" / extra.name, ctx.access(log)
-    remove(home)  # A failed attempt's, which was left to be looked at.
+    remove(home)  # A failed attempt leaves this folder for inspection.
     home.mkdir(0o700 if extra.secrets or ctx.lock.secrets else 0o777, parents=True)
     export_source(extra.source, access, home / "source")
     apply_patches(extra.patches, home / "source", access.runner)
@@ -110,7 +101,7 @@ def _compile(
 
 
 def _prepare(ctx: BuildContext, extra: ExtraPin, home: Path, log: Path) -> Runner:
-    """An environment of its own tools, on top of the build, that knows only the build's MPI."""
+    """Makes a build environment on top of the build, in which only the build's MPI is found."""
     venv, toolchain = home / "venv", ctx.lock.toolchain
     ctx.wheelhouse(log).make_venv(venv, extra.build_packages.packages)
     if extra.needs_torch:

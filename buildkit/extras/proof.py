@@ -19,7 +19,7 @@ from buildkit.store.runs import Proof
 
 
 def check_extras(build: Build, proof: Proof, runner: Runner, timeout: int) -> str:
-    """Starts the ranks as `proof` did, where all of them can read. Returns words to add to it."""
+    """Checks each extra with the proof's launcher command. Returns text for the summary."""
     launcher = proof.command[: proof.command.index(str(build.python))]
     said = []
     for extra in build.record.lock.extras:
@@ -47,7 +47,7 @@ def _check(
             on_line=lambda line: reports.extend(marked_lines(line)),
             check=False,
         )
-    # First, since another MPI is why a check would crash.
+    # This comes first, because a second MPI is a likely cause of a crash.
     libraries = {file for report in reports for file in report["libraries"]}
     mpi = build.record.lock.toolchain.mpi
     if others := other_mpis(libraries, mpi):

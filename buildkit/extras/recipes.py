@@ -1,4 +1,4 @@
-"""The shipped recipes, and what one comes to with a site's settings and its PyTorch."""
+"""The shipped recipes for extras, and how they combine with a site's settings and its PyTorch."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ def choose_origin(name: str, extra: Extra, recipe: Recipe, torch: Torch) -> Sour
         return extra.version
     release = Version(torch.release)
     facts = {"torchvision_version": f"0.{release.minor + _TORCHVISION_LEAD}.{release.micro}"}
-    if extra.version:  # A pin of the tree's gives way to the tag of that release.
+    if extra.version:  # A version in the manifest overrides the commit that PyTorch pins.
         return Source.model_validate({**recipe.source, "ref": f"v{extra.version}"})
     for fact, path in recipe.from_tree.items():
         facts[fact] = ((torch.tree and torch.tree.read(path)) or "").strip()

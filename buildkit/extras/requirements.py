@@ -17,7 +17,7 @@ from buildkit.source.project import Project
 
 #: Pins requirements, given further options for pip.
 Resolve = Callable[[Sequence[str], Sequence[str]], PackageSet]
-#: Stands for the version of an extra that tells it only once it is compiled.
+#: A placeholder for the version of an extra that has to be compiled to report it.
 UNKNOWN_VERSION = "0"
 
 
@@ -53,14 +53,14 @@ def resolve_beside(
             )
     folder = cache / "packages" / "stand-ins"
     stand_ins = [_stand_in(folder, *pair) for pair in sorted(provided.items())] if wanted else []
-    # pip runs in a folder beside them. Named from there, they make one request in any workspace.
+    # Relative paths keep the request the same in every workspace.
     pins = resolve([*wanted, *(f"../{folder.name}/{wheel.name}" for wheel in stand_ins)], ())
     new = [package for package in pins.packages if package.name not in provided]
     return pins.model_copy(update={"packages": new})
 
 
 def _stand_in(folder: Path, name: str, version: str) -> Path:
-    """An empty wheel, which tells pip that this package is settled. It is never installed."""
+    """An empty wheel that makes pip treat the package as provided. It is never installed."""
     stem = f"{name.replace('-', '_')}-{version}"
     wheel = folder / f"{stem}-py3-none-any.whl"
     files = {

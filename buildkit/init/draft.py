@@ -1,4 +1,4 @@
-"""A manifest in the making, its comments, and saving it."""
+"""The draft of a manifest with its comments, and how it is saved."""
 
 from __future__ import annotations
 
@@ -112,7 +112,7 @@ def _flow(value: str | list[str] | dict[str, str]) -> str:
 
 
 def literal(text: str) -> str:
-    """For a value that was found as it stands, and is not to be expanded."""
+    """Escapes a value, so that the manifest does not expand variables in it."""
     return escape(text)
 
 

@@ -201,7 +201,7 @@ def _nccl(draft: Draft, environment: Environment) -> None:
 
 def _mpi(draft: Draft, environment: Environment, chosen: str) -> Mpi | None:
     variables = environment.variables
-    # Also an active conda's, which is named by its path from here on.
+    # This also finds an active conda's MPI, which the manifest then names by its path.
     wrapper = shutil.which("mpicc", path=variables.get("PATH")) or environment.which("mpicc")
     on_path = wrapper and str(Path(wrapper).parent.parent)
     exported = environment.environ.get("MPI_HOME")

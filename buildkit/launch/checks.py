@@ -109,7 +109,7 @@ class Probe:
         return reports
 
     def judge(self, reports: Mapping[str, Report], *, in_job: bool) -> None:
-        """Raises one error that names every odd host."""
+        """Raises one error that names every host that fails or differs."""
         faults: dict[str, list[str]] = {}
         expected = [fingerprint(Path(path)) for path in self.needed]
         for host, report in reports.items():

@@ -40,7 +40,7 @@ class Container:
 
     @property
     def prefix(self) -> str:
-        """Of the runtime's variables. Apptainer is often installed under its old name too."""
+        """The prefix of the runtime's variables. Apptainer is often installed as `singularity`."""
         return "SINGULARITY" if Path(self.program).resolve().name == "singularity" else "APPTAINER"
 
     def binding(self, folders: Iterable[str | Path]) -> Container:
@@ -109,8 +109,8 @@ def find_container(
             fix="Give an image on a file system that all hosts share. `apptainer pull` makes one "
             "from an address, once and not on every rank.",
         )
-    callers = environment.environ.get("PATH", "").split(":")
-    found = (environment.which(name, first=callers) for name in ("apptainer", "singularity"))
+    user_path = environment.environ.get("PATH", "").split(":")
+    found = (environment.which(name, first=user_path) for name in ("apptainer", "singularity"))
     program = next(filter(None, found), "apptainer" if dry_run else None)
     if not program:
         raise PreflightError(
@@ -121,6 +121,6 @@ def find_container(
 
 
 def forced_names(variables: Mapping[str, str]) -> list[str]:
-    """Those that must win over the image's own."""
+    """The variables that must override the image's own."""
     left = re.compile(r"PATH|LD_LIBRARY_PATH|PYTHONPATH|VIRTUAL_ENV|(APPTAINER|SINGULARITY).*")
     return [name for name in variables if not left.fullmatch(name)]

@@ -43,7 +43,7 @@ def definition_for(build: Build, base: str | None = None) -> str:
     sections = {
         # %files would follow links, and so copy a virtual environment's libraries twice.
         "setup": ['root="${APPTAINER_ROOTFS:-${SINGULARITY_ROOTFS:?}}"', *map(copying, folders)],
-        "post": [] if base else _installing(packages),
+        "post": [] if base else _install_command(packages),
         "environment": [
             f'export {name}={shlex.quote(value)}"${{{name}:+:${name}}}"'
             for name, value in paths.items()
@@ -81,7 +81,7 @@ def write_definition(path: Path, text: str) -> None:
 
 
 def copying(folder: str) -> str:
-    """A line of sh. A user's build is root only in name, and cannot give files to their owners."""
+    """A shell command. An unprivileged image build cannot preserve the files' owners."""
     source, target = shlex.quote(f"{folder}/."), f'"$root"{shlex.quote(folder)}'
     return f"mkdir -p {target} && cp -a --no-preserve=ownership {source} {target}"
 
@@ -131,17 +131,17 @@ def _owners(files: list[str]) -> list[str]:
     if Path("/etc/debian_version").exists():
         # dpkg knows some of /usr/lib's files by their old place in /lib.
         names = [*files, *(file.removeprefix("/usr") for file in files)]
-        said = runner.capture(["dpkg-query", "--search", *names], check=False).stdout
-        return sorted(set(re.findall(r"^([\w.+-]+)(?::\w+)?: /", said, re.MULTILINE)))
+        output = runner.capture(["dpkg-query", "--search", *names], check=False).stdout
+        return sorted(set(re.findall(r"^([\w.+-]+)(?::\w+)?: /", output, re.MULTILINE)))
     if Path("/usr/bin/rpm").exists():
-        said = runner.capture(
+        output = runner.capture(
             ["rpm", "-qf", "--queryformat", "%{NAME}\\n", *files], check=False
         ).stdout
-        return sorted(set(re.findall(r"^[\w.+-]+$", said, re.MULTILINE)))
+        return sorted(set(re.findall(r"^[\w.+-]+$", output, re.MULTILINE)))
     return []
 
 
-def _installing(packages: list[str]) -> list[str]:
+def _install_command(packages: list[str]) -> list[str]:
     listed = " ".join(packages)
     if Path("/etc/debian_version").exists():
         install = "DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends"

@@ -56,10 +56,10 @@ def _kind_by_name(path: str, family: MpiFamily) -> Kind | None:
 
 
 def _kind_by_asking(path: str, mpi: Mpi, environment: Environment) -> Kind:
-    said = environment.runner().capture([path, "--version"], timeout=20, check=False).output
-    if "HYDRA" in said:
+    output = environment.runner().capture([path, "--version"], timeout=20, check=False).output
+    if "HYDRA" in output:
         return "hydra"
-    is_open_mpi = "Open MPI" in said or "OpenRTE" in said or mpi.family.launcher == "openmpi"
+    is_open_mpi = "Open MPI" in output or "OpenRTE" in output or mpi.family.launcher == "openmpi"
     return "openmpi" if is_open_mpi else "hydra"
 
 
@@ -83,7 +83,7 @@ def _lacks_protocol(srun: str, environment: Environment) -> bool:
         return False
     try:
         scontrol = Path(srun).with_name("scontrol")
-        said = environment.runner().capture([scontrol, "show", "config"], timeout=20).stdout
+        output = environment.runner().capture([scontrol, "show", "config"], timeout=20).stdout
     except CommandError:
         return False
-    return re.search(r"^MpiDefault\s*= (none|\(null\))", said, re.MULTILINE) is not None
+    return re.search(r"^MpiDefault\s*= (none|\(null\))", output, re.MULTILINE) is not None

@@ -1,4 +1,4 @@
-"""A launch's folder: what its hosts read, and where the first rank to fail leaves word."""
+"""A launch's shared folder: the files that its hosts read, and the record of the first failure."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from buildkit.payload.node.mailbox import ENDED_FOLDER, SIGNALS_FILE
 
 #: Linux's limit on one argument or variable.
 _MAX_WORD_BYTES = 128 * 1024
-#: What some launcher takes for its own, even after the program's name.
+#: Words that some launcher treats as its own options, even after the program's name.
 _LAUNCHERS_OWN = re.compile(
     r":|--|-[A-Za-z]{2}.*"
     r"|--(\w*mca|\w+-by|bind-to|am|tune|app|output|display|runtime-options|help|version)(=.*)?"
@@ -87,7 +87,7 @@ class LaunchFolder:
 
 @contextlib.contextmanager
 def launch_folder(parents: Sequence[Path]) -> Iterator[LaunchFolder]:
-    """In the first parent that can be written. Private, since it holds the caller's variables."""
+    """In the first parent that can be written. Private, since it holds the user's variables."""
     for parent in parents:
         path = parent / secrets.token_hex(4)
         with contextlib.suppress(OSError):

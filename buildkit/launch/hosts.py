@@ -139,7 +139,7 @@ def read_hostfile(path: Path) -> list[Host]:
 
 
 def allocated_hosts(allocation: Allocation, environ: Mapping[str, str]) -> list[Host]:
-    """Without counts: a scheduler's are of cores, and a launch wants a rank for each GPU."""
+    """Drops the counts, because a scheduler counts cores and a launch needs a rank per GPU."""
     nodes = SCHEDULERS[allocation.scheduler].node_list(environ)
     hosts = read_hostfile(nodes) if isinstance(nodes, Path) else parse_hosts(*nodes)
     return [Host(host.name) for host in hosts]

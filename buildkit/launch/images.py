@@ -31,7 +31,7 @@ def inspect_image(
     That is None if torch cannot be imported on this host, for lack of a GPU driver.
     """
     script = shutil.copy(shipped.PAYLOAD / "describe_image.py", folder.path)
-    said = ""
+    output = ""
     for attempt in [container, *([container.with_build(build)] if build else [])]:
         command = [*attempt.command(), "/bin/sh", "-c", _DESCRIBE, script]
         done = runner.with_env(attempt.variables(runner.env)).capture(
@@ -50,11 +50,11 @@ def inspect_image(
                 f"The torch in {container.image} has no MPI backend.",
                 fix="Use an image without torch, or make one of this build with `container`.",
             )
-        said = " ".join(done.stderr.strip().splitlines()[-2:]) or "it has no torch"
+        output = " ".join(done.stderr.strip().splitlines()[-2:]) or "it has no torch"
         if "Traceback" in done.stderr:  # Its own torch is broken, and the build must not hide that.
             break
     raise PreflightError(
-        f"torch cannot be imported in {container.image}: {said}",
+        f"torch cannot be imported in {container.image}: {output}",
         fix="The image needs a torch with the MPI backend, or else the system libraries of the "
         "site's build. `container` writes a definition file for such an image.",
     )

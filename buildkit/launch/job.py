@@ -1,4 +1,4 @@
-"""One launch, decided: its command, its variables and the files that its ranks read."""
+"""A fully resolved launch: its command, its variables and the files that its ranks read."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Job:
     #: Runs the rank's wrapper and the probe.
     python: str
     cwd: Path
-    #: The caller's variables and the modules'.
+    #: The user's variables and the modules'.
     inherited: Mapping[str, str]
     #: Those that the launch sets.
     variables: Mapping[str, str]
@@ -90,7 +90,7 @@ class Job:
         """For the programs on the hosts."""
         in_job = bool(self.placement.allocated)
         inherited = for_other_hosts(self.inherited, in_job=in_job)
-        # A scheduler carries the caller's variables itself, and its prolog may change them.
+        # A scheduler exports the user's variables itself, and its prolog may change them.
         winning = {} if in_job else over_ssh(inherited, self.launcher.args)
         caches = [value for value in self.variables.values() if value.startswith(f"{self.cache}/")]
         return json.dumps(

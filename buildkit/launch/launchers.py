@@ -1,4 +1,4 @@
-"""Each launcher's way to say the same things."""
+"""The command line and the host file that each kind of launcher needs."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ class Launcher:
         return [self.path, *map(str, options), *self.args]
 
     def variables(self, request: Request, environ: Mapping[str, str]) -> dict[str, str]:
-        """What the launcher has no flag for, as changes to the environment that it would have."""
+        """Changes to the launcher's environment, for the settings that it has no flag for."""
         if self.kind == "ibrun":
             return {"IBRUN_TASKS_PER_NODE": str(request.per_node)}
         if self.kind == "hydra" and "ssh" in self.command(request):

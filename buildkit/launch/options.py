@@ -1,4 +1,4 @@
-"""How one launch differs from the plain one: all the job's nodes, a rank for each GPU."""
+"""The options of a launch. By default it uses all the job's nodes, with a rank for each GPU."""
 
 from __future__ import annotations
 

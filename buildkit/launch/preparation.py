@@ -46,7 +46,7 @@ class ReadyLaunch:
 
     argv: list[str]
     env: dict[str, str]
-    #: What every rank is given on top of the caller's variables.
+    #: What every rank is given on top of the user's variables.
     rank_env: dict[str, str]
     placement: Placement
     #: The first host's hardware. None if it was not counted.
@@ -77,7 +77,7 @@ class ReadyLaunch:
         return len(self.placement.hosts)
 
     def status(self, launcher_status: int) -> int:
-        """The program's status, given the launcher's: that of the first rank to fail."""
+        """The exit status of the first rank that failed, or else the launcher's."""
         if failure := self.folder.first_failure():
             return failure.status
         if launcher_status == 0 and not self.folder.has_started():
@@ -108,7 +108,7 @@ def prepare_launch(
         job = _describe_job(runtime, launcher, placement, folder, options)
         notes: list[str] = []
         if options.container:
-            job = _contain(job, options.container, runtime, options, notes)
+            job = _in_container(job, options.container, runtime, options, notes)
         job.command(program)  # One that is too long is refused before any host is asked.
         reports = _ask_hosts(job, runtime, options)
         layouts = _layouts(reports, options)
@@ -121,7 +121,7 @@ def prepare_launch(
             description = job.description(gpus=gpus, grace=runtime.site.launch.grace)
             for name, text in (files | {"job.json": description}).items():
                 folder.write(name, text)
-            notes += _remarks(runtime, placement, core_layout)
+            notes += _notes(runtime, placement, core_layout)
         yield ReadyLaunch(
             argv=job.command(program),
             env=job.launcher_env,
@@ -131,14 +131,14 @@ def prepare_launch(
             files=files,
             folder=folder,
             build=runtime.build,
-            using=_using(runtime, job),
+            using=_python_in_use(runtime, job),
             grace=runtime.site.launch.grace,
             notes=notes,
             redactor=Redactor(job.inherited, job.variables),
         )
 
 
-def _using(runtime: Runtime, job: Job) -> str:
+def _python_in_use(runtime: Runtime, job: Job) -> str:
     if job.container and not job.container.build:
         return f"the torch in {job.container.image}"
     return str(runtime.selection or "the build that will be current")
@@ -175,7 +175,7 @@ def _place(runtime: Runtime, launcher: Launcher, options: LaunchOptions) -> Plac
     per_node = options.gpus or _gpus_per_node(runtime)
     placement = place_ranks(options, allocated, per_node, runtime.site.launch.rack_pattern)
     if launcher.needs_allocation and not allocation and not (options.hosts or options.hostfile):
-        placement = replace(placement, allocated=list(placement.counts))  # The job to come.
+        placement = replace(placement, allocated=list(placement.counts))  # The future job's hosts.
     launcher.check_can_place(placement)
     return placement
 
@@ -198,7 +198,7 @@ def _describe_job(
     folder: LaunchFolder,
     options: LaunchOptions,
 ) -> Job:
-    """Later wins: defaults, the caller's variables, the site's tuning, the flags, then -x."""
+    """Later wins: defaults, the user's variables, the site's tuning, the flags, then -x."""
     environment, family = runtime.environment, runtime.family
     # The build stays in front of a search path, as in the usual `-x PATH -x LD_LIBRARY_PATH`.
     paths = {name: value for name, value in options.variables.items() if name in SEARCH_PATHS}
@@ -235,7 +235,7 @@ def _describe_job(
     )
 
 
-def _contain(
+def _in_container(
     job: Job, image: str, runtime: Runtime, options: LaunchOptions, notes: list[str]
 ) -> Job:
     container = find_container(
@@ -277,7 +277,7 @@ def _with_selection(container: Container, selection: Selection) -> Container:
 
 
 def _ask_hosts(job: Job, runtime: Runtime, options: LaunchOptions) -> dict[str, Report]:
-    """A report by host. Without checks, this host stands for all, if it is one of them."""
+    """A report for each host. Without checks, this host's report is used for all of them."""
     placement, container = job.placement, job.container
     needed = {job.python: f"Python, {job.python}", str(job.cwd): f"the working folder, {job.cwd}"}
     if build := runtime.build:
@@ -330,7 +330,7 @@ def _with_rendezvous(job: Job, reports: Mapping[str, Report], options: LaunchOpt
     return replace(job, variables={"MASTER_ADDR": first, "MASTER_PORT": str(port), **job.variables})
 
 
-def _remarks(runtime: Runtime, placement: Placement, core_layout: CoreLayout | None) -> list[str]:
+def _notes(runtime: Runtime, placement: Placement, core_layout: CoreLayout | None) -> list[str]:
     notes = ["The ranks run as root."] if os.geteuid() == 0 else []
     if not core_layout:
         return [*notes, "No rank is bound to cores, since no host was asked for its own."]

@@ -78,7 +78,7 @@ class Runtime:
 
     @property
     def launch_folders(self) -> list[Path]:
-        """Where all hosts can read. The second serves those who use another's builds."""
+        """Folders that all hosts can read. The second is for users of someone else's builds."""
         own = user_cache(self.environment.environ)
         return [self.layout.builds.with_name("launches"), own / "launches"]
 

@@ -23,25 +23,25 @@ _CACHES = {
     "MIOPEN_USER_DB_PATH": "miopen",
     "MIOPEN_CUSTOM_CACHE_DIR": "miopen",
 }
-#: Left by a launch that the caller itself runs in, or meant for another Python.
+#: Variables left over from an enclosing launch, or meant for another Python.
 _STALE = re.compile(
     r"PMIX?_(RANK|SIZE|ID|FD|PORT|JOBID|NAMESPACE|SERVER_\w+)|(OMPI|MV2|MVP)_COMM_WORLD_\w+"
     r"|MPI_LOCAL\w+|PYTHONHOME|SLURM_(CPU_BIND\w*|DISTRIBUTION|HOSTFILE)"
 )
-#: True only of the caller's host or shell.
+#: Variables that are valid only on this host or in this shell.
 _LOCAL = re.compile(
     "".join(f"{system.variable_prefix}_.*|" for system in SCHEDULERS.values())
     + r"(PALS|SLINGSHOT|SSH|XDG_SESSION|BASH_FUNC)_.*|HOST(NAME)?|DISPLAY|KRB5CCNAME"
     r"|XDG_RUNTIME_DIR|_|SHLVL|OLDPWD|BUILDKIT_CHILD_OF"
 )
-#: In a job, it is the scheduler that gives each node its own.
+#: In a job, the scheduler sets these for each node.
 _SCHEDULERS = re.compile(r"TMPDIR|\w+_VISIBLE_DEVICES")
 #: A launcher sets these for each rank, from its own flags and findings.
 _LAUNCHERS = re.compile(r"(OMPI|OPAL|ORTE|PRTE|PMIX?|HYDRA|HYDI|I_MPI|MPIR_CVAR_CH3)_\w+")
 
 
 def parse_exports(exports: Iterable[str], environ: Mapping[str, str]) -> dict[str, str]:
-    """Each is NAME=VALUE, or the name of one of the caller's variables."""
+    """Each is NAME=VALUE, or the name of one of the user's variables."""
     variables = {}
     for export in exports:
         name, equals, value = export.partition("=")
@@ -56,7 +56,7 @@ def parse_exports(exports: Iterable[str], environ: Mapping[str, str]) -> dict[st
 
 
 def needed_by_ranks(names: Iterable[str], launch: Launch) -> list[str]:
-    """Those that a proof's launcher must carry to other hosts, which have the rest themselves."""
+    """The variables that a proof's launcher must export. Other hosts set the rest themselves."""
     return [name for name in names if name in launch.env or not is_pass_through(name)]
 
 
@@ -73,7 +73,7 @@ def for_other_hosts(environ: Mapping[str, str], *, in_job: bool) -> dict[str, st
 
 
 def over_ssh(environ: Mapping[str, str], launcher_args: Iterable[str]) -> dict[str, str]:
-    """Those that win over what a host's login sets, as they do on the caller's own host."""
+    """The variables that override those that a login on another host sets."""
     named = {name for word in launcher_args for name in re.findall(NAME, word)}
     return {
         name: value

@@ -1,1 +1,1 @@
-"""What this machine has: modules, compilers, MPI, GPU toolkits, cores and memory."""
+"""What this machine has: its environment, modules, Python and compilers."""

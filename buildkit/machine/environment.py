@@ -1,4 +1,4 @@
-"""What reaches a child from the caller's environment, and what does not."""
+"""Which of the user's variables reach a child process."""
 
 from __future__ import annotations
 
@@ -45,14 +45,14 @@ def join_paths(*parts: str | Path | None) -> str:
 
 @dataclass(frozen=True)
 class Environment:
-    """The caller's variables, and what the site's modules make of them."""
+    """The user's variables, and those that the site's modules set."""
 
     environ: Mapping[str, str]
     #: What the modules set. Children get these.
     from_modules: Mapping[str, str] = field(default_factory=dict)
     #: What a fresh login sets, such as $SCRATCH. Only manifests read these.
     from_login: Mapping[str, str] = field(default_factory=dict)
-    #: Names that a module sets, but to which the caller has given another value by hand.
+    #: Names that a module sets, but to which the user has given another value by hand.
     exported: frozenset[str] = frozenset()
 
     @property
@@ -77,7 +77,7 @@ class Environment:
         return self.stable_path(found) if found and "/" not in name else found
 
     def stable_path(self, program: str) -> str:
-        """One spelling for a program on the caller's PATH, which may say /bin or /usr/bin.
+        """One spelling for a program on the user's PATH, which may say /bin or /usr/bin.
 
         The path is part of the compile key. The file's own name stays, because programs such as
         mpicc go by it. A module's folder stays too: the site chose a name that all nodes know.

@@ -52,12 +52,12 @@ _BOOKKEEPING = re.compile(
     r"_|SHLVL|(OLD)?PWD|BASH_.*|ENV|FPATH|MANPATH|INFOPATH|_ModuleTable.*|_LMFILES_.*"
     r"|_*LMOD_.*|_*MODULES.*|.*_modshare|BUILDKIT_.*"
 )
-#: Modules add entries to these, so a different value in the caller's shell is no choice of theirs.
+#: Modules add entries to these, so a different value in the user's shell is not an override.
 _LISTS = re.compile(r"[A-Z]*PATH|\w*(LIBRARY|INCLUDE|PREFIX|CONFIG)_PATH|LOADEDMODULES")
 
 
 def load_modules(commands: Sequence[str], environ: Mapping[str, str]) -> Environment:
-    """Runs commands such as `load gcc/13`. What the caller has loaded plays no part."""
+    """Runs commands such as `load gcc/13`. What the user has loaded plays no part."""
     if not commands:
         return Environment(environ)
     done = _run(commands, "env -0 >&3", environ)
@@ -146,11 +146,11 @@ def _run(commands: Sequence[str], last_line: str, environ: Mapping[str, str]) ->
 def _load_error(
     done: Completed, commands: Sequence[str], environ: Mapping[str, str]
 ) -> PreflightError:
-    said = " ".join(done.stderr.split())[-600:] or done.ending
+    output = " ".join(done.stderr.split())[-600:] or done.ending
     fix = "See what this machine has with `module avail` or `module spider`, and correct "
     fix += "`modules` in the manifest."
     if not (number := done.stdout.rpartition("\0")[2]).isdigit():
-        return PreflightError(f"`module` failed: {said}", fix=fix)
+        return PreflightError(f"`module` failed: {output}", fix=fix)
     earlier, command = commands[: int(number)], commands[int(number)]
     verb, *modules = shlex.split(command)
     for module in {"load": modules, "swap": modules[-1:]}.get(verb, []):
@@ -165,7 +165,7 @@ def _load_error(
                 f"This machine has {', '.join(hidden)}, but only after other modules. "
                 f"`module spider {hidden[-1]}` names those; put them earlier in `modules`."
             )
-    return PreflightError(f"`module {command}` failed: {said}", fix=fix)
+    return PreflightError(f"`module {command}` failed: {output}", fix=fix)
 
 
 def _parse(listing: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""`fetch --to`: all that a build needs, brought on a machine that has nothing of the site's."""
+"""`fetch --to`: downloads all that a build needs, on a machine without the site's software."""
 
 from __future__ import annotations
 
@@ -109,7 +109,7 @@ def fetch_to(
         reporter.note("gpu.vendor is auto, so this is for a CPU. For a GPU, set gpu.archs.")
         site = site.model_copy(update={"gpu": site.gpu.model_copy(update={"vendor": "none"})})
     claim_folder(folder)
-    # The manifest's places are the cluster's, and these runs are no part of the site's history.
+    # The manifest's folders are on the cluster, and these runs must stay out of its history.
     own = site.model_copy(update={"workspace": None, "releases": None})
     layout = layout_of(f"{manifest.name}-carried", own, environ)
     with (
@@ -164,7 +164,7 @@ def _targets(site: Site, destination: Destination, environment: Environment) -> 
     archs = [_ARCH_NAMES.get(arch.lower(), arch.lower()) for arch in destination.archs]
     for arch in archs:
         _checked("--arch", arch, "|".join(_ARCHS), " or ".join(_ARCHS))
-    # A full build's packages are small beside its source, and a second trip is not.
+    # A full build's packages are small, so fetching extra ones beats a second transfer.
     archs = archs or [*_ARCHS[:2]] * (site.build.is_full) or [platform.machine()]
     named = _version_named("python3?", [*_loads(site), site.python or ""])
     versions = destination.pythons or [named or find_python(None, environment).version]

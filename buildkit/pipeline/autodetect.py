@@ -1,4 +1,4 @@
-"""Settles what a manifest leaves to the machine: `mpi.wheel` and `gpu.vendor: auto`."""
+"""Resolves the settings that depend on the machine: `mpi.wheel` and `gpu.vendor: auto`."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def needs_mpi_wheel(host_probe: HostProbe) -> bool:
 
 
 def _wheel_home(host_probe: HostProbe, layout: Layout) -> Path:
-    # With the builds, which cannot run without it.
+    # It is kept beside the builds, which cannot run without it.
     return layout.builds.with_name("mpi") / digest_of(host_probe.site.mpi.wheel)[:8]
 
 
@@ -127,7 +127,7 @@ def _mpi_takes(vendor: GpuVendor, host_probe: HostProbe) -> bool:
 
 
 def _refuse_to_replace_a_gpu_build(layout: Layout, reason: str) -> None:
-    """A GPU can also fail by vanishing, which only the site's own history shows."""
+    """A broken GPU may simply vanish. Only the site's earlier builds show that it had one."""
     current = Builds(layout).current()
     if current and current.is_recorded and (was := current.record.lock.site.gpu.vendor) != "none":
         raise PreflightError(

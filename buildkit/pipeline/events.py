@@ -1,4 +1,4 @@
-"""What the pipeline tells whoever is watching. The base class ignores it all."""
+"""The events that the pipeline reports. This base class ignores them."""
 
 from __future__ import annotations
 

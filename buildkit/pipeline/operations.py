@@ -55,12 +55,12 @@ def prove_build(
     if missing := [variable for variable in unset if variable.key.startswith("launch")]:
         raise unset_error(missing, site)
     with SiteLock(layout.site_lock, environment.runner()) as site_lock:
-        keep = None if promote else _why_a_trial(manifest, build_id)
+        keep = None if promote else _trial_reason(manifest, build_id)
         request = ProofRequest(build, site, layout, environment, site_lock, keep, pre_promote_check)
         return Outcome(layout, build=build, proof=run_proof(request, STEP_NAMES, reporter))
 
 
-def _why_a_trial(manifest: Manifest, build_id: str | None) -> str | None:
+def _trial_reason(manifest: Manifest, build_id: str | None) -> str | None:
     if manifest.overrides:
         return TRIAL
     return "--build was used" if build_id else None

@@ -1,4 +1,4 @@
-"""How one run of the pipeline differs from the plain one."""
+"""The options of one run of the pipeline."""
 
 from __future__ import annotations
 

@@ -151,7 +151,7 @@ def lock_for_host(pinned: LockFile, host: HostProbe, as_built: Mapping[str, str]
         "toolchain": host.toolchain(),
         "variables": _variables(host, as_built),
     }
-    return LockFile(**{name: getattr(pinned, name) for name in LockFile.model_fields} | added)
+    return pinned.model_copy(update=added)
 
 
 def resolved_manifest(host: HostProbe) -> dict[str, Any]:

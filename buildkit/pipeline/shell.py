@@ -34,7 +34,7 @@ from buildkit.store.site_lookup import locate_site
 def run_time_runner(
     manifest: Manifest, environ: Mapping[str, str], build_id: str, reporter: Reporter
 ) -> Iterator[Runner]:
-    """As recorded: of the caller's variables, only those that pass through to any build.
+    """As recorded: of the user's variables, only those that pass through to any build.
 
     `clean` keeps the build while the context lasts, or the program that this process turns into.
     """

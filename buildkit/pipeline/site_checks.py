@@ -5,15 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from buildkit.checks.doctor import (
-    CHECKS,
-    Check,
-    CheckContext,
-    Verdict,
-    examine,
-    known_source,
-    refuse_unknown_checks,
-)
+from buildkit.checks.doctor import CHECKS, Check, refuse_unknown_checks
+from buildkit.checks.doctor.context import CheckContext
+from buildkit.checks.doctor.known_source import known_source
+from buildkit.checks.doctor.runner import examine
+from buildkit.checks.doctor.verdict import Verdict
 from buildkit.errors import BuildkitError, PreflightError
 from buildkit.pipeline.autodetect import autodetect, needs_mpi_wheel
 from buildkit.pipeline.events import Reporter
@@ -37,14 +33,14 @@ def examine_site(
     layout = layout_of(manifest.name, host_probe.site, environ)
     refuse_bad_input(host_probe.site, skip)
     host_probe = autodetect(host_probe, layout, reporter)
-    case = CheckContext(
+    ctx = CheckContext(
         host_probe,
         layout,
         known_source(host_probe.site, layout),
         awaits_mpi=needs_mpi_wheel(host_probe),
         image=image,
     )
-    return examine(case, CHECKS, [*skip, *host_probe.site.doctor.skip])
+    return examine(ctx, CHECKS, [*skip, *host_probe.site.doctor.skip])
 
 
 def refuse_bad_input(site: Site, skip: Sequence[str], *, is_pinned: bool = False) -> None:
@@ -57,10 +53,10 @@ def refuse_bad_input(site: Site, skip: Sequence[str], *, is_pinned: bool = False
 
 
 def run_checks(
-    case: CheckContext, checks: Sequence[Check], skip: Sequence[str], log: Path, reporter: Reporter
+    ctx: CheckContext, checks: Sequence[Check], skip: Sequence[str], log: Path, reporter: Reporter
 ) -> dict[str, Verdict]:
     """Logs each verdict and reports each warning, except those that `log` has already."""
-    verdicts = examine(case, checks, [*skip, *case.site.doctor.skip])
+    verdicts = examine(ctx, checks, [*skip, *ctx.site.doctor.skip])
     earlier = log.read_text(errors="replace") if log.is_file() else ""
     entries = []
     for name, verdict in verdicts.items():

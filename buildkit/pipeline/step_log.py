@@ -114,7 +114,9 @@ class StepLog:
             is_untried = isinstance(error, ProofUnavailableError | NotRunError)
             step.status = "not tested" if is_untried else "failed"
             failure = StepError(name, exit_code, error, step.log, self.rules)
-            if full := next(filter(_has_no_space, self.folders), None):  # Few programs say so.
+            if full := next(
+                filter(_has_no_space, self.folders), None
+            ):  # Few programs report a full disk clearly.
                 failure.fix = f"There is no space left in {full}. Free some, or move it."
             with contextlib.suppress(OSError), step.log.open("a", errors="replace") as log:
                 log.write(f"buildkit: {name} {step.status}: {failure.message}\n")

@@ -1,1 +1,1 @@
-"""What is asked for (the plan), and the same pinned (the lock file)."""
+"""The plan: what a build would do, as data, as a table's rows or as a script."""

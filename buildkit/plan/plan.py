@@ -27,7 +27,7 @@ class Plan:
     name: str
     site: Site
     layout: Layout
-    #: Variables that the manifest uses and the caller has not set. Modules may set them.
+    #: Variables that the manifest uses and the user has not set. Modules may set them.
     unset: list[Unset]
     env: dict[str, str]
     #: Each step's name, with what it does for this site.

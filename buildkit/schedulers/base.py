@@ -15,7 +15,7 @@ from buildkit.machine.environment import Environment
 from buildkit.process import Completed, Runner
 from buildkit.site.scheduler import JobSettings, SchedulerKind
 
-#: `waiting` is for another job, `stuck` can never start, and `gone` the scheduler has forgotten.
+#: `waiting` depends on another job, `stuck` can never start, and `gone` is no longer listed.
 State = Literal[
     "waiting",
     "queued",
@@ -59,7 +59,7 @@ class JobShape:
     #: Ranks on each node.
     per_node: int
     output: Path
-    #: Else the ranks get what the site gives by default, often a core each.
+    #: If false, the ranks get the site's default, which is often one core each.
     wants_whole_nodes: bool
     #: The GPUs that the ranks on each node need.
     gpus: int = 0

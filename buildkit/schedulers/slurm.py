@@ -38,7 +38,7 @@ _ENDINGS: dict[str, State] = {
 }
 #: Slurm takes such a job, and leaves it pending for ever. InvalidAccount is not among them: 23.11
 #: shows it for good jobs.
-_HOPELESS = re.compile(
+_NEVER_STARTS = re.compile(
     r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|DependencyNeverSatisfied"
     r"|(Account|QOS)NotAllowed|(Assoc|QOS)(Max\w+PerJob\w*|Min\w+)"
 )
@@ -162,7 +162,7 @@ class Slurm(BatchSystem):
         if not done.ok and not _NODES_AWAY.search(done.output):
             raise self.refusal(done)
         if not done.ok or shape.seconds > self._longest(shape.settings.partition):
-            self._try_out(shape, self.submit(shape, script, environ, After()))
+            self._test_with_real_job(shape, self.submit(shape, script, environ, After()))
 
     def _longest(self, partition: str | None) -> float:
         listing = self.runner.capture(["sinfo", "--noheader", "--format=%P %l"], check=False).stdout
@@ -170,7 +170,7 @@ class Slurm(BatchSystem):
         limit = re.search(rf"^{name} ({WALL_TIME})$", listing, re.M)
         return wall_seconds(limit[1]) if limit else math.inf
 
-    def _try_out(self, shape: JobShape, job: str) -> None:
+    def _test_with_real_job(self, shape: JobShape, job: str) -> None:
         """Only a real job shows whether a limit holds, since a QOS may lift it."""
         try:
             deadline = time.monotonic() + _REASON_SECONDS
@@ -245,7 +245,7 @@ def _parse(listing: str) -> dict[str, JobState]:
         elif reason == "Dependency":
             states[job] = JobState("waiting")
         else:
-            state: State = "stuck" if _HOPELESS.fullmatch(reason) else "queued"
+            state: State = "stuck" if _NEVER_STARTS.fullmatch(reason) else "queued"
             states[job] = JobState(state, "" if reason == "None" else reason)
     return states
 

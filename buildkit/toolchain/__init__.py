@@ -1,1 +1,1 @@
-"""The compilers, MPI, toolkit and libraries that a manifest comes to on this host."""
+"""The compilers, MPI, toolkit and libraries that a manifest resolves to on this host."""

@@ -18,7 +18,7 @@ _GCC_PROPER = {"c": "cc1", "cxx": "cc1plus"}
 
 def compiler_content(compiler: Compiler, language: str, environment: Environment) -> str:
     """The driver is only a small program that starts the compiler proper, `as` and `ld`."""
-    # The compile does not get the caller's PATH, so an `ld` on it must not count.
+    # The compile does not get the user's PATH, so an `ld` on it must not count.
     environment = Environment(pass_through(environment.environ), environment.from_modules)
     runner = environment.runner()
 

@@ -7,9 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
-
-from pydantic import SerializerFunctionWrapHandler, model_serializer
+from typing import TypeVar
 
 from buildkit.errors import BuildkitError, PreflightError
 from buildkit.files import digest_of, file_digest
@@ -57,15 +55,10 @@ class Toolchain(Frozen):
     #: For `c`, `cxx`, `mpi` and `toolkit`: a digest of the further files that it works with.
     contents: dict[str, str] = {}
 
-    @model_serializer(mode="wrap")
-    def _as_stored(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """A lock file from before `contents` must give the keys that it gave then."""
-        return {name: v for name, v in serialize(self).items() if v or name != "contents"}
-
 
 @dataclass(frozen=True)
 class HostProbe:
-    """What a manifest comes to on this host. A part that was not found is None."""
+    """What a manifest resolves to on this host. A part that was not found is None."""
 
     manifest: Manifest
     site: model.Site

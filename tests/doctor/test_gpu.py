@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.checks.doctor import CHECKS, known_source
+from buildkit.checks.doctor import CHECKS
+from buildkit.checks.doctor.known_source import known_source
 from buildkit.gpu.cuda import Cuda
 from buildkit.site.layout import layout_of
 from buildkit.site.manifest import load_manifest

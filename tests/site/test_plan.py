@@ -62,7 +62,10 @@ def test_a_request_for_gpus_grows_to_one_for_each_rank(given, asked):
 def test_training_inherits_only_the_request_for_gpus_from_the_proof():
     options = "scheduler.prove.options=['--gres=gpu:a100:1', --reservation=tests]"
     run = plan("zaratan", "scheduler.run=", options).jobs[-1]
-    assert (run.settings.partition, run.options) == (None, [["--gres=gpu:a100:4"]])
+    assert (run.settings.partition, SCHEDULERS["slurm"].options(run)) == (
+        None,
+        [["--gres=gpu:a100:4"]],
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,9 @@
-"""Find out in seconds, by trying things, whether a site's build is doomed."""
+"""The checks of `doctor`, which find out in seconds whether a site's build would fail."""
 
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from buildkit.checks.doctor import (
@@ -13,6 +12,7 @@ from buildkit.checks.doctor import (
     headers,
     job,
     minimums,
+    mpi_link,
     paths,
     ranks,
     settings,
@@ -20,23 +20,9 @@ from buildkit.checks.doctor import (
     toolchain,
     tree,
 )
-from buildkit.checks.doctor import mpi_link as mpi_linking
 from buildkit.checks.doctor.context import CheckContext
-from buildkit.checks.doctor.known_source import KnownSource, known_source
-from buildkit.checks.doctor.verdict import SettledError, Verdict
-from buildkit.errors import CommandError, InputError, SourceError
-from buildkit.process import end_tagged, own_tag
-
-__all__ = [
-    "CHECKS",
-    "Check",
-    "CheckContext",
-    "KnownSource",
-    "Verdict",
-    "examine",
-    "known_source",
-    "refuse_unknown_checks",
-]
+from buildkit.checks.doctor.verdict import Verdict
+from buildkit.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -44,7 +30,7 @@ class Check:
     name: str
     #: Returns None if the check does not concern the site.
     run: Callable[[CheckContext], Verdict | None]
-    #: A run that stops before `configure` goes without it.
+    #: Skipped by a run that stops before `configure`.
     is_for_compile: bool = False
     #: Its answer may change once the source is fetched.
     reads_source: bool = False
@@ -58,18 +44,18 @@ CHECKS = (
     Check("compilers", toolchain.compilers, is_for_compile=True),
     Check("cxx-standard", toolchain.cxx_standard, is_for_compile=True, reads_source=True),
     Check("cxx-runtime", toolchain.cxx_runtime, is_for_compile=True),
-    Check("mpi", mpi_linking.mpi),
-    Check("mpi-link", mpi_linking.mpi_link, is_for_compile=True),
+    Check("mpi", mpi_link.mpi),
+    Check("mpi-link", mpi_link.mpi_link, is_for_compile=True),
     Check("mpi-header", headers.mpi_header, is_for_compile=True),
-    Check("python-link", mpi_linking.python_link, is_for_compile=True),
-    Check("mpi-load", mpi_linking.mpi_load, is_for_compile=True),
+    Check("python-link", mpi_link.python_link, is_for_compile=True),
+    Check("mpi-load", mpi_link.mpi_load, is_for_compile=True),
     Check("mpi-tuning", settings.mpi_tuning, is_for_compile=True),
     Check("launch", ranks.launch, is_for_compile=True),
     Check("locked-memory", ranks.locked_memory, is_for_compile=True),
     Check("container", container.container),
     Check("toolkit", gpu.toolkit),
     Check("toolkit-range", tree.toolkit_range, reads_source=True),
-    Check("minimums", minimums.minimums),  # `fetch` repeats it as soon as it has the source.
+    Check("minimums", minimums.minimums),  # `fetch` runs it again with the source.
     Check("gpu-compile", gpu.gpu_compile, is_for_compile=True),
     Check("gpu-headers", headers.gpu_headers, is_for_compile=True, reads_source=True),
     Check("gpu-archs", gpu.gpu_archs, is_for_compile=True),
@@ -100,33 +86,3 @@ def refuse_unknown_checks(names: Iterable[str], origin: str) -> None:
                 f"{origin}: there is no check named `{name}`.",
                 fix=f"Did you mean `{close[0]}`?" if close else f"Use one of {', '.join(known)}.",
             )
-
-
-def examine(
-    case: CheckContext, checks: Collection[Check], skip: Collection[str]
-) -> dict[str, Verdict]:
-    """Runs the checks side by side. Returns the verdicts of those that concern the site."""
-
-    def answer(check: Check) -> Verdict | None:
-        if check.name in skip:
-            return Verdict("not tested", "It was skipped on request.")
-        try:
-            return check.run(case)
-        except SettledError as settled:
-            return settled.verdict
-        except CommandError as error:
-            return Verdict("warn", error.message, error.fix or "Try it by hand.", error.output)
-        except (OSError, SourceError) as error:  # A check's own trouble must not refuse a build.
-            return Verdict("not tested", str(error))
-
-    pool = ThreadPoolExecutor(len(CHECKS))
-    try:
-        verdicts = list(pool.map(answer, checks))
-    except BaseException:
-        case.is_stopping = True
-        end_tagged(own_tag())  # Or the threads would wait out their probes' time limits.
-        raise
-    finally:
-        pool.shutdown()
-        case.cleanup.close()
-    return {check.name: verdict for check, verdict in zip(checks, verdicts, strict=True) if verdict}

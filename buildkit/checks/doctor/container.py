@@ -12,21 +12,21 @@ from buildkit.launch.images import inspect_image, judge_mpi_inside
 from buildkit.store.builds import Builds
 
 
-def container(case: CheckContext) -> Verdict | None:
-    if not case.image:
+def container(ctx: CheckContext) -> Verdict | None:
+    if not ctx.image:
         return None
-    environment, build = case.host_probe.environment, Builds(case.layout).current()
-    # As in a launch, the caller's settings for Apptainer count.
-    runner = rank_runner(case)
-    runner = runner.with_env({**environment.environ, **runner.env}).with_cwd(scratch(case))
+    environment, build = ctx.host_probe.environment, Builds(ctx.layout).current()
+    # As in a launch, the user's settings for Apptainer count.
+    runner = rank_runner(ctx)
+    runner = runner.with_env({**environment.environ, **runner.env}).with_cwd(scratch(ctx))
     try:
-        vendor, binds = case.site.gpu.vendor, case.site.launch.binds
-        found = find_container(case.image, vendor, binds, environment, dry_run=False)
-        found = found.binding([scratch(case)])
-        _, inside = inspect_image(found, build, LaunchFolder(scratch(case)), runner)
+        vendor, binds = ctx.site.gpu.vendor, ctx.site.launch.binds
+        found = find_container(ctx.image, vendor, binds, environment, dry_run=False)
+        found = found.binding([scratch(ctx)])
+        _, inside = inspect_image(found, build, LaunchFolder(scratch(ctx)), runner)
         if not inside:
             raise not_tested("The image's MPI needs a GPU driver.", "Run `doctor` on a GPU node.")
-        doubt = judge_mpi_inside(inside, case.mpi, found.image)
+        doubt = judge_mpi_inside(inside, ctx.mpi, found.image)
     except PreflightError as error:
         return Verdict("fail", error.message, error.fix)
     if doubt:

@@ -1,4 +1,4 @@
-"""What the checks examine: a surveyed machine, a site's places, and what is known of the source."""
+"""What the checks examine: the host, the site's folders, and what is known of the source."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
 from buildkit.checks.doctor.known_source import KnownSource
-from buildkit.checks.doctor.verdict import SettledError, Verdict, not_tested, together
+from buildkit.checks.doctor.verdict import Verdict, VerdictError, combine, not_tested
 from buildkit.gpu import gpu_vendor
 from buildkit.gpu.base import GpuVendor
 from buildkit.gpu.toolkit import Toolkit
@@ -40,7 +40,7 @@ class CheckContext:
     will_prove: bool = True
     #: A container image to compare with the site.
     image: str | None = None
-    #: What `once` has worked out, and a lock for each.
+    #: The results that `once` has cached, and a lock for each.
     answers: dict[object, Any] = field(default_factory=dict)
     locks: dict[object, threading.Lock] = field(default_factory=dict)
     cleanup: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
@@ -77,32 +77,32 @@ class CheckContext:
         return self.need(self.host_probe.mpi, "the MPI")
 
     def need(self, part: T | None, name: str) -> T:
-        """A part that another check reports on when it is missing."""
+        """Returns `part`. If it is missing, this check is not tested, and another reports it."""
         if part is None:
             raise not_tested(f"It needs {name}.")
         return part
 
     def report_missing(self, *parts: str) -> None:
-        """Fails the calling check with what the survey found wrong in those parts."""
+        """Fails the calling check if probing the host found a problem in one of `parts`."""
         errors = [
             self.host_probe.problems[part] for part in parts if part in self.host_probe.problems
         ]
         if errors:
-            raise SettledError(together((Verdict("fail", e.message, e.fix) for e in errors), ""))
+            raise VerdictError(combine((Verdict("fail", e.message, e.fix) for e in errors), ""))
 
 
 def once(work: Callable[[CheckContext], T]) -> Callable[[CheckContext], T]:
-    """Checks run side by side. The first to ask does the work, and the others wait for it."""
+    """Caches a result. The first check to ask computes it, and parallel checks wait for it."""
 
     @functools.wraps(work)
-    def shared(case: CheckContext) -> T:
-        with case.locks.setdefault(work, threading.Lock()):
-            if work not in case.answers:
+    def shared(ctx: CheckContext) -> T:
+        with ctx.locks.setdefault(work, threading.Lock()):
+            if work not in ctx.answers:
                 try:
-                    case.answers[work] = work(case)
-                except SettledError as settled:  # Kept too, so that a hang is waited for once.
-                    case.answers[work] = settled
-        if isinstance(answer := case.answers[work], SettledError):
+                    ctx.answers[work] = work(ctx)
+                except VerdictError as ended:  # Cached too, so that a hang is waited for only once.
+                    ctx.answers[work] = ended
+        if isinstance(answer := ctx.answers[work], VerdictError):
             raise answer
         return cast("T", answer)
 
@@ -110,14 +110,14 @@ def once(work: Callable[[CheckContext], T]) -> Callable[[CheckContext], T]:
 
 
 @once
-def gpus_here(case: CheckContext) -> list[str]:
-    return case.vendor.visible_gpus(case.host_probe.environment) if case.vendor else []
+def gpus_here(ctx: CheckContext) -> list[str]:
+    return ctx.vendor.visible_gpus(ctx.host_probe.environment) if ctx.vendor else []
 
 
 @once
-def _toolchain(case: CheckContext) -> Toolchain | None:
-    """With gaps filled that shape no search path, so that one fault does not hide the next."""
-    host_probe = case.host_probe
+def _toolchain(ctx: CheckContext) -> Toolchain | None:
+    """Fills in a missing Python or compiler, so that one fault does not hide the next."""
+    host_probe = ctx.host_probe
     if not host_probe.mpi or not (host_probe.c or host_probe.cxx):
         return None
     python = host_probe.python or find_python(None, host_probe.environment)
@@ -125,19 +125,19 @@ def _toolchain(case: CheckContext) -> Toolchain | None:
     return replace(host_probe, problems={}, python=python, c=c, cxx=cxx).toolchain()
 
 
-def compile_runner(case: CheckContext) -> Runner:
+def compile_runner(ctx: CheckContext) -> Runner:
     """With the variables that the compile will have."""
-    environment = case.host_probe.environment
+    environment = ctx.host_probe.environment
     from_modules = dict(environment.from_modules)
-    if toolchain := _toolchain(case):
-        variables = build_variables(case.site, toolchain, from_modules)
+    if toolchain := _toolchain(ctx):
+        variables = build_variables(ctx.site, toolchain, from_modules)
     else:
-        variables = overlay({"PATH": SYSTEM_PATH} | from_modules, intended_variables(case.site))
+        variables = overlay({"PATH": SYSTEM_PATH} | from_modules, intended_variables(ctx.site))
     return Runner({**variables, **pass_through(environment.environ), "LC_ALL": "C"})
 
 
-def rank_runner(case: CheckContext) -> Runner:
+def rank_runner(ctx: CheckContext) -> Runner:
     """With the variables that the ranks will have."""
-    toolchain, launch = _toolchain(case), case.site.launch
+    toolchain, launch = _toolchain(ctx), ctx.site.launch
     own = own_variables(toolchain, launch, None) if toolchain else launch.env
-    return Runner(run_time_variables(own, case.host_probe.environment))
+    return Runner(run_time_variables(own, ctx.host_probe.environment))

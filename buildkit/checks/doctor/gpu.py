@@ -24,93 +24,91 @@ from buildkit.schedulers.base import Cluster
 from buildkit.site.variables import UNEXPANDED
 
 
-def _archs(case: CheckContext) -> tuple[str, ...]:
-    if any(UNEXPANDED.search(arch) for arch in case.site.gpu.archs):
+def _archs(ctx: CheckContext) -> tuple[str, ...]:
+    if any(UNEXPANDED.search(arch) for arch in ctx.site.gpu.archs):
         raise not_tested("A variable in gpu.archs is not set.")
-    return case.site.gpu.archs
+    return ctx.site.gpu.archs
 
 
-def runtime_flags(case: CheckContext) -> tuple[list[str], list[str]]:
+def runtime_flags(ctx: CheckContext) -> tuple[list[str], list[str]]:
     """For a C program that calls the toolkit's runtime: to compile it, and to link it."""
-    found = case.toolkit
+    found = ctx.toolkit
     compiling = [f"-DPROBE_{found.vendor.upper()}", *include_flags([f"{found.sysroot}/include"])]
     compiling += found.gpu.runtime_flags
     return compiling, [*(f"-L{lib}" for lib in found.lib_dirs), f"-l{found.gpu.runtime}"]
 
 
-def toolkit(case: CheckContext) -> Verdict | None:
-    case.report_missing("gpu", "toolkit")
-    if not case.vendor:
+def toolkit(ctx: CheckContext) -> Verdict | None:
+    ctx.report_missing("gpu", "toolkit")
+    if not ctx.vendor:
         return None
-    found = case.toolkit
+    found = ctx.toolkit
     return Verdict("pass", f"{found.vendor} {found.version} in {found.home}")
 
 
-def gpu_compile(case: CheckContext) -> Verdict | None:
-    if not case.vendor or not case.is_full:  # A backend has no kernels.
+def gpu_compile(ctx: CheckContext) -> Verdict | None:
+    if not ctx.vendor or not ctx.is_full:  # A backend has no kernels.
         return None
-    found, archs = case.toolkit, _archs(case)
+    found, archs = ctx.toolkit, _archs(ctx)
     compiler = found.compiler.path
 
     def ask_compiler(option: str) -> str:
-        return run_compiler(case, [compiler, option]).stdout
+        return run_compiler(ctx, [compiler, option]).stdout
 
     def cxx() -> str:
-        return case.need(case.host_probe.cxx, "the C++ compiler").path
+        return ctx.need(ctx.host_probe.cxx, "the C++ compiler").path
 
     if unsupported := found.gpu.unsupported_archs(archs, found.version, ask_compiler):
         return Verdict("fail", *unsupported)
-    options = found.gpu.kernel_flags(archs, cxx, lambda variable: flags(case, variable))
+    options = found.gpu.kernel_flags(archs, cxx, lambda variable: flags(ctx, variable))
     command = [compiler, *options, "-std=c++17", "-c", str(PROBES / "kernel.cu"), "-o", "kernel.o"]
     title = f"{Path(compiler).name} {found.version}"
-    if not (done := run_compiler(case, command)).ok:
+    if not (done := run_compiler(ctx, command)).ok:
         fix = "Make gpu.archs, the toolkit (gpu.home) and compilers.cxx suit each other."
-        return failure(case, done, f"{title} cannot compile a kernel for {', '.join(archs)}", fix)
+        return failure(ctx, done, f"{title} cannot compile a kernel for {', '.join(archs)}", fix)
     return Verdict("pass", f"{title} compiles a kernel for {', '.join(archs)}.")
 
 
-def gpu_archs(case: CheckContext) -> Verdict | None:
-    if not case.vendor:
+def gpu_archs(ctx: CheckContext) -> Verdict | None:
+    if not ctx.vendor:
         return None
-    archs, here = _archs(case), list(dict.fromkeys(gpus_here(case)))
-    proves_here = case.will_prove and not case.is_login_node
-    if proves_here and not here and (fault := gpu_fault(case.vendor, case.host_probe.environment)):
+    archs, here = _archs(ctx), list(dict.fromkeys(gpus_here(ctx)))
+    proves_here = ctx.will_prove and not ctx.is_login_node
+    if proves_here and not here and (fault := gpu_fault(ctx.vendor, ctx.host_probe.environment)):
         return Verdict("fail", fault, f"{REPAIR} To compile without a proof, add --until install.")
     holder = "This host"
-    if not here and (cluster := _proof_partition(case)):
+    if not here and (cluster := _proof_partition(ctx)):
         holder, here = f"Partition {cluster.partition}", archs_of_models(cluster.gpu_models)
     if not here:
         raise not_tested("This host shows no GPU.", "Run `doctor` on a GPU node.")
-    if lacking := [
-        gpu for gpu in here if not any(case.vendor.runs_on(arch, gpu) for arch in archs)
-    ]:
+    if lacking := [gpu for gpu in here if not any(ctx.vendor.runs_on(arch, gpu) for arch in archs)]:
         detail = f"{holder}'s GPU is {', '.join(lacking)}, and gpu.archs is {', '.join(archs)}."
         return Verdict("warn", detail, f"To run on it, add {', '.join(lacking)} to gpu.archs.")
     return Verdict("pass", f"{holder}'s GPU is {', '.join(here)}, which gpu.archs covers.")
 
 
-def _proof_partition(case: CheckContext) -> Cluster | None:
+def _proof_partition(ctx: CheckContext) -> Cluster | None:
     """What the scheduler says of the nodes that will prove the build, if the site names them."""
-    scheduler = case.site.scheduler
+    scheduler = ctx.site.scheduler
     if not scheduler or not (wanted := scheduler.settings("prove").partition):
         return None
-    cluster = find_cluster(case.host_probe.environment, wanted)
+    cluster = find_cluster(ctx.host_probe.environment, wanted)
     return cluster if cluster and cluster.partition == wanted else None
 
 
-def _ucx_info(case: CheckContext) -> str:
-    ucx = case.host_probe.environment.which("ucx_info")
-    return rank_runner(case).capture([ucx, "-v"], timeout=10, check=False).stdout if ucx else ""
+def _ucx_info(ctx: CheckContext) -> str:
+    ucx = ctx.host_probe.environment.which("ucx_info")
+    return rank_runner(ctx).capture([ucx, "-v"], timeout=10, check=False).stdout if ucx else ""
 
 
-def gpu_aware(case: CheckContext) -> Verdict | None:
+def gpu_aware(ctx: CheckContext) -> Verdict | None:
     """Never `fail`: only gpu-allreduce is proof, and a GH200's CPU can read its GPU's memory."""
-    if not (vendor := case.vendor):
+    if not (vendor := ctx.vendor):
         return None
-    mpi, env = case.mpi, rank_runner(case).env
+    mpi, env = ctx.mpi, rank_runner(ctx).env
     title = f"{mpi.flavor} {mpi.version} in {mpi.home}"
-    if not mpi.family.is_built_for(mpi, vendor, lambda: _ucx_info(case)):
-        fix = f"Point `mpi` at one built for {vendor}. {case.site.mpi.obtain}".strip()
+    if not mpi.family.is_built_for(mpi, vendor, lambda: _ucx_info(ctx)):
+        fix = f"Point `mpi` at one built for {vendor}. {ctx.site.mpi.obtain}".strip()
         return Verdict("warn", f"{title} shows no sign of {vendor} support.", fix)
     switches = ("MPIR_CVAR_ENABLE_GPU", "MVP_ENABLE_GPU", f"OMPI_MCA_opal_{vendor}_support")
     off = [name for name in mpi.family.gpu_switches(mpi, vendor) if env.get(name) != "1"]
@@ -121,35 +119,35 @@ def gpu_aware(case: CheckContext) -> Verdict | None:
     return Verdict("pass", f"{title} is built for {vendor}.")
 
 
-def libraries(case: CheckContext) -> Verdict | None:
-    case.report_missing(*case.site.libraries)
-    if not case.site.libraries:
+def libraries(ctx: CheckContext) -> Verdict | None:
+    ctx.report_missing(*ctx.site.libraries)
+    if not ctx.site.libraries:
         return None
     found = {
-        name: case.need(case.host_probe.libraries.get(name), "the modules and variables")
-        for name in case.site.libraries
+        name: ctx.need(ctx.host_probe.libraries.get(name), "the modules and variables")
+        for name in ctx.site.libraries
     }
     return Verdict("pass", ", ".join(f"{name} in {lib.lib_dir}" for name, lib in found.items()))
 
 
-def nccl(case: CheckContext) -> Verdict | None:
-    if not case.site.nccl or not case.vendor:
+def nccl(ctx: CheckContext) -> Verdict | None:
+    if not ctx.site.nccl or not ctx.vendor:
         return None
-    found = case.need(case.host_probe.libraries.get("nccl"), "NCCL's header and library")
-    name = case.vendor.nccl_name
+    found = ctx.need(ctx.host_probe.libraries.get("nccl"), "NCCL's header and library")
+    name = ctx.vendor.nccl_name
     library = f"{found.lib_dir}/lib{name}.so"
     fix = "Set nccl.home, or nccl.include and nccl.lib, to one installation."
-    command = [*c_compiler(case), f"-I{found.include_dir}", *runtime_flags(case)[0]]
+    command = [*c_compiler(ctx), f"-I{found.include_dir}", *runtime_flags(ctx)[0]]
     command += [str(PROBES / "nccl_version.c"), "-o", "nccl", library]
-    done = run_compiler(case, [*command, "-Wl,--allow-shlib-undefined"])
-    done = run_as_rank(case, [scratch(case) / "nccl"]) if done.ok else done
+    done = run_compiler(ctx, [*command, "-Wl,--allow-shlib-undefined"])
+    done = run_as_rank(ctx, [scratch(ctx) / "nccl"]) if done.ok else done
     if not (codes := re.search(r"BUILDKIT (\d+) (\d+)", done.stdout)):
-        return failure(case, done, f"{library} cannot be asked for its version", fix, "warn")
+        return failure(ctx, done, f"{library} cannot be asked for its version", fix, "warn")
     declared, loaded = _nccl_version(int(codes[1])), _nccl_version(int(codes[2]))
     if declared != loaded:
         # PyTorch's CMake refuses NCCL's mismatch. It does not compare RCCL's.
         return Verdict(
-            "fail" if case.is_full and not case.vendor.toolkit_has_nccl else "warn",
+            "fail" if ctx.is_full and not ctx.vendor.toolkit_has_nccl else "warn",
             f"{name}.h in {found.include_dir} is {declared}, and the library is {loaded}.",
             f"{fix} Keep other copies off LD_LIBRARY_PATH in launch.env.",
         )

@@ -1,4 +1,4 @@
-"""Checks that the compile will find the headers that CMake does not look for, or cannot rank."""
+"""Checks that the compile will find the right GPU and MPI headers, which CMake does not check."""
 
 from __future__ import annotations
 
@@ -21,17 +21,17 @@ from buildkit.process import Runner
 _USES_MATH = "aten/src/ATen/cuda/CUDAContext.h"
 
 
-def gpu_headers(case: CheckContext) -> Verdict | None:
-    """Only a warning until the source is at hand, because only the source shows the need."""
-    source = case.source
-    if not case.vendor or not case.is_full or (source.project and source.read(_USES_MATH) is None):
+def gpu_headers(ctx: CheckContext) -> Verdict | None:
+    """This only warns until the source is fetched, because the source may not need them."""
+    source = ctx.source
+    if not ctx.vendor or not ctx.is_full or (source.project and source.read(_USES_MATH) is None):
         return None
-    toolkit = case.toolkit
-    probe = scratch(case) / "math_headers.cpp"
-    names = case.vendor.math_headers.split()
+    toolkit = ctx.toolkit
+    probe = scratch(ctx) / "math_headers.cpp"
+    names = ctx.vendor.math_headers.split()
     probe.write_text("".join(f'#if !__has_include(<{n}>)\nlacks "{n}"\n#endif\n' for n in names))
     folders = include_flags([f"{toolkit.sysroot}/include"])
-    done = run_compiler(case, [*cxx_compiler(case), *folders, "-E", "-P", probe])
+    done = run_compiler(ctx, [*cxx_compiler(ctx), *folders, "-E", "-P", probe])
     if not done.ok:
         raise not_tested("It needs a working C++ compiler.")
     if missing := re.findall(r'^lacks "(.+)"', done.stdout, re.MULTILINE):
@@ -39,21 +39,21 @@ def gpu_headers(case: CheckContext) -> Verdict | None:
         detail = (
             f"PyTorch includes {', '.join(missing)}, which the compiler does not find in {homes}."
         )
-        return Verdict("fail" if source.project else "warn", detail, case.vendor.math_headers_fix)
+        return Verdict("fail" if source.project else "warn", detail, ctx.vendor.math_headers_fix)
     return Verdict("pass", "The compiler finds the headers of the GPU's math libraries.")
 
 
-def mpi_header(case: CheckContext) -> Verdict | None:
+def mpi_header(ctx: CheckContext) -> Verdict | None:
     """CMake names the MPI's folder with -isystem, which comes after CPATH and every -I."""
-    if not case.is_full:
+    if not ctx.is_full:
         return None
-    wanted, folder = Path(case.mpi.header), scratch(case) / "mpi-include"
+    wanted, folder = Path(ctx.mpi.header), scratch(ctx) / "mpi-include"
     folder.mkdir()
     (folder / "mpi.h").touch()
     (folder / "probe.cpp").write_text("#include <mpi.h>\n")
-    runner = Runner(without_mpi_headers(compile_runner(case).env, case.mpi))
+    runner = Runner(without_mpi_headers(compile_runner(ctx).env, ctx.mpi))
     # -MM leaves out the headers of -isystem folders, so it lists only an mpi.h that came first.
-    command = [*cxx_compiler(case), f"-isystem{folder}", "-MM", "-MG", f"{folder}/probe.cpp"]
+    command = [*cxx_compiler(ctx), f"-isystem{folder}", "-MM", "-MG", f"{folder}/probe.cpp"]
     done = runner.capture(command, timeout=COMPILE_SECONDS, check=False)
     words = re.split(r"(?<!\\)\s+", done.stdout)
     first = next((Path(w.replace("\\ ", " ")) for w in words if w.endswith("/mpi.h")), None)

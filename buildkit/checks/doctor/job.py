@@ -15,19 +15,19 @@ from buildkit.schedulers.capacity import GIB, bytes_per_job, count_jobs, measure
 
 _BACKEND_FILES = 2
 _BACKEND_MINUTES = 5
-#: One compiler's minutes for all of PyTorch. Ohio State reports 4 to 6 hours for four, with CUDA.
+#: Minutes for all of PyTorch on one core. Ohio State reports 4 to 6 hours on four, with CUDA.
 _GPU_MINUTES, _CPU_MINUTES = 16 * 60, 3 * 60
 _IN_A_JOB = "Run `doctor` in a job like the compile's."
 
 
-def memory(case: CheckContext) -> Verdict:
-    """Never `fail`: a small tree, or a warm ccache, gets by on little."""
-    if case.is_login_node:
+def memory(ctx: CheckContext) -> Verdict:
+    """This never fails, because a small tree or a warm ccache needs little memory."""
+    if ctx.is_login_node:
         raise not_tested("The compile's job will have memory of its own.", _IN_A_JOB)
-    environ = case.host_probe.environment.environ
-    has, jobs = measure_capacity(environ).memory, count_jobs(case.site, environ)
-    each = bytes_per_job(case.site.gpu.vendor if case.is_full else "none")
-    jobs = jobs if case.is_full else min(jobs, _BACKEND_FILES)
+    environ = ctx.host_probe.environment.environ
+    has, jobs = measure_capacity(environ).memory, count_jobs(ctx.site, environ)
+    each = bytes_per_job(ctx.site.gpu.vendor if ctx.is_full else "none")
+    jobs = jobs if ctx.is_full else min(jobs, _BACKEND_FILES)
     detail = f"{has / GIB:.1f} GB for {jobs} at once, and a compiler takes up to {each // GIB} GB."
     if jobs * each <= has:
         return Verdict("pass", f"There is {detail}")
@@ -35,16 +35,16 @@ def memory(case: CheckContext) -> Verdict:
     return Verdict("warn", f"A compiler may be killed: there is {detail}", f"{fewer} more memory.")
 
 
-def time_left(case: CheckContext) -> Verdict | None:
-    if not (allocation := case.allocation):
-        if case.is_login_node:
+def time_left(ctx: CheckContext) -> Verdict | None:
+    if not (allocation := ctx.allocation):
+        if ctx.is_login_node:
             raise not_tested("This is not a job.", _IN_A_JOB)
         return None
-    if (seconds := _seconds_left(case, allocation)) is None:
+    if (seconds := _seconds_left(ctx, allocation)) is None:
         return Verdict("pass", f"Job {allocation.job} has no time limit.")
-    jobs = count_jobs(case.site, case.host_probe.environment.environ)
-    whole = _GPU_MINUTES if case.vendor else _CPU_MINUTES
-    minutes = _BACKEND_MINUTES + (whole // jobs if case.is_full else 0)
+    jobs = count_jobs(ctx.site, ctx.host_probe.environment.environ)
+    whole = _GPU_MINUTES if ctx.vendor else _CPU_MINUTES
+    minutes = _BACKEND_MINUTES + (whole // jobs if ctx.is_full else 0)
     detail = (
         f"Job {allocation.job} has {seconds // 60} minutes left, "
         f"and a first build takes about {minutes}."
@@ -55,9 +55,9 @@ def time_left(case: CheckContext) -> Verdict | None:
     return Verdict("warn", detail, fix)
 
 
-def _seconds_left(case: CheckContext, allocation: Allocation) -> int | None:
+def _seconds_left(ctx: CheckContext, allocation: Allocation) -> int | None:
     """None for no limit."""
-    environment, left = case.host_probe.environment, None
+    environment, left = ctx.host_probe.environment, None
     with contextlib.suppress(CommandError):
         left = batch_system(allocation.scheduler, environment.runner()).seconds_left(allocation.job)
     if left is not None:

@@ -12,7 +12,8 @@ from packaging.version import Version
 from buildkit.errors import SourceError
 from buildkit.lock.lockfile import LockFile
 from buildkit.site.layout import Layout
-from buildkit.site.model import Site, Source
+from buildkit.site.model import Site
+from buildkit.site.source import Source
 from buildkit.source.addresses import without_credentials
 from buildkit.source.project import Project
 

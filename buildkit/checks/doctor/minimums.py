@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from buildkit.checks.doctor.context import CheckContext, compile_runner
-from buildkit.checks.doctor.verdict import Verdict, not_tested, together
+from buildkit.checks.doctor.verdict import Verdict, combine, not_tested
 from buildkit.errors import PreflightError
 from buildkit.machine.modules import module_versions
 from buildkit.source.minimums import Minimum, read_minimum
@@ -17,7 +17,7 @@ from buildkit.source.project import Project
 from buildkit.toolchain.build_variables import is_true
 from buildkit.toolchain.host_probe import HostProbe
 
-#: For each tool: what sites call its module, with the usual name first, and the other remedy.
+#: For each tool: a pattern for its modules, with the usual name first, and another remedy.
 _REMEDIES = {
     "NCCL": ("nccl", "set nccl.home to a newer one, or remove `nccl` to build PyTorch's own"),
     "RCCL": ("rccl", "use a newer ROCm, or set nccl.home to a newer RCCL"),
@@ -28,14 +28,14 @@ _REMEDIES = {
 }
 
 
-def minimums(case: CheckContext) -> Verdict | None:
-    if not case.is_full:
+def minimums(ctx: CheckContext) -> Verdict | None:
+    if not ctx.is_full:
         return None
-    if not case.source.project or case.site.patches:
+    if not ctx.source.project or ctx.site.patches:
         raise not_tested("It needs the patched source. `build` checks it after fetching.")
-    versions = tool_versions(case.host_probe, compile_runner(case).env)
-    faults = unmet_minimums(case.host_probe, case.source.project, versions)
-    return together(faults, f"The source accepts this {', '.join(versions)}.")
+    versions = tool_versions(ctx.host_probe, compile_runner(ctx).env)
+    faults = unmet_minimums(ctx.host_probe, ctx.source.project, versions)
+    return combine(faults, f"The source accepts this {', '.join(versions)}.")
 
 
 def refuse_old_tools(host_probe: HostProbe, project: Project, versions: Mapping[str, str]) -> None:

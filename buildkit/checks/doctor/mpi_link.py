@@ -23,7 +23,7 @@ from buildkit.checks.doctor.toolchain import (
     printed_json,
     python_link_flags,
 )
-from buildkit.checks.doctor.verdict import SettledError, Status, Verdict, not_tested
+from buildkit.checks.doctor.verdict import Status, Verdict, VerdictError, not_tested
 from buildkit.machine.binaries import needed_libraries
 from buildkit.payload.node.identity import LOCAL_RANK_VARIABLES
 from buildkit.process import Completed
@@ -31,71 +31,71 @@ from buildkit.process import Completed
 _MPI_FIX = "Load the modules that this MPI was built with, or point `mpi` at one for this compiler."
 
 
-def compile_allreduce(case: CheckContext, output: str, options: Sequence[str] = ()) -> Completed:
+def compile_allreduce(ctx: CheckContext, output: str, options: Sequence[str] = ()) -> Completed:
     """With the plain compiler and the wrapper's folders, as the build does."""
-    mpi = case.mpi
-    if not c_program(case).ok:
+    mpi = ctx.mpi
+    if not c_program(ctx).ok:
         raise not_tested("It needs a working C compiler.")
     includes = include_flags([Path(mpi.header).parent, *mpi.c.include_dirs])
     names = "-DLOCAL_RANK_VARIABLES=" + ",".join(f'"{name}"' for name in LOCAL_RANK_VARIABLES)
-    command = [*c_compiler(case), "-fPIC", "-c", names, *includes, *options]
-    return run_compiler(case, [*command, PROBES / "allreduce.c", "-o", output])
+    command = [*c_compiler(ctx), "-fPIC", "-c", names, *includes, *options]
+    return run_compiler(ctx, [*command, PROBES / "allreduce.c", "-o", output])
 
 
 def link_with_mpi(
-    case: CheckContext, code: str, output: str, options: Sequence[str] = ()
+    ctx: CheckContext, code: str, output: str, options: Sequence[str] = ()
 ) -> Completed:
-    libraries = [*case.mpi.link_flags(case.mpi.c), *flags(case, "LDFLAGS")]
-    return run_compiler(case, [*c_compiler(case), code, "-o", output, *options, *libraries])
+    libraries = [*ctx.mpi.link_flags(ctx.mpi.c), *flags(ctx, "LDFLAGS")]
+    return run_compiler(ctx, [*c_compiler(ctx), code, "-o", output, *options, *libraries])
 
 
 @once
-def _allreduce_code(case: CheckContext) -> Completed:
-    return compile_allreduce(case, "allreduce.o")
+def _allreduce_code(ctx: CheckContext) -> Completed:
+    return compile_allreduce(ctx, "allreduce.o")
 
 
 @once
-def _allreduce_program(case: CheckContext) -> Completed:
-    compiled = _allreduce_code(case)
-    return link_with_mpi(case, "allreduce.o", "allreduce") if compiled.ok else compiled
+def _allreduce_program(ctx: CheckContext) -> Completed:
+    compiled = _allreduce_code(ctx)
+    return link_with_mpi(ctx, "allreduce.o", "allreduce") if compiled.ok else compiled
 
 
-def host_program(case: CheckContext) -> Path:
-    if not (done := _allreduce_program(case)).ok:
-        verdict = failure(case, done, "", "")
+def host_program(ctx: CheckContext) -> Path:
+    if not (done := _allreduce_program(ctx)).ok:
+        verdict = failure(ctx, done, "", "")
         is_excused = verdict.status == "not tested"
-        raise SettledError(verdict) if is_excused else not_tested("It needs an MPI that links.")
-    return scratch(case) / "allreduce"
+        raise VerdictError(verdict) if is_excused else not_tested("It needs an MPI that links.")
+    return scratch(ctx) / "allreduce"
 
 
-def mpi(case: CheckContext) -> Verdict:
-    wanted = case.site.mpi
-    if not case.awaits_mpi:
-        case.report_missing("mpi")
-    if not case.host_probe.mpi and not case.awaits_mpi:
-        # The survey stopped early, at the modules or at a variable.
+def mpi(ctx: CheckContext) -> Verdict:
+    wanted = ctx.site.mpi
+    if not ctx.awaits_mpi:
+        ctx.report_missing("mpi")
+    if not ctx.host_probe.mpi and not ctx.awaits_mpi:
+        # Probing the host stopped early, at the modules or at an unset variable.
         if wanted.home and wanted.home.startswith("/") and not Path(wanted.home).is_dir():
             fix = wanted.obtain.strip() or "Set mpi.home to the prefix that holds bin/mpicc."
             return Verdict("fail", f"No MPI: {wanted.home} is not a folder.", fix)
         raise not_tested("It needs the modules and variables.", wanted.obtain.strip())
-    found = Verdict("pass", f"{case.mpi.flavor} {case.mpi.version}, {case.mpi.library}")
-    return _other_gpu_runtime(case) or found
+    found = Verdict("pass", f"{ctx.mpi.flavor} {ctx.mpi.version}, {ctx.mpi.library}")
+    return _other_gpu_runtime(ctx) or found
 
 
-def _other_gpu_runtime(case: CheckContext) -> Verdict | None:
+def _other_gpu_runtime(ctx: CheckContext) -> Verdict | None:
     """Reads the files, since a login node without a GPU driver cannot link or load them."""
-    if not (toolkit := case.host_probe.toolkit):
+    if not (toolkit := ctx.host_probe.toolkit):
         return None
     runtime = f"lib{toolkit.gpu.runtime}.so"
-    # The files decide where there are any, because ROCm's version is not always its runtime's.
+    # The file names count first, because ROCm's version may differ from its runtime's.
     files = Path(toolkit.sysroot).glob(f"lib*/{runtime}.*")
     majors = {file.name.split(".")[2] for file in files} or {toolkit.version.partition(".")[0]}
     # Where two runtimes can share a process, `mpi-load` judges a libmpi that brings its own.
-    libraries = [case.mpi.gtl, None if toolkit.gpu.runtimes_coexist else case.mpi.library]
+    libraries = [ctx.mpi.gtl, None if toolkit.gpu.runtimes_coexist else ctx.mpi.library]
     for library in filter(None, libraries):
         for needed in needed_libraries(Path(library)):
             if needed.startswith(f"{runtime}.") and (major := needed.split(".")[2]) not in majors:
-                own = "a cray-mpich module" if case.mpi.gtl else "a build of the MPI"
+                own = "a cray-mpich module" if ctx.mpi.gtl else "a build of the MPI"
                 return Verdict(
                     "fail",
                     f"{library} needs {needed}, but the toolkit is {toolkit.vendor} "
@@ -106,41 +106,41 @@ def _other_gpu_runtime(case: CheckContext) -> Verdict | None:
     return None
 
 
-def mpi_link(case: CheckContext) -> Verdict:
-    done, found = _allreduce_program(case), case.mpi
-    if done.ok and case.is_full and case.host_probe.cxx:  # CMake links the C++ wrapper's libraries.
-        libraries = [*found.link_flags(found.cxx), *flags(case, "LDFLAGS")]
-        done = run_compiler(case, [*cxx_compiler(case), "allreduce.o", "-o", "cxx", *libraries])
+def mpi_link(ctx: CheckContext) -> Verdict:
+    done, found = _allreduce_program(ctx), ctx.mpi
+    if done.ok and ctx.is_full and ctx.host_probe.cxx:  # CMake links the C++ wrapper's libraries.
+        libraries = [*found.link_flags(found.cxx), *flags(ctx, "LDFLAGS")]
+        done = run_compiler(ctx, [*cxx_compiler(ctx), "allreduce.o", "-o", "cxx", *libraries])
     if not done.ok:
-        return failure(case, done, f"{done.argv[0]} cannot build an MPI program", _MPI_FIX)
+        return failure(ctx, done, f"{done.argv[0]} cannot build an MPI program", _MPI_FIX)
     return Verdict("pass", "An MPI program compiles and links with the manifest's compilers.")
 
 
-def python_link(case: CheckContext) -> Verdict:
-    host_program(case)
-    options = python_link_flags(case)
+def python_link(ctx: CheckContext) -> Verdict:
+    host_program(ctx)
+    options = python_link_flags(ctx)
     fix = "Use a Python that is not conda's, or remove the `ld` in its compiler_compat folder."
-    done = link_with_mpi(case, "allreduce.o", "extension.so", ["-shared", *options])
+    done = link_with_mpi(ctx, "allreduce.o", "extension.so", ["-shared", *options])
     # Only setuptools links this way, and only trees before 2.14 use it.
-    is_used = case.is_full and not case.source.is_at_least("2.14")
+    is_used = ctx.is_full and not ctx.source.is_at_least("2.14")
     status: Status = "fail" if is_used else "warn"
     if done.ok and any(option.startswith("-B") for option in options):
-        # Its own linker may miss what libmpi depends on, which only a program's link shows.
+        # Python's own linker may miss libmpi's dependencies. Only linking a program shows that.
         program = [option for option in options if option != "-shared"]
-        done, status = link_with_mpi(case, "allreduce.o", "extension", program), "warn"
+        done, status = link_with_mpi(ctx, "allreduce.o", "extension", program), "warn"
     if not done.ok:
-        return failure(case, done, "MPI code does not link with Python's link flags", fix, status)
+        return failure(ctx, done, "MPI code does not link with Python's link flags", fix, status)
     return Verdict("pass", "MPI code links with Python's link flags.")
 
 
-def mpi_load(case: CheckContext) -> Verdict:
-    host_program(case)
-    if not (linked := link_with_mpi(case, "allreduce.o", "allreduce.so", ["-shared"])).ok:
-        return failure(case, linked, "A library cannot be linked with the MPI", _MPI_FIX)
-    done, library = load_in_python(case, scratch(case) / "allreduce.so"), Path(case.mpi.library)
+def mpi_load(ctx: CheckContext) -> Verdict:
+    host_program(ctx)
+    if not (linked := link_with_mpi(ctx, "allreduce.o", "allreduce.so", ["-shared"])).ok:
+        return failure(ctx, linked, "A library cannot be linked with the MPI", _MPI_FIX)
+    done, library = load_in_python(ctx, scratch(ctx) / "allreduce.so"), Path(ctx.mpi.library)
     if not done.ok:
         fix = "Add the module that has the library to `modules`, or its folder to LD_LIBRARY_PATH "
-        return failure(case, done, "The Python cannot load the MPI", fix + "in launch.env.")
+        return failure(ctx, done, "The Python cannot load the MPI", fix + "in launch.env.")
     loaded = [Path(file) for file in printed_json(done) if re.search("/libmpi", file)]
     if not any(file.exists() and file.samefile(library) for file in loaded):
         return Verdict(

@@ -19,7 +19,7 @@ from buildkit.checks.doctor.context import (
     once,
     rank_runner,
 )
-from buildkit.checks.doctor.verdict import SettledError, Status, Verdict, not_tested
+from buildkit.checks.doctor.verdict import Status, Verdict, VerdictError, not_tested
 from buildkit.gpu.health import missing_driver
 from buildkit.process import Argv, Completed, Runner
 
@@ -36,21 +36,21 @@ def nearest_existing(folder: Path) -> Path:
     return next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
 
 
-def temporary_folder(case: CheckContext) -> Path:
-    return Path(case.host_probe.environment.environ.get("TMPDIR") or "/tmp").absolute()
+def temporary_folder(ctx: CheckContext) -> Path:
+    return Path(ctx.host_probe.environment.environ.get("TMPDIR") or "/tmp").absolute()
 
 
-def spans_nodes(case: CheckContext) -> bool:
-    return case.allocation is not None and case.allocation.nodes > 1
+def spans_nodes(ctx: CheckContext) -> bool:
+    return ctx.allocation is not None and ctx.allocation.nodes > 1
 
 
 @once
-def scratch(case: CheckContext) -> Path:
+def scratch(ctx: CheckContext) -> Path:
     """A folder with room, in which programs may run, and which a job's other nodes see."""
-    layout = (case.layout.releases, case.layout.workspace)
+    layout = (ctx.layout.releases, ctx.layout.workspace)
     shared = [nearest_existing(folder) for folder in layout if folder.is_absolute()]
-    local = [temporary_folder(case), Path("/tmp")]
-    for folder in shared if spans_nodes(case) else [*local, *shared]:
+    local = [temporary_folder(ctx), Path("/tmp")]
+    for folder in shared if spans_nodes(ctx) else [*local, *shared]:
         try:
             space = os.statvfs(folder)
             has_files = space.f_favail >= _SCRATCH_FILES or not space.f_files
@@ -59,52 +59,52 @@ def scratch(case: CheckContext) -> Path:
                 made = tempfile.TemporaryDirectory(
                     prefix=".buildkit-", dir=folder, ignore_cleanup_errors=True
                 )
-                return Path(case.cleanup.enter_context(made))
+                return Path(ctx.cleanup.enter_context(made))
         except OSError:
             continue
     raise not_tested("No folder has room for a test program.")
 
 
-def _run(case: CheckContext, runner: Runner, argv: Argv, seconds: float) -> Completed:
-    if case.is_stopping:
+def _run(ctx: CheckContext, runner: Runner, argv: Argv, seconds: float) -> Completed:
+    if ctx.is_stopping:
         raise not_tested("It was interrupted.")
-    folder = scratch(case)
-    # What compilers and launchers leave in TMPDIR then goes with the scratch folder.
-    runner = runner if spans_nodes(case) else runner.with_env({"TMPDIR": str(folder)})
+    folder = scratch(ctx)
+    # This way, files that compilers and launchers leave in TMPDIR are removed too.
+    runner = runner if spans_nodes(ctx) else runner.with_env({"TMPDIR": str(folder)})
     done = runner.with_cwd(folder).capture(argv, timeout=seconds, check=False)
     if done.timed_out:
         detail = f"{Path(argv[0]).name} did not finish within {seconds:.0f} s."
         fix = "If the machine is only busy, go on. Otherwise it will hang in the build too."
-        raise SettledError(Verdict("warn", detail, fix, _transcript(done)))
+        raise VerdictError(Verdict("warn", detail, fix, _transcript(done)))
     return done
 
 
-def run_compiler(case: CheckContext, argv: Argv) -> Completed:
-    return _run(case, compile_runner(case), argv, COMPILE_SECONDS)
+def run_compiler(ctx: CheckContext, argv: Argv) -> Completed:
+    return _run(ctx, compile_runner(ctx), argv, COMPILE_SECONDS)
 
 
-def run_as_rank(case: CheckContext, argv: Argv) -> Completed:
-    return _run(case, rank_runner(case), argv, min(RUN_SECONDS, case.site.launch.timeout))
+def run_as_rank(ctx: CheckContext, argv: Argv) -> Completed:
+    return _run(ctx, rank_runner(ctx), argv, min(RUN_SECONDS, ctx.site.launch.timeout))
 
 
-def flags(case: CheckContext, variable: str) -> list[str]:
+def flags(ctx: CheckContext, variable: str) -> list[str]:
     """The words of CFLAGS or the like, as the compile will see them."""
     try:
-        words = shlex.split(compile_runner(case).env.get(variable, ""))
+        words = shlex.split(compile_runner(ctx).env.get(variable, ""))
     except ValueError as error:
         detail = f"{variable} cannot be split into words: {error}."
-        raise SettledError(Verdict("fail", detail, "Correct it in build.env.")) from None
+        raise VerdictError(Verdict("fail", detail, "Correct it in build.env.")) from None
     # Cray's transport library may need a GPU's driver, and only the MPI's probes need it.
-    transport = case.host_probe.mpi.gtl_link_flags if case.host_probe.mpi else []
+    transport = ctx.host_probe.mpi.gtl_link_flags if ctx.host_probe.mpi else []
     return [word for word in words if word not in transport]
 
 
-def c_compiler(case: CheckContext) -> list[str]:
-    return [case.need(case.host_probe.c, "the C compiler").path, *flags(case, "CFLAGS"), "-w"]
+def c_compiler(ctx: CheckContext) -> list[str]:
+    return [ctx.need(ctx.host_probe.c, "the C compiler").path, *flags(ctx, "CFLAGS"), "-w"]
 
 
-def cxx_compiler(case: CheckContext) -> list[str]:
-    return [case.need(case.host_probe.cxx, "the C++ compiler").path, *flags(case, "CXXFLAGS"), "-w"]
+def cxx_compiler(ctx: CheckContext) -> list[str]:
+    return [ctx.need(ctx.host_probe.cxx, "the C++ compiler").path, *flags(ctx, "CXXFLAGS"), "-w"]
 
 
 def include_flags(folders: Sequence[str | Path]) -> list[str]:
@@ -115,13 +115,13 @@ def include_flags(folders: Sequence[str | Path]) -> list[str]:
 
 
 def failure(
-    case: CheckContext, done: Completed, what: str, fix: str, status: Status = "fail"
+    ctx: CheckContext, done: Completed, what: str, fix: str, status: Status = "fail"
 ) -> Verdict:
-    """Quotes the line that tells most, and adds what `diagnose` knows about it."""
-    if case.vendor and (driver := missing_driver(done.output)) and not gpus_here(case):
+    """Quotes the most relevant line of the output, and adds what `diagnose` knows about it."""
+    if ctx.vendor and (driver := missing_driver(done.output)) and not gpus_here(ctx):
         detail = f"It needs the GPU's driver, which this host lacks ({driver})."
         return Verdict("not tested", detail, "Run `doctor` on a GPU node.", _transcript(done))
-    rules = [Path(name) for name in case.site.rules if Path(name).is_file()]
+    rules = [Path(name) for name in ctx.site.rules if Path(name).is_file()]
     findings = diagnose(io.BytesIO(os.fsencode(done.output)), rules)
     said = done.output
     if findings and findings[0].cause != UNKNOWN:
@@ -129,7 +129,7 @@ def failure(
         fix += f" {findings[0].explanation} {findings[0].fix}"
     elif findings and len(said) > _QUOTED_CHARACTERS:
         said = said[max(0, said.find(findings[0].text)) :]
-    said = said.replace(f"{PROBES}/", "").replace(f"{scratch(case)}/", "")
+    said = said.replace(f"{PROBES}/", "").replace(f"{scratch(ctx)}/", "")
     quote = " ".join(said.split())[:_QUOTED_CHARACTERS] or f"it {done.ending}"
     return Verdict(status, f"{what}: {quote}", fix, _transcript(done))
 

@@ -10,7 +10,7 @@ from buildkit.checks.doctor.context import CheckContext, gpus_here, once, rank_r
 from buildkit.checks.doctor.gpu import runtime_flags
 from buildkit.checks.doctor.mpi_link import compile_allreduce, host_program, link_with_mpi
 from buildkit.checks.doctor.probes import failure, run_as_rank, scratch, spans_nodes
-from buildkit.checks.doctor.verdict import SettledError, Status, Verdict, not_tested
+from buildkit.checks.doctor.verdict import Status, Verdict, VerdictError, not_tested
 from buildkit.errors import PreflightError
 from buildkit.launch.detection import find_launcher
 from buildkit.launch.launchers import Launcher
@@ -30,46 +30,46 @@ _ENOUGH_LOCKED_BYTES = 1024**3
 
 
 @once
-def _launcher(case: CheckContext) -> Launcher:
-    launch = case.site.launch
+def _launcher(ctx: CheckContext) -> Launcher:
+    launch = ctx.site.launch
     if any(
         UNEXPANDED.search(text) for text in (launch.launcher, *launch.args, *launch.env.values())
     ):
         raise not_tested("A variable in `launch` is not set.")
     try:
-        launcher = find_launcher(launch, case.mpi, case.host_probe.environment)
+        launcher = find_launcher(launch, ctx.mpi, ctx.host_probe.environment)
     except PreflightError as error:
         # Some sites have their launcher on compute nodes only.
-        status: Status = "warn" if case.is_login_node else "fail"
-        raise SettledError(Verdict(status, error.message, error.fix)) from None
-    if launcher.needs_allocation and not case.allocation:
-        _doubt_protocol(case, launcher)
+        status: Status = "warn" if ctx.is_login_node else "fail"
+        raise VerdictError(Verdict(status, error.message, error.fix)) from None
+    if launcher.needs_allocation and not ctx.allocation:
+        _check_srun_protocol(ctx, launcher)
         raise not_tested(f"{launcher.path} needs an allocation, and this is none.", _IN_A_JOB)
     return launcher
 
 
-def _doubt_protocol(case: CheckContext, launcher: Launcher) -> None:
-    """srun can say without a job which start-up protocols it has."""
-    chosen = re.search(r"--mpi[= ](\w+)", " ".join(case.site.launch.args))
+def _check_srun_protocol(ctx: CheckContext, launcher: Launcher) -> None:
+    """Warns if srun lacks the chosen start-up protocol. srun can list them without a job."""
+    chosen = re.search(r"--mpi[= ](\w+)", " ".join(ctx.site.launch.args))
     if launcher.kind != "srun" or not chosen:
         return
-    done = case.host_probe.environment.runner().capture(
+    done = ctx.host_probe.environment.runner().capture(
         [launcher.path, "--mpi=list"], timeout=5, check=False
     )
     offered = re.findall(r"\b(?:none|openmpi|cray_shasta|pmi\w+)(?=,|\s*$)", done.output, re.M)
     if done.ok and offered and not re.search(rf"\b{chosen[1]}\b", done.output):
         detail = f"launch.args asks for --mpi={chosen[1]}, which {launcher.path} does not offer."
         fix = f"Choose one that this MPI speaks from {', '.join(dict.fromkeys(offered))}."
-        raise SettledError(Verdict("warn", detail, fix))
+        raise VerdictError(Verdict("warn", detail, fix))
 
 
-def _start_two(case: CheckContext, program: Path) -> Completed:
-    needed = needed_by_ranks(rank_runner(case).env, case.site.launch)
-    return run_as_rank(case, [*_launcher(case).two_ranks(case.allocation, needed), program])
+def _start_two(ctx: CheckContext, program: Path) -> Completed:
+    needed = needed_by_ranks(rank_runner(ctx).env, ctx.site.launch)
+    return run_as_rank(ctx, [*_launcher(ctx).two_ranks(ctx.allocation, needed), program])
 
 
-def _judge(case: CheckContext, done: Completed, memory: str, fix: str) -> Verdict:
-    launcher = _launcher(case).path
+def _judge(ctx: CheckContext, done: Completed, memory: str, fix: str) -> Verdict:
+    launcher = _launcher(ctx).path
     reports = [tuple(map(int, numbers)) for numbers in _REPORT.findall(done.stdout)]
     seen = [(rank, size) for rank, size, *_ in reports]
     if (listed := wrong_world(seen, 2)) and (done.ok or (0, 1) in seen):
@@ -77,59 +77,59 @@ def _judge(case: CheckContext, done: Completed, memory: str, fix: str) -> Verdic
         return Verdict("fail", detail, _OWN_LAUNCHER, done.output)
     if not done.ok:
         # The proof will run elsewhere, on nodes with a fabric and GPUs that this host may lack.
-        lacks_gpu = case.vendor is not None and not gpus_here(case)
-        is_other_job = case.allocation is not None and not case.will_prove
-        is_elsewhere = case.is_login_node or lacks_gpu or is_other_job
+        lacks_gpu = ctx.vendor is not None and not gpus_here(ctx)
+        is_other_job = ctx.allocation is not None and not ctx.will_prove
+        is_elsewhere = ctx.is_login_node or lacks_gpu or is_other_job
         what = f"Two ranks under {launcher} failed on {memory}"
-        return failure(case, done, what, fix, "warn" if is_elsewhere else "fail")
+        return failure(ctx, done, what, fix, "warn" if is_elsewhere else "fail")
     if not all(exact for _, _, exact, _ in reports):
         advice = "Try without the tuning in launch.env. If it stays wrong, tell the MPI's provider."
         return Verdict("fail", f"Two ranks got a wrong sum on {memory}.", advice)
     if not all(threads for *_, threads in reports):
         detail = "The MPI does not grant MPI_THREAD_SERIALIZED, which PyTorch needs."
         return Verdict("fail", detail, "Use a build of it with thread support.")
-    nodes = "two nodes" if spans_nodes(case) else "one node"
+    nodes = "two nodes" if spans_nodes(ctx) else "one node"
     return Verdict("pass", f"Two ranks under {launcher} summed exactly on {memory} ({nodes}).")
 
 
 @once
-def launch(case: CheckContext) -> Verdict:
-    _launcher(case)  # A missing one is reported also where nothing compiles.
-    done = _start_two(case, host_program(case))
-    return _judge(case, done, "host memory", "Check launch.launcher, launch.args and launch.env.")
+def launch(ctx: CheckContext) -> Verdict:
+    _launcher(ctx)  # Reports a missing launcher even if nothing compiles.
+    done = _start_two(ctx, host_program(ctx))
+    return _judge(ctx, done, "host memory", "Check launch.launcher, launch.args and launch.env.")
 
 
-def gpu_allreduce(case: CheckContext) -> Verdict | None:
-    if not case.vendor:
+def gpu_allreduce(ctx: CheckContext) -> Verdict | None:
+    if not ctx.vendor:
         return None
-    host_program(case)
-    compiling, linking = runtime_flags(case)
-    done = compile_allreduce(case, "device.o", compiling)
-    done = link_with_mpi(case, "device.o", "device", linking) if done.ok else done
+    host_program(ctx)
+    compiling, linking = runtime_flags(ctx)
+    done = compile_allreduce(ctx, "device.o", compiling)
+    done = link_with_mpi(ctx, "device.o", "device", linking) if done.ok else done
     if not done.ok:
-        what = f"An MPI program does not build with the {case.vendor} runtime"
+        what = f"An MPI program does not build with the {ctx.vendor} runtime"
         fix = "Set gpu.home to a complete toolkit, of the version that the MPI was built for."
-        return failure(case, done, what, fix, "fail" if case.is_full else "warn")
+        return failure(ctx, done, what, fix, "fail" if ctx.is_full else "warn")
     no_gpu = not_tested(
         "The test program compiles and links, but no GPU is in reach.",
         "Run `doctor` on a GPU node.",
     )
-    if not gpus_here(case) and not spans_nodes(case):
+    if not gpus_here(ctx) and not spans_nodes(ctx):
         raise no_gpu
-    # One after the other, also because two of srun's steps would wait for each other.
-    if launch(case).status != "pass":
-        raise not_tested("It needs two ranks that sum on host memory.", launch(case).fix)
-    done = _start_two(case, scratch(case) / "device")
+    # This waits for the `launch` check, because two srun steps would block each other.
+    if launch(ctx).status != "pass":
+        raise not_tested("It needs two ranks that sum on host memory.", launch(ctx).fix)
+    done = _start_two(ctx, scratch(ctx) / "device")
     if "BUILDKIT no GPU" in done.stdout:
         raise no_gpu
-    fix = f"Use an MPI built for {case.vendor}, and switch its GPU support on in launch.env."
-    return _judge(case, done, "GPU memory", fix)
+    fix = f"Use an MPI built for {ctx.vendor}, and switch its GPU support on in launch.env."
+    return _judge(ctx, done, "GPU memory", fix)
 
 
-def locked_memory(case: CheckContext) -> Verdict | None:
+def locked_memory(ctx: CheckContext) -> Verdict | None:
     if not any(any(Path(folder).glob(pattern)) for folder, pattern in _FABRIC_DEVICES):
         return None
-    if case.is_login_node:
+    if ctx.is_login_node:
         raise not_tested("A job has limits of its own.", _IN_A_JOB)
     limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
     if limit == resource.RLIM_INFINITY or limit >= _ENOUGH_LOCKED_BYTES:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from buildkit.checks.doctor.context import CheckContext
-from buildkit.checks.doctor.verdict import Verdict, not_tested, together
+from buildkit.checks.doctor.verdict import Verdict, combine, not_tested
 from buildkit.checks.variable_names import is_build_switch, is_run_time_variable, meant_name
 from buildkit.machine.binaries import library_mentions
 from buildkit.site.model import MANAGED_VARIABLES
@@ -16,58 +16,58 @@ from buildkit.toolchain.build_variables import intended_variables
 _MPICH_FAMILY_PREFIXES = ("MPIR_CVAR_", "MVP_", "MV2_")
 
 
-def modules(case: CheckContext) -> Verdict | None:
-    case.report_missing("modules")
-    if any(UNEXPANDED.search(command) for command in case.site.modules):
+def modules(ctx: CheckContext) -> Verdict | None:
+    ctx.report_missing("modules")
+    if any(UNEXPANDED.search(command) for command in ctx.site.modules):
         raise not_tested("A variable in `modules` is not set.")
-    loaded = case.host_probe.environment.from_modules.get("LOADEDMODULES", "").replace(":", " ")
-    return Verdict("pass", f"Loaded: {loaded or 'none'}") if case.site.modules else None
+    loaded = ctx.host_probe.environment.from_modules.get("LOADEDMODULES", "").replace(":", " ")
+    return Verdict("pass", f"Loaded: {loaded or 'none'}") if ctx.site.modules else None
 
 
-def unset_variables(case: CheckContext) -> Verdict:
-    case.report_missing("variables")
+def unset_variables(ctx: CheckContext) -> Verdict:
+    ctx.report_missing("variables")
     return Verdict("pass", "Every ${NAME} that a build needs has a value.")
 
 
-def build_variables(case: CheckContext) -> Verdict:
-    return together([*_misnamed(case), *_left_behind(case)], "No name is misspelt or misplaced.")
+def build_variables(ctx: CheckContext) -> Verdict:
+    return combine([*_misnamed(ctx), *_ignored_exports(ctx)], "No name is misspelt or misplaced.")
 
 
-def _place_for(name: str) -> str:
+def _where_to_set(name: str) -> str:
     key = MANAGED_VARIABLES.get(name)
     return f"set `{key}`, which gives {name}" if key else f"set {name} in build.env"
 
 
-def _misnamed(case: CheckContext) -> Iterator[Verdict]:
-    for name in case.site.build.env:
+def _misnamed(ctx: CheckContext) -> Iterator[Verdict]:
+    for name in ctx.site.build.env:
         if meant := meant_name(name):
             detail = f"PyTorch ignores {name} in build.env: the name is {meant}."
-            yield Verdict("warn", detail, f"Remove {name}, and {_place_for(meant)}.")
+            yield Verdict("warn", detail, f"Remove {name}, and {_where_to_set(meant)}.")
         elif is_run_time_variable(name):
             detail = f"{name} is read by running ranks, and build.env does not reach them."
             yield Verdict("warn", detail, f"Move {name} to launch.env.")
 
 
-def _left_behind(case: CheckContext) -> Iterator[Verdict]:
+def _ignored_exports(ctx: CheckContext) -> Iterator[Verdict]:
     """People export these out of habit, and the compile starts from a clean environment."""
-    environment = case.host_probe.environment
-    passed = {**environment.from_modules, **intended_variables(case.site)}
-    for name, value in environment.environ.items() if case.is_full else ():
+    environment = ctx.host_probe.environment
+    passed = {**environment.from_modules, **intended_variables(ctx.site)}
+    for name, value in environment.environ.items() if ctx.is_full else ():
         meant = meant_name(name) if "ARCH" in name or name.startswith("USE_") else None
         if meant and is_build_switch(meant):
             detail = f"PyTorch ignores the exported {name}: the name is {meant}."
-            yield Verdict("warn", detail, f"Unset {name}, and {_place_for(meant)}.")
-        elif is_build_switch(name) and value not in (passed.get(name), str(case.site.build.jobs)):
+            yield Verdict("warn", detail, f"Unset {name}, and {_where_to_set(meant)}.")
+        elif is_build_switch(name) and value not in (passed.get(name), str(ctx.site.build.jobs)):
             detail = f"The exported {name}={value} does not reach the compile."
-            yield Verdict("warn", detail, f"If you mean it, {_place_for(name)}.")
+            yield Verdict("warn", detail, f"If you mean it, {_where_to_set(name)}.")
 
 
-def mpi_tuning(case: CheckContext) -> Verdict | None:
-    env = case.site.launch.env
+def mpi_tuning(ctx: CheckContext) -> Verdict | None:
+    env = ctx.site.launch.env
     tuning = {name: value for name, value in env.items() if name.startswith(_MPICH_FAMILY_PREFIXES)}
     if not tuning:
         return None
-    mpi = case.mpi
+    mpi = ctx.mpi
     library, title = Path(mpi.library), f"{mpi.flavor} {mpi.version} in {mpi.home}"
     plus_only = [
         name
@@ -86,7 +86,7 @@ def mpi_tuning(case: CheckContext) -> Verdict | None:
                 "fail" if is_fatal else "warn",
                 f"{settings} is for MVAPICH-Plus, and {title} {effect}.",
                 f"Remove {', '.join(plus_only)} from launch.env, or point mpi.home at "
-                f"MVAPICH-Plus. {case.site.mpi.obtain}".strip(),
+                f"MVAPICH-Plus. {ctx.site.mpi.obtain}".strip(),
             )
         )
     others = [n for n in tuning if n not in plus_only and mpi.family.reports_unread_tuning]
@@ -94,4 +94,4 @@ def mpi_tuning(case: CheckContext) -> Verdict | None:
         detail = f"{title} does not know {', '.join(ignored)}."
         fix = "Remove those from launch.env: they are misspelt, or for another MPI."
         verdicts.append(Verdict("warn", detail, fix))
-    return together(verdicts, f"launch.env suits {title}.")
+    return combine(verdicts, f"launch.env suits {title}.")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from buildkit.checks.doctor.context import CheckContext
 from buildkit.checks.doctor.probes import nearest_existing, temporary_folder
-from buildkit.checks.doctor.verdict import Status, Verdict, not_tested, together
+from buildkit.checks.doctor.verdict import Status, Verdict, combine, not_tested
 from buildkit.files import is_inside
 from buildkit.schedulers.capacity import GIB
 
@@ -23,7 +23,7 @@ _QUOTA_SECONDS = 5
 
 @dataclass(frozen=True)
 class _Need:
-    """What a first build takes of one file system: `usual` by estimate, `least` for certain."""
+    """The space that a first build needs: `usual` is an estimate, and `least` is certain."""
 
     keys: tuple[str, ...]
     folder: Path
@@ -44,34 +44,38 @@ def _size(count: int) -> str:
     return f"{count / GIB:.1f} GB" if count >= GIB else f"{count / _MIB:.0f} MB"
 
 
-def is_whole_pytorch(case: CheckContext) -> bool:
+def is_whole_pytorch(ctx: CheckContext) -> bool:
     """As opposed to some small project that builds the same way."""
-    source = case.site.source
+    source = ctx.site.source
     if source.path:
         return Path(source.path, "aten").is_dir()
     return bool(source.debian or re.search(r"github\.com.*/pytorch", source.location))
 
 
-def _needs(case: CheckContext) -> list[_Need]:
-    layout, has_gpu = case.layout, case.vendor is not None
+def _needs(ctx: CheckContext) -> list[_Need]:
+    layout, has_gpu = ctx.layout, ctx.vendor is not None
     if not (layout.workspace.is_absolute() and layout.releases.is_absolute()):
         raise not_tested("A variable in `workspace` or `releases` is not set.")
     installed = (8 if has_gpu else 2) * GIB
-    if case.is_full:
+    if ctx.is_full:
         work, files = (25 if has_gpu else 10) * GIB, 150_000
-        least = (GIB, 256 * _MIB) if is_whole_pytorch(case) else (0, 0)
-    elif case.site.build.torch == "installed":
+        least = (GIB, 256 * _MIB) if is_whole_pytorch(ctx) else (0, 0)
+    elif ctx.site.build.torch == "installed":
         work, files, installed, least = 100 * _MIB, 100, 10 * _MIB, (0, 0)
     else:
-        is_stock = not (case.site.build.torch or "").endswith(".whl")
+        is_stock = not (ctx.site.build.torch or "").endswith(".whl")
         work, files, least = installed // 2, 1000, (0, 256 * _MIB * is_stock)
     if any(layout.trees.glob("*")) or any(layout.builds.glob("*")):
-        work, files, least = work // 5, files // 5, (0, 0)  # Most is there, and perhaps all.
+        work, files, least = (
+            work // 5,
+            files // 5,
+            (0, 0),
+        )  # Most or all of the files exist already.
     by_device: dict[int, _Need] = {}
     for need in (
         _Need(("workspace",), layout.workspace, work, files, least[0]),
         _Need(("releases",), layout.releases, installed, 20_000, least[1]),
-        _Need(("TMPDIR",), temporary_folder(case), GIB if has_gpu else 200 * _MIB, 100),
+        _Need(("TMPDIR",), temporary_folder(ctx), GIB if has_gpu else 200 * _MIB, 100),
     ):
         device = nearest_existing(need.folder).stat().st_dev
         if first := by_device.get(device):
@@ -93,24 +97,24 @@ def _shortages(need: _Need, where: str, free: int | None, files: int | None) -> 
         yield Verdict("fail" if files < floor else "warn", detail, need.fix)
 
 
-def disk(case: CheckContext) -> Verdict:
+def disk(ctx: CheckContext) -> Verdict:
     verdicts: list[Verdict] = []
     rooms = []
-    for need in _needs(case):
+    for need in _needs(ctx):
         space = os.statvfs(nearest_existing(need.folder))
         free = space.f_bavail * space.f_frsize if space.f_blocks else None
         verdicts += _shortages(need, str(need), free, space.f_favail if space.f_files else None)
         rooms.append(f"{'No limit' if free is None else f'{_size(free)} free'} in {need}")
-    return together([*verdicts, *_unwritable(case)], "; ".join(rooms))
+    return combine([*verdicts, *_unwritable(ctx)], "; ".join(rooms))
 
 
-def _unwritable(case: CheckContext) -> Iterator[Verdict]:
-    """Really writes, which also meets a quota that no program here reports."""
-    layout = case.layout
+def _unwritable(ctx: CheckContext) -> Iterator[Verdict]:
+    """Writes a real file, which also detects a quota that no program reports."""
+    layout = ctx.layout
     folders = {
         "`workspace`": nearest_existing(layout.workspace / layout.site),
         "`releases`": nearest_existing(layout.releases / layout.site),
-        "TMPDIR": temporary_folder(case),
+        "TMPDIR": temporary_folder(ctx),
     }
     for key, folder in folders.items():
         try:
@@ -124,35 +128,35 @@ def _unwritable(case: CheckContext) -> Iterator[Verdict]:
             )
 
 
-def quota(case: CheckContext) -> Verdict:
-    environment = case.host_probe.environment
+def quota(ctx: CheckContext) -> Verdict:
+    environment = ctx.host_probe.environment
     lfs, plain = environment.which("lfs"), environment.which("quota")
     if not lfs and not plain:
         raise not_tested("Neither `quota` nor `lfs` is here to ask.")
     verdicts: list[Verdict] = []
     answered = []
-    for need in _needs(case):
+    for need in _needs(ctx):
         folder = nearest_existing(need.folder).resolve()
         mount = next(path for path in (folder, *folder.parents) if os.path.ismount(path))
         questions = [[lfs, "quota", "-q", "-u", str(os.getuid()), str(folder)]] if lfs else []
         questions += [[plain, "-w", "-p", "-f", str(mount)]] if plain else []
         for question in questions:
-            said = (
+            output = (
                 environment.runner().capture(question, timeout=_QUOTA_SECONDS, check=False).stdout
             )
-            if left := _quota_left(said):
+            if left := _quota_left(output):
                 verdicts += _shortages(need, f"Your quota for {need}", *left)
                 answered.append(str(need))
                 break
     if not answered:
         raise not_tested("No quota is reported for the workspace, the releases or TMPDIR.")
-    return together(verdicts, f"Your quota suffices in {', '.join(answered)}.")
+    return combine(verdicts, f"Your quota suffices in {', '.join(answered)}.")
 
 
-def _quota_left(said: str) -> tuple[int | None, int | None] | None:
+def _quota_left(output: str) -> tuple[int | None, int | None] | None:
     """Both programs print use, soft limit, hard limit and grace: in kilobytes, then in files."""
     group = r"(\d+)\*?\s+(\d+)\s+(\d+)\s+\S+"
-    if not (row := re.search(rf"(?<!\S){group}\s+{group}", said)):
+    if not (row := re.search(rf"(?<!\S){group}\s+{group}", output)):
         return None
 
     def left(used: str, soft: str, hard: str) -> int | None:
@@ -163,12 +167,12 @@ def _quota_left(said: str) -> tuple[int | None, int | None] | None:
     return None if kilobytes is None else kilobytes * 1024, left(*row.groups()[3:])
 
 
-def purge(case: CheckContext) -> Verdict:
-    releases, variables = case.layout.releases, case.host_probe.environment.variables
+def purge(ctx: CheckContext) -> Verdict:
+    releases, variables = ctx.layout.releases, ctx.host_probe.environment.variables
     if not releases.is_absolute():
         raise not_tested("A variable in `workspace` or `releases` is not set.")
     roots = [variables[name] for name in ("SCRATCH", "PSCRATCH") if variables.get(name)]
-    roots += ["/tmp", "/dev/shm"] if case.site.scheduler else []
+    roots += ["/tmp", "/dev/shm"] if ctx.site.scheduler else []
     is_scratch = any(re.fullmatch(r"p?scratch[\d.-]*", part) for part in releases.resolve().parts)
     if is_scratch or any(is_inside(releases, root) for root in roots):
         return Verdict(

@@ -24,7 +24,7 @@ from buildkit.checks.doctor.probes import (
     run_compiler,
     scratch,
 )
-from buildkit.checks.doctor.verdict import Verdict, not_tested, together
+from buildkit.checks.doctor.verdict import Verdict, combine, not_tested
 from buildkit.process import Completed
 
 _FIRST_WITH_CXX20 = Version("2.13")
@@ -52,104 +52,102 @@ def printed_json(done: Completed) -> Any:
 
 
 @once
-def _python_facts(case: CheckContext) -> dict[str, Any]:
-    base = case.need(case.host_probe.python, "the Python").base
-    return dict(printed_json(run_compiler(case, [base, "-IB", "-c", _ASK_PYTHON]).checked()))
+def _python_facts(ctx: CheckContext) -> dict[str, Any]:
+    base = ctx.need(ctx.host_probe.python, "the Python").base
+    return dict(printed_json(run_compiler(ctx, [base, "-IB", "-c", _ASK_PYTHON]).checked()))
 
 
-def python_link_flags(case: CheckContext) -> list[str]:
+def python_link_flags(ctx: CheckContext) -> list[str]:
     """What setuptools gives the compiler to link an extension. Conda's name its own linker."""
-    words = shlex.split(_python_facts(case)["link"])
+    words = shlex.split(_python_facts(ctx)["link"])
     return words[next((i for i, word in enumerate(words) if word.startswith("-")), len(words)) :]
 
 
-def load_in_python(case: CheckContext, library: Path) -> Completed:
-    base = case.need(case.host_probe.python, "the Python").base
-    if "ctypes" in _python_facts(case)["missing"]:
+def load_in_python(ctx: CheckContext, library: Path) -> Completed:
+    base = ctx.need(ctx.host_probe.python, "the Python").base
+    if "ctypes" in _python_facts(ctx)["missing"]:
         raise not_tested("It needs Python's ctypes.")
-    return run_as_rank(case, [base, "-IB", PROBES / "load_library.py", library])
+    return run_as_rank(ctx, [base, "-IB", PROBES / "load_library.py", library])
 
 
-def python(case: CheckContext) -> Verdict:
-    case.report_missing("python")
-    found = case.need(case.host_probe.python, "the modules and variables")
-    return together(_python_faults(case), f"Python {found.version}, {found.base}")
+def python(ctx: CheckContext) -> Verdict:
+    ctx.report_missing("python")
+    found = ctx.need(ctx.host_probe.python, "the modules and variables")
+    return combine(_python_faults(ctx), f"Python {found.version}, {found.base}")
 
 
-def _python_faults(case: CheckContext) -> Iterator[Verdict]:
-    found = case.need(case.host_probe.python, "the Python")
+def _python_faults(ctx: CheckContext) -> Iterator[Verdict]:
+    found = ctx.need(ctx.host_probe.python, "the Python")
     other = "or set `python` to a complete Python."
-    for name in _python_facts(case)["missing"]:
+    for name in _python_facts(ctx)["missing"]:
         package = "python3-venv" if name == "venv" else "its whole standard library"
         detail = f"{found.base} cannot import {name}."
         yield Verdict("fail", detail, f"Install {package}, {other}")
     fix = f"Install its headers (python3-dev or python3-devel), {other}"
     if not Path(found.include, "Python.h").is_file():
         yield Verdict("fail", f"{found.base} has no Python.h in {found.include}.", fix)
-    elif case.host_probe.c:
-        command = [case.host_probe.c.path, "-E", f"-I{found.include}", "-o", "python.i"]
-        done = run_compiler(case, [*command, PROBES / "python_header.c"])
+    elif ctx.host_probe.c:
+        command = [ctx.host_probe.c.path, "-E", f"-I{found.include}", "-o", "python.i"]
+        done = run_compiler(ctx, [*command, PROBES / "python_header.c"])
         if not done.ok and "pyconfig.h" in done.output:
-            yield failure(case, done, "Python.h is incomplete", fix)
+            yield failure(ctx, done, "Python.h is incomplete", fix)
 
 
 @once
-def _cxx_library(case: CheckContext) -> Completed:
-    command = [*cxx_compiler(case), "-std=c++17", "-shared", "-fPIC", str(PROBES / "runtime.cpp")]
-    return run_compiler(case, [*command, "-o", "runtime.so", *flags(case, "LDFLAGS")])
+def _cxx_library(ctx: CheckContext) -> Completed:
+    command = [*cxx_compiler(ctx), "-std=c++17", "-shared", "-fPIC", str(PROBES / "runtime.cpp")]
+    return run_compiler(ctx, [*command, "-o", "runtime.so", *flags(ctx, "LDFLAGS")])
 
 
 @once
-def c_program(case: CheckContext) -> Completed:
-    (scratch(case) / "empty.c").write_text("int main(void) { return 0; }\n")
-    return run_compiler(
-        case, [*c_compiler(case), "empty.c", "-o", "empty", *flags(case, "LDFLAGS")]
-    )
+def c_program(ctx: CheckContext) -> Completed:
+    (scratch(ctx) / "empty.c").write_text("int main(void) { return 0; }\n")
+    return run_compiler(ctx, [*c_compiler(ctx), "empty.c", "-o", "empty", *flags(ctx, "LDFLAGS")])
 
 
-def compilers(case: CheckContext) -> Verdict:
-    case.report_missing("cc", "cxx")
-    cxx = case.need(case.host_probe.cxx, "the modules and variables")
+def compilers(ctx: CheckContext) -> Verdict:
+    ctx.report_missing("cc", "cxx")
+    cxx = ctx.need(ctx.host_probe.cxx, "the modules and variables")
     fix = "Check `compilers`, and CFLAGS, CXXFLAGS and LDFLAGS in build.env."
-    attempts = {"a C program": c_program(case), "a C++17 library": _cxx_library(case)}
+    attempts = {"a C program": c_program(ctx), "a C++17 library": _cxx_library(ctx)}
     faults = (
-        failure(case, done, f"{done.argv[0]} cannot build {what}", fix)
+        failure(ctx, done, f"{done.argv[0]} cannot build {what}", fix)
         for what, done in attempts.items()
         if not done.ok
     )
-    return together(faults, cxx.version)
+    return combine(faults, cxx.version)
 
 
-def cxx_standard(case: CheckContext) -> Verdict:
-    cxx = case.need(case.host_probe.cxx, "the C++ compiler")
-    release = torch_release(case.site, case.source)
+def cxx_standard(ctx: CheckContext) -> Verdict:
+    cxx = ctx.need(ctx.host_probe.cxx, "the C++ compiler")
+    release = torch_release(ctx.site, ctx.source)
 
     def attempt(standard: int) -> Completed:
         options = [f"-std=c++{standard}", f"-DPROBE_STANDARD={standard}", "-fsyntax-only"]
-        return run_compiler(case, [cxx.path, *options, PROBES / "standard.cpp"])
+        return run_compiler(ctx, [cxx.path, *options, PROBES / "standard.cpp"])
 
     needed = 20 if release and Version(release) >= _FIRST_WITH_CXX20 else 17
     title = f"PyTorch {release}" if release else "PyTorch"
     if not (done := attempt(needed)).ok:
         what = f"{title} needs C++{needed}, and {cxx.path} cannot compile it"
-        return failure(case, done, what, _NEWER_COMPILER)
+        return failure(ctx, done, what, _NEWER_COMPILER)
     if not release and not attempt(20).ok:
         detail = f"{cxx.path} lacks C++20, which PyTorch needs from {_FIRST_WITH_CXX20} on."
         return Verdict("warn", detail, _NEWER_COMPILER)
     gcc = re.match(r"\S*(?:g\+\+|c\+\+)\S* \(.*\) (\d+\.\d+)", cxx.version)
-    oldest = next((v for since, v in _OLDEST_GCC.items() if case.source.is_at_least(since)), "0")
-    if case.is_full and gcc and Version(gcc[1]) < Version(oldest):
+    oldest = next((v for since, v in _OLDEST_GCC.items() if ctx.source.is_at_least(since)), "0")
+    if ctx.is_full and gcc and Version(gcc[1]) < Version(oldest):
         detail = f"{title} asks for GCC {oldest} or later, and this is {gcc[1]}."
         return Verdict("warn", detail, _NEWER_COMPILER)
     return Verdict("pass", f"C++{needed}, for {title}" if release else "C++17 and C++20")
 
 
-def cxx_runtime(case: CheckContext) -> Verdict:
-    if not _cxx_library(case).ok:
+def cxx_runtime(ctx: CheckContext) -> Verdict:
+    if not _cxx_library(ctx).ok:
         raise not_tested("It needs a working C++ compiler.")
-    done = load_in_python(case, scratch(case) / "runtime.so")
+    done = load_in_python(ctx, scratch(ctx) / "runtime.so")
     if not done.ok:
         fix = "Use a Python whose libstdc++ is as new as the compiler's, or an older compiler."
-        return failure(case, done, "The Python cannot load what this compiler builds", fix)
+        return failure(ctx, done, "The Python cannot load what this compiler builds", fix)
     runtimes = [file for file in printed_json(done) if re.search(r"/lib(std)?c\+\+\.", file)]
     return Verdict("pass", f"The Python loads C++ code with {', '.join(runtimes) or 'no library'}")

@@ -12,7 +12,7 @@ from packaging.version import Version
 from buildkit.checks.doctor.context import CheckContext, compile_runner, rank_runner
 from buildkit.checks.doctor.known_source import torch_release
 from buildkit.checks.doctor.minimums import unmet_minimums
-from buildkit.checks.doctor.verdict import SettledError, Status, Verdict, not_tested, together
+from buildkit.checks.doctor.verdict import Status, Verdict, VerdictError, combine, not_tested
 from buildkit.gpu.official_builds import official_toolkits
 from buildkit.lock.lockfile import Patch
 from buildkit.machine.environment import Environment
@@ -25,27 +25,27 @@ _PROCESS_GROUP = "torch/csrc/distributed/c10d/ProcessGroupMPI.cpp"
 _GPU_CHECK = "cudaAwareMpiCheck"
 
 
-def _not_fetched() -> SettledError:
+def _not_fetched() -> VerdictError:
     return not_tested("It needs the source. `build` checks it after fetching.")
 
 
-def _patches(case: CheckContext) -> list[Patch]:
+def _patches(ctx: CheckContext) -> list[Patch]:
     """The site's patches that suit the source's release, or all of them while it is unknown."""
-    release = case.source.release
-    series = (read_series(name) for name in case.site.patches if "${" not in name)
+    release = ctx.source.release
+    series = (read_series(name) for name in ctx.site.patches if "${" not in name)
     return [p for each in series for p, fits in each.patches if not release or release in fits]
 
 
-def submodules(case: CheckContext) -> Verdict | None:
-    source = case.site.source
-    if not case.is_full or not (source.path or source.archive):  # `fetch` brings git's itself.
+def submodules(ctx: CheckContext) -> Verdict | None:
+    source = ctx.site.source
+    if not ctx.is_full or not (source.path or source.archive):  # `fetch` gets git's submodules.
         return None
     if source.archive:
         if re.search(r"github\.com/.*/(archive|tarball|zipball)/|//codeload\.", source.archive):
             detail = "GitHub's automatic archives hold no submodules."
             return Verdict("fail", detail, "Use source.git, or the archive attached to a release.")
         return None
-    if not case.source.project:
+    if not ctx.source.project:
         raise _not_fetched()
     if empty := list(_empty_submodules(Path(source.location))):
         names = ", ".join(str(path.relative_to(source.location)) for path in empty[:3])
@@ -64,15 +64,15 @@ def _empty_submodules(root: Path) -> Iterator[Path]:
             yield from _empty_submodules(folder) if any(folder.iterdir()) else [folder]
 
 
-def hipify(case: CheckContext) -> Verdict | None:
-    if not case.is_full or not case.vendor:
+def hipify(ctx: CheckContext) -> Verdict | None:
+    if not ctx.is_full or not ctx.vendor:
         return None
-    if not case.source.project:
+    if not ctx.source.project:
         raise _not_fetched()
-    if case.vendor.needs_hipify and case.source.read("tools/amd_build/build_amd.py") is None:
+    if ctx.vendor.needs_hipify and ctx.source.read("tools/amd_build/build_amd.py") is None:
         detail = "The source has no tools/amd_build/build_amd.py, which ROCm builds need."
         return Verdict("fail", detail, "Use a complete PyTorch tree.")
-    if case.source.read("c10/hip/HIPStream.h") is not None:
+    if ctx.source.read("c10/hip/HIPStream.h") is not None:
         return Verdict(
             "warn",
             "The source was hipified in place before, which rewrites its CUDA code.",
@@ -81,34 +81,34 @@ def hipify(case: CheckContext) -> Verdict | None:
     return Verdict("pass", "The source is not hipified yet.")
 
 
-def toolkit_range(case: CheckContext) -> Verdict | None:
-    if not case.vendor:
+def toolkit_range(ctx: CheckContext) -> Verdict | None:
+    if not ctx.vendor:
         return None
-    toolkit = case.toolkit
-    if not (release := torch_release(case.site, case.source)):
+    toolkit = ctx.toolkit
+    if not (release := torch_release(ctx.site, ctx.source)):
         raise _not_fetched()
-    if not (official := official_toolkits(release, case.vendor)):
+    if not (official := official_toolkits(release, ctx.vendor)):
         raise not_tested(f"The toolkits of PyTorch {release} are not known to this buildkit.")
     ours, oldest, newest = (
         Version(v).release[:2] for v in (toolkit.version, official[0], official[-1])
     )
-    detail = f"PyTorch {release} is released for {case.vendor} {', '.join(official)}"
+    detail = f"PyTorch {release} is released for {ctx.vendor} {', '.join(official)}"
     if oldest <= ours <= newest:
         return Verdict("pass", f"{detail}, and this is {toolkit.version}.")
     fix = "Load one of those, or change source.ref. `build` refuses one below the source's minimum."
     return Verdict("warn", f"{detail}, and {toolkit.version} is outside that range.", fix)
 
 
-def gpu_refusal(case: CheckContext) -> Verdict | None:
+def gpu_refusal(ctx: CheckContext) -> Verdict | None:
     """Upstream's backend long took GPU tensors only under an Open MPI built for CUDA."""
-    if not case.vendor:
+    if not ctx.vendor:
         return None
-    mpi, source = case.mpi, case.source
-    if any(_GPU_CHECK in patch.text for patch in _patches(case)):
+    mpi, source = ctx.mpi, ctx.source
+    if any(_GPU_CHECK in patch.text for patch in _patches(ctx)):
         return Verdict("pass", f"A patch replaces PyTorch's {_GPU_CHECK}.")
     text = source.read(_PROCESS_GROUP) or ""
     body = re.search(rf"bool {_GPU_CHECK}\(\) \{{(.*?)^\}}", text, re.DOTALL | re.MULTILINE)
-    is_upstream = re.search(r"github\.com.pytorch/pytorch", case.site.source.location)
+    is_upstream = re.search(r"github\.com.pytorch/pytorch", ctx.site.source.location)
     is_old_upstream = is_upstream and source.release and not source.is_at_least("2.12")
     if not body and source.project:
         raise not_tested(f"The source has no {_GPU_CHECK} to read.")
@@ -120,7 +120,7 @@ def gpu_refusal(case: CheckContext) -> Verdict | None:
     switch = "MPICH_GPU_SUPPORT_ENABLED"
     detail = f"This PyTorch's {_GPU_CHECK} refuses GPU tensors under {mpi.flavor} {mpi.version}."
     if switch in code and mpi.family.lineage == "MPICH":
-        if rank_runner(case).env.get(switch) == "1":
+        if rank_runner(ctx).env.get(switch) == "1":
             return Verdict("pass", f"{_GPU_CHECK} accepts {switch}=1.")
         return Verdict("warn", detail, f"Set {switch} to 1 in launch.env.")
     is_known = set(re.findall(r"\b(?:MPIX?_\w+|getenv|get_env|check_env)", code)) == {
@@ -135,43 +135,45 @@ def gpu_refusal(case: CheckContext) -> Verdict | None:
     return Verdict(status, detail, fix)
 
 
-def cmake(case: CheckContext) -> Verdict | None:
-    if not case.is_full:
+def cmake(ctx: CheckContext) -> Verdict | None:
+    if not ctx.is_full:
         return None
-    if not (project := case.source.project):
+    if not (project := ctx.source.project):
         raise _not_fetched()
-    runner = compile_runner(case)
+    runner = compile_runner(ctx)
     policy = "CMAKE_POLICY_VERSION_MINIMUM"
     if not runner.env.get(policy):
         detail = f"Without {policy}, CMake 4 refuses several of PyTorch's vendored projects."
         return Verdict("warn", detail, f"Remove {policy} from build.env.")
-    if "cmake" in names_of([*project.build_requirements(), *case.site.build.requires]):
+    if "cmake" in names_of([*project.build_requirements(), *ctx.site.build.requires]):
         return Verdict("pass", "The build brings the CMake that the source asks for.")
     fix = "Add cmake to build.requires, which installs a recent one for the compile."
     program = Environment({}, {"PATH": runner.env["PATH"]}).which("cmake")
-    said = runner.capture([program, "--version"], timeout=20, check=False).stdout if program else ""
-    if not (found := re.search(r"\d+\.\d+(\.\d+)?", said)):
+    output = (
+        runner.capture([program, "--version"], timeout=20, check=False).stdout if program else ""
+    )
+    if not (found := re.search(r"\d+\.\d+(\.\d+)?", output)):
         return Verdict("fail", "The source brings no CMake, and the machine has none.", fix)
-    if fault := next(unmet_minimums(case.host_probe, project, {"CMake": found[0]}), None):
-        is_patched = any("cmake_minimum_required" in patch.text for patch in _patches(case))
+    if fault := next(unmet_minimums(ctx.host_probe, project, {"CMake": found[0]}), None):
+        is_patched = any("cmake_minimum_required" in patch.text for patch in _patches(ctx))
         return replace(fault, status="warn") if is_patched else fault
     return Verdict("pass", f"CMake {found[0]}, {program}")
 
 
-def downloads(case: CheckContext) -> Verdict | None:
+def downloads(ctx: CheckContext) -> Verdict | None:
     """What PyTorch's own build fetches, and `fetch` cannot bring beforehand."""
-    if not case.is_full or not (case.offline or case.site.scheduler):
+    if not ctx.is_full or not (ctx.offline or ctx.site.scheduler):
         return None
-    env = compile_runner(case).env
-    if not case.offline and (env.get("https_proxy") or env.get("HTTPS_PROXY")):
+    env = compile_runner(ctx).env
+    if not ctx.offline and (env.get("https_proxy") or env.get("HTTPS_PROXY")):
         return Verdict("pass", "The compile has a proxy for its downloads.")
 
-    if not case.source.project:
+    if not ctx.source.project:
         raise _not_fetched()
-    toolkit = case.host_probe.toolkit.version if case.host_probe.toolkit else None
-    wanted = find_wanted(case.source.read, env, toolkit).left_to_compile
+    toolkit = ctx.host_probe.toolkit.version if ctx.host_probe.toolkit else None
+    wanted = find_wanted(ctx.source.read, env, toolkit).left_to_compile
     verdicts = (
         Verdict("warn", f"The compile downloads {name}, so it needs a network or a proxy.", fix)
         for name, fix in wanted.items()
     )
-    return together(verdicts, "`fetch` brings all that the compile is known to download.")
+    return combine(verdicts, "`fetch` brings all that the compile is known to download.")

@@ -12,7 +12,7 @@ _WORST_FIRST: tuple[Status, ...] = ("fail", "warn", "not tested", "pass")
 
 @dataclass(frozen=True)
 class Verdict:
-    """`fail` is only for what cannot succeed. What merely may not is `warn`."""
+    """`fail` means that the build cannot succeed, and `warn` that it might not."""
 
     status: Status
     detail: str
@@ -21,19 +21,19 @@ class Verdict:
     output: str = ""
 
 
-class SettledError(Exception):
-    """Ends a check early, from however deep, with its verdict."""
+class VerdictError(Exception):
+    """Ends a check early with its verdict."""
 
     def __init__(self, verdict: Verdict) -> None:
         super().__init__(verdict.detail)
         self.verdict = verdict
 
 
-def not_tested(reason: str, fix: str = "") -> SettledError:
-    return SettledError(Verdict("not tested", reason, fix))
+def not_tested(reason: str, fix: str = "") -> VerdictError:
+    return VerdictError(Verdict("not tested", reason, fix))
 
 
-def together(verdicts: Iterable[Verdict], otherwise: str) -> Verdict:
+def combine(verdicts: Iterable[Verdict], otherwise: str) -> Verdict:
     """One verdict that keeps every problem, or a pass that says `otherwise`."""
     found = sorted(dict.fromkeys(verdicts), key=lambda v: _WORST_FIRST.index(v.status))
     if not found:

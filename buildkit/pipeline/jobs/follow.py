@@ -27,7 +27,7 @@ _ENDING_SECONDS = 180
 
 
 def may_yet_appear(file: Path, state: JobState | None, waited: float) -> bool:
-    """Whether to wait for what a job, which ended `waited` seconds ago, should have written."""
+    """Whether to keep waiting for a file from a job that ended `waited` seconds ago."""
     if not state or state.state not in ("completed", "failed", "gone"):
         return False
     with contextlib.suppress(OSError):
@@ -36,7 +36,7 @@ def may_yet_appear(file: Path, state: JobState | None, waited: float) -> bool:
 
 
 class Watch:
-    """Asks the scheduler about some jobs: often after a change, and ever more rarely without."""
+    """Polls the scheduler about some jobs, and backs off while nothing changes."""
 
     def __init__(self, batch: BatchSystem, ids: Sequence[str], reporter: Reporter) -> None:
         self._batch, self._ids, self._reporter = batch, ids, reporter
@@ -130,7 +130,7 @@ def _watch_to_end(
 
 
 def _conclude(chain: Chain, end: ChainStatus, batch: BatchSystem, watch: Watch) -> JobResult:
-    """Leaves no job behind, and writes down an ending that only the scheduler knew."""
+    """Cancels leftover jobs, and records an ending that only the scheduler knew of."""
     assert end.result
     own = chain.result(end.job)
     if not own and end.job.id:

@@ -1,4 +1,4 @@
-"""Carrying a job's progress to whoever follows it, through a file of JSON lines."""
+"""Sends a job's progress to whoever follows it, through a file of JSON lines."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _PROGRESS_SECONDS = 5
 
 
 class Sender(Reporter):
-    """Tells `reporter` too."""
+    """Writes each event to the file, and also passes it to `reporter`."""
 
     def __init__(self, path: Path, reporter: Reporter) -> None:
         self._path, self._reporter = path, reporter

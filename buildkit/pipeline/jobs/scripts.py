@@ -35,7 +35,7 @@ _MAIN = "from buildkit.cli.program import main\n\nmain()\n"
 
 
 def keep_tool(layout: Layout) -> Path:
-    """A folder that Python runs as this very version, whatever is pulled or installed meanwhile."""
+    """Copies the tool to a folder, so that an upgrade does not affect queued jobs."""
     roots = {
         "buildkit": shipped.PAYLOAD.parent,
         "buildkit/shipped/sites": shipped.SITES,

@@ -1,4 +1,4 @@
-"""Where a chain stands, by what its jobs wrote and what the scheduler says of them."""
+"""The status of a chain of jobs, from the files that they wrote and from the scheduler."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def standing(chain: Chain, states: Mapping[str, JobState]) -> ChainStatus:
     jobs, last = chain.order.jobs, None
     for job in jobs:
         if last and last.job.task == job.task:
-            continue  # A spare.
+            continue  # A spare compile job.
         result, state = chain.result(job), states.get(job.id) if job.id else JobState("gone")
         if result and not result.exit_code:
             last = ChainStatus(job, is_over=True, result=result)
@@ -137,7 +137,7 @@ def wind_up(chain: Chain, now: ChainStatus, batch: BatchSystem) -> None:
     """Cancels the jobs that are of no more use, and frees the site."""
     assert now.is_over
     if rest := [job.id for job in reversed(later_jobs(chain, now.job)) if job.id]:
-        with contextlib.suppress(CommandError):  # Then they start, see this, and end.
+        with contextlib.suppress(CommandError):  # The jobs then start, see the result, and exit.
             batch.cancel(rest)
     with contextlib.suppress(OSError):  # A follower may be another user.
         release_jobs(chain.layout.site_lock, chain.ids)

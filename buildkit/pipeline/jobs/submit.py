@@ -148,7 +148,7 @@ class Submission:
 
 
 def _after(job: Job, earlier: list[Job]) -> After:
-    """A compile goes on in the next job only if it did not finish, and any one may finish it."""
+    """A compile job starts only if the earlier ones failed. Any of them may finish the work."""
     checks = [other.id for other in earlier if other.task == "check"]
     compiles = [other.id for other in earlier if other.task == "compile"]
     if job.task == "prove":

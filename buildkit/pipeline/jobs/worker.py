@@ -31,7 +31,7 @@ from buildkit.store.builds import Builds
 from buildkit.store.chains import Chain, Job, JobResult, Settings
 from buildkit.store.locks import SiteLock, exclusive
 
-#: Each is answered by the job whose nodes it is about.
+#: Each check runs in the job whose nodes it applies to.
 _CHECKS_FOR_THE_COMPILE = ("memory", "time")
 _CHECKS_OF_RANKS = ("launch", "gpu-allreduce")
 _LEAST_MARGIN_SECONDS, _MOST_MARGIN_SECONDS = 20, 300
@@ -80,7 +80,7 @@ def run_job(folder: Path, name: str, environ: Mapping[str, str], reporter: Repor
 def _has_turn(chain: Chain, job: Job, batch: BatchSystem) -> bool:
     earlier = [other.id for other in chain.order.jobs[: chain.order.jobs.index(job)]]
     now = standing(chain, {})
-    if not now.is_over and now.job.id in earlier:  # It left no word of how it ended.
+    if not now.is_over and now.job.id in earlier:  # It wrote no result.
         try:
             now = standing(chain, batch.states(earlier))
         except CommandError:
@@ -163,14 +163,14 @@ def _result_of(error: BuildkitError) -> JobResult:
 def _stopping_in_time(
     allocation: Allocation | None, batch: BatchSystem, time_is_up: threading.Event
 ) -> Iterator[None]:
-    """Interrupts this process shortly before the scheduler would, which is less gentle."""
+    """Interrupts this process shortly before the scheduler would kill it."""
     finished = threading.Event()
 
     def keep_time(job: str) -> None:
         left, margin = math.inf, None
         while True:
             with contextlib.suppress(CommandError):  # Asked again, since a limit can be changed.
-                left = left if (said := batch.seconds_left(job)) is None else said
+                left = left if (output := batch.seconds_left(job)) is None else output
             if margin is None and left < math.inf:
                 margin = min(max(left / 10, _LEAST_MARGIN_SECONDS), _MOST_MARGIN_SECONDS)
             if (pause := min(left - (margin or 0), 2 * _MOST_MARGIN_SECONDS)) <= 1:

@@ -101,7 +101,7 @@ class ProofContext:
     checks_contents: bool
     #: How many GPUs torch sees on this host.
     gpus: int = 0
-    #: What `pre_promote_check` held against the build.
+    #: Why `pre_promote_check` rejected the build.
     objection: str | None = None
 
     def runner(self, log: Path) -> Runner:

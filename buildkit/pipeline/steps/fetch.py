@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from buildkit.checks.doctor import CHECKS, CheckContext, KnownSource
+from buildkit.checks.doctor import CHECKS
+from buildkit.checks.doctor.context import CheckContext
+from buildkit.checks.doctor.known_source import KnownSource
 from buildkit.checks.doctor.minimums import refuse_old_tools, tool_versions
 from buildkit.errors import PreflightError, SourceError
 from buildkit.lock.lockfile import LockFile
@@ -17,7 +19,8 @@ from buildkit.pipeline.step_log import StepReport
 from buildkit.pipeline.steps.base import LockContext, Step
 from buildkit.pipeline.strategies import strategy_of
 from buildkit.process import Runner
-from buildkit.site.model import Site, Source
+from buildkit.site.model import Site
+from buildkit.site.source import Source
 from buildkit.source.access import Access
 from buildkit.source.addresses import without_credentials
 from buildkit.source.kinds import read_source_file
@@ -69,11 +72,11 @@ def _check_against_source(ctx: LockContext, lock: LockFile) -> None:
     if ctx.prior.pinned and checks_minimums(ctx):  # The login node checked only its own tools.
         patched = Project(as_patched(project.read, lock.patches, access))
         refuse_old_tools(host, patched, tool_versions(host, lock.variables))
-    case = CheckContext(host, ctx.layout, KnownSource(lock.release, project), options.offline)
+    check_ctx = CheckContext(host, ctx.layout, KnownSource(lock.release, project), options.offline)
     will_compile = "configure" in ctx.wanted
     checks = [c for c in CHECKS if c.reads_source and (will_compile or not c.is_for_compile)]
     log = ctx.run.logs / "preflight.log"
-    refuse_failures(run_checks(case, checks, options.skip, log, ctx.reporter))
+    refuse_failures(run_checks(check_ctx, checks, options.skip, log, ctx.reporter))
 
 
 def _source_lines(source: Source, word: Callable[[str], str]) -> list[str]:

@@ -81,7 +81,7 @@ def needs_hipify(site: Site) -> bool:
 
 
 def update_tree(ctx: CompileContext, report: StepReport) -> None:
-    """Carries the finished staging folder over into the tree that is compiled."""
+    """Moves the finished staging folder into the tree that is compiled."""
     ctx.tree.keep_commit_out_of_headers()
     saved = ctx.run.logs / "edited"
     if edited := ctx.tree.save_edits(saved):

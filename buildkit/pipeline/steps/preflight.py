@@ -5,7 +5,9 @@ from __future__ import annotations
 import shlex
 from dataclasses import replace
 
-from buildkit.checks.doctor import CHECKS, CheckContext, known_source
+from buildkit.checks.doctor import CHECKS
+from buildkit.checks.doctor.context import CheckContext
+from buildkit.checks.doctor.known_source import known_source
 from buildkit.errors import PreflightError
 from buildkit.machine.modules import FIND_MODULE_COMMAND
 from buildkit.mpi.detection import presumed_family
@@ -52,10 +54,10 @@ class Preflight(Step[LockContext]):
         source, awaits_mpi = known_source(host.site, layout), needs_mpi_wheel(host)
         is_only_step = options.until == self.name
         will_prove = "smoke" in ctx.wanted or is_only_step
-        case = CheckContext(host, layout, source, options.offline, awaits_mpi, will_prove)
+        check_ctx = CheckContext(host, layout, source, options.offline, awaits_mpi, will_prove)
         will_compile = "configure" in ctx.wanted or is_only_step
         checks = [check for check in CHECKS if will_compile or not check.is_for_compile]
-        verdicts = run_checks(case, checks, options.skip, report.log, ctx.reporter)
+        verdicts = run_checks(check_ctx, checks, options.skip, report.log, ctx.reporter)
         # A missing part fails the build, also when the check that reports on it was left out.
         told = " ".join(verdict.detail for verdict in verdicts.values())
         missing = [

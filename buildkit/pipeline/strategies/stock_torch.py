@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -143,12 +142,13 @@ def _suits_toolkit(report: list[dict[str, Any]], sourcing: Sourcing) -> bool:
 
 
 def _download_size(report: list[dict[str, Any]]) -> str:
+    from buildkit import web  # Imported here, because requests loads slowly.
+
     def size(url: str) -> int | None:
         try:
-            request = urllib.request.Request(url, method="HEAD")
-            with urllib.request.urlopen(request, timeout=10) as response:
+            with web.request("HEAD", url, timeout=10) as response:
                 return int(response.headers["Content-Length"])
-        except (OSError, TypeError, ValueError):
+        except (*web.ERRORS, KeyError):
             return None
 
     urls = [package["download_info"]["url"] for package in report]
