@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from buildkit.errors import InputError
+from buildkit.launch.env_secrets import split_secrets
 from buildkit.machine.environment import Environment
 from buildkit.machine.modules import load_modules
 from buildkit.pipeline.events import Reporter
@@ -122,7 +123,8 @@ def activation_for(
         reporter.note(
             f"{venv} keeps build {build.id} from `clean` until you delete and `unpin` it."
         )
-    return activation_script(build, _launch_settings(site, build), venv)
+    launch, secret_lines = split_secrets(manifest, _launch_settings(site, build), environ)
+    return activation_script(build, launch, venv) + secret_lines
 
 
 def _launch_settings(site: Site, build: Build) -> Launch:
