@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from buildkit.bench.matrix import OPERATIONS
-from buildkit.bench.ranks import Ranks
+from buildkit.bench.ranks import RankProgram
 from buildkit.schedulers.capacity import measure_capacity
 
 TIMED_OPERATIONS = tuple(name for name in OPERATIONS if name not in ("subgroups", "ddp"))
@@ -45,7 +45,7 @@ def bus_factor(operation: str, ranks: int) -> float:
 
 
 def measure(
-    ranks: Ranks,
+    ranks: RankProgram,
     backend: str,
     operations: Sequence[str],
     largest: int,

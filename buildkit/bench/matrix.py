@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 from buildkit.bench.cell import Cell
-from buildkit.bench.ranks import Ranks
+from buildkit.bench.ranks import RankProgram
 from buildkit.errors import ProofError
 from buildkit.launch.world import wrong_world
 from buildkit.pipeline.events import Reporter
@@ -30,7 +30,9 @@ def _cells(on_gpu: bool) -> list[str]:
     ]
 
 
-def check_operations(ranks: Ranks, reporter: Reporter, *, on_gpu: bool, seconds: int) -> list[Cell]:
+def check_operations(
+    ranks: RankProgram, reporter: Reporter, *, on_gpu: bool, seconds: int
+) -> list[Cell]:
     """`seconds` is the limit for one cell. After a crash, new ranks run the remaining cells."""
     names = _cells(on_gpu)
     results: dict[str, tuple[str, str]] = {}

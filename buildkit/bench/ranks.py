@@ -16,13 +16,13 @@ from buildkit.site.manifest import Manifest
 
 
 @dataclass(frozen=True)
-class Ranks:
+class RankProgram:
     manifest: Manifest
     environ: Mapping[str, str]
     options: LaunchOptions
     log: Path
 
-    def with_algorithm(self, algorithm: str) -> Ranks:
+    def with_algorithm(self, algorithm: str) -> RankProgram:
         return replace(self, options=replace(self.options, algorithm=algorithm))
 
     def run(

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from buildkit.bench.benchmark import AS_SET, Measurement, Verdict, interleave, measure
 from buildkit.bench.cell import Cell
 from buildkit.bench.matrix import check_operations
-from buildkit.bench.ranks import Ranks, at_least_two
+from buildkit.bench.ranks import RankProgram, at_least_two
 from buildkit.errors import ProofError
 from buildkit.launch.algorithms import select_algorithm
 from buildkit.launch.options import LaunchOptions
@@ -29,9 +29,9 @@ class Tuning:
 
 
 @dataclass(frozen=True)
-class Session:
+class BenchSession:
     runtime: Runtime
-    ranks: Ranks
+    ranks: RankProgram
     steps: StepLog
 
     @property
@@ -93,7 +93,7 @@ class Session:
 @contextlib.contextmanager
 def open_session(
     manifest: Manifest, environ: Mapping[str, str], options: LaunchOptions, reporter: Reporter
-) -> Iterator[Session]:
+) -> Iterator[BenchSession]:
     runtime = open_runtime(manifest, environ, options)
     assert runtime.build
     if not options.ignores_active:
@@ -102,7 +102,9 @@ def open_session(
     options = at_least_two(options, manifest, environ)
     with recorded_run(runtime.layout, "collectives") as run:
         run.build = runtime.build.id
-        yield Session(runtime, Ranks(manifest, environ, options, run.logs), StepLog(run, reporter))
+        yield BenchSession(
+            runtime, RankProgram(manifest, environ, options, run.logs), StepLog(run, reporter)
+        )
 
 
 @dataclass

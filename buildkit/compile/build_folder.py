@@ -105,7 +105,7 @@ class BuildFolder:
         built.model_copy(update={"mpi": self._mpi}).save(self._mark)
 
     @contextlib.contextmanager
-    def at_work(self) -> Iterator[None]:
+    def in_use(self) -> Iterator[None]:
         """Wraps a run of CMake or ninja. It then lists the files, even after a stop signal."""
         self._update(is_busy=True)
         try:

@@ -66,7 +66,7 @@ class Configuration:
         return next((value for value in values if value.startswith("/")), None)
 
 
-def judge(
+def configuration_faults(
     found: Configuration,
     site: Site,
     toolchain: Toolchain,
@@ -90,7 +90,7 @@ def judge(
     return [*faults, *_library_faults(found, site, toolchain)]
 
 
-def lacking(found: Configuration, site: Site) -> list[str]:
+def missing_libraries(found: Configuration, site: Site) -> list[str]:
     has = {
         "BLAS": found.is_on("USE_BLAS") or found.is_on("USE_MKL"),
         "cuDNN": found.is_on("USE_CUDNN"),

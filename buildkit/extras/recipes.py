@@ -23,7 +23,7 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _TORCHVISION_LEAD = 15
 
 
-class Recipe(Frozen):
+class ExtraRecipe(Frozen):
     """Defaults for a manifest's keys. `{name}` is a build variable, or a fact of the PyTorch."""
 
     #: Facts, each with the file of PyTorch's tree that holds it.
@@ -73,14 +73,16 @@ class Torch:
         return Version(self.packages["torch"]).base_version
 
 
-def read_recipe(name: str) -> Recipe:
+def read_recipe(name: str) -> ExtraRecipe:
     """An empty one for a site's own package."""
     file = RECIPES / f"{name}.yaml"
     text = file.read_text(encoding="utf-8") if file.is_file() else "{}"
-    return Recipe.model_validate(yaml.load(text, yaml.BaseLoader))
+    return ExtraRecipe.model_validate(yaml.load(text, yaml.BaseLoader))
 
 
-def choose_origin(name: str, extra: Extra, recipe: Recipe, torch: Torch) -> Source | str | None:
+def choose_origin(
+    name: str, extra: Extra, recipe: ExtraRecipe, torch: Torch
+) -> Source | str | None:
     """A source, or else the version to take from pip's index: None for the newest."""
     if extra.source:
         return extra.source
@@ -106,7 +108,7 @@ def choose_origin(name: str, extra: Extra, recipe: Recipe, torch: Torch) -> Sour
     return Source.model_validate({k: v.format_map(facts) for k, v in recipe.source.items()})
 
 
-def compile_variables(extra: Extra, recipe: Recipe, torch: Torch) -> dict[str, str]:
+def compile_variables(extra: Extra, recipe: ExtraRecipe, torch: Torch) -> dict[str, str]:
     """The recipe's, then the site's, which are taken as written."""
     offered = recipe.env | getattr(recipe, torch.vendor, {})
     filled = {

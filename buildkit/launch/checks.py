@@ -33,7 +33,7 @@ _FIXES = {
 
 
 @dataclass(frozen=True)
-class Probe:
+class HostCheck:
     folder: LaunchFolder
     python: str
     vendor: str

@@ -35,7 +35,7 @@ sys.exit(main(Path(__file__).parent))
 
 
 @dataclass(frozen=True)
-class Failure:
+class RankFailure:
     status: int
     #: None if the process could not tell its rank.
     rank: int | None
@@ -77,12 +77,12 @@ class LaunchFolder:
     def ended_ranks(self) -> int:
         return len(list((self.path / ENDED_FOLDER).iterdir()))
 
-    def first_failure(self) -> Failure | None:
+    def first_failure(self) -> RankFailure | None:
         try:
             status, rank, host = str((self.path / "failure").readlink()).split()
         except OSError:
             return None
-        return Failure(int(status), int(rank) if rank.isdigit() else None, host)
+        return RankFailure(int(status), int(rank) if rank.isdigit() else None, host)
 
 
 @contextlib.contextmanager

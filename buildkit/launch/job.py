@@ -10,7 +10,7 @@ from pathlib import Path
 from buildkit.launch.containers import Container, forced_names
 from buildkit.launch.cores import CoreLayout, rankfile_text
 from buildkit.launch.folder import LaunchFolder, check_fits, encode
-from buildkit.launch.launchers import Launcher, Request
+from buildkit.launch.launchers import Launcher, RankRequest
 from buildkit.launch.placement import Placement
 from buildkit.launch.variables import for_other_hosts, over_ssh
 from buildkit.redaction import Redactor
@@ -21,7 +21,7 @@ _IBRUN_NEEDS = (*_TO_START, "SLURM_JWT")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class LaunchJob:
     launcher: Launcher
     placement: Placement
     folder: LaunchFolder
@@ -39,11 +39,11 @@ class Job:
     container: Container | None = None
 
     @property
-    def _request(self) -> Request:
+    def _request(self) -> RankRequest:
         placement = self.placement
         hosts = list(placement.counts)
         is_whole_job = placement.per_node and hosts == placement.allocated
-        return Request(
+        return RankRequest(
             ranks=len(placement.hosts),
             nodes=len(hosts),
             per_node=placement.per_node,

@@ -19,7 +19,7 @@ _FOR_SRUN = ("HYDRA_LAUNCHER_EXTRA_ARGS", "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS
 
 
 @dataclass(frozen=True)
-class Request:
+class RankRequest:
     """What a launcher is asked for."""
 
     ranks: int
@@ -57,11 +57,11 @@ class Launcher:
         `variables` names those of the launcher's environment that the ranks need.
         """
         nodes = 2 if allocation and allocation.nodes > 1 else 1
-        request = Request(2, nodes, 2 // nodes, exported=tuple(variables))
+        request = RankRequest(2, nodes, 2 // nodes, exported=tuple(variables))
         settings = [f"{name}={value}" for name, value in self.variables(request, {}).items()]
         return [*(["env", *settings] if settings else []), *self.command(request)]
 
-    def command(self, request: Request) -> list[str]:
+    def command(self, request: RankRequest) -> list[str]:
         """The words before the program. No rank is bound, unless `args` says so."""
         options = {
             "openmpi": self._open_mpi,
@@ -72,7 +72,7 @@ class Launcher:
         }[self.kind](request)
         return [self.path, *map(str, options), *self.args]
 
-    def variables(self, request: Request, environ: Mapping[str, str]) -> dict[str, str]:
+    def variables(self, request: RankRequest, environ: Mapping[str, str]) -> dict[str, str]:
         """Changes to the launcher's environment, for the settings that it has no flag for."""
         if self.kind == "ibrun":
             return {"IBRUN_TASKS_PER_NODE": str(request.per_node)}
@@ -117,7 +117,7 @@ class Launcher:
     def _has(self, *flags: str) -> bool:
         return any(word.lstrip("-").partition("=")[0] in flags for word in self.args)
 
-    def _open_mpi(self, request: Request) -> list[object]:
+    def _open_mpi(self, request: RankRequest) -> list[object]:
         options: list[object] = ["-np", request.ranks]
         options += ["--hostfile", request.hostfile] if request.hostfile else []
         mapping = "node" if not request.hostfile else "seq" if request.lists_ranks else "slot"
@@ -127,7 +127,7 @@ class Launcher:
         options += ["--allow-run-as-root"] if os.geteuid() == 0 else []
         return options + [word for name in request.exported for word in ("-x", name)]
 
-    def _hydra(self, request: Request) -> list[object]:
+    def _hydra(self, request: RankRequest) -> list[object]:
         options: list[object] = ["-np", request.ranks]
         options += ["-ppn", request.per_node] if request.per_node else []
         # Intel's Hydra reads the counts in a file only under the second name.
@@ -137,7 +137,7 @@ class Launcher:
             options += ["-launcher", "ssh"]  # Through srun, ranks would land in Slurm's order.
         return options
 
-    def _srun(self, request: Request) -> list[object]:
+    def _srun(self, request: RankRequest) -> list[object]:
         options: list[object] = ["-n", request.ranks]
         if request.lists_ranks:
             options += ["--distribution=arbitrary"]
@@ -149,10 +149,10 @@ class Launcher:
         # A value in --export is cut at its first comma, so values travel in the environment.
         return [*options, "--kill-on-bad-exit", "--export=ALL"]
 
-    def _ibrun(self, request: Request) -> list[object]:
+    def _ibrun(self, request: RankRequest) -> list[object]:
         return ["-n", request.ranks, "-o", 0]
 
-    def _pals(self, request: Request) -> list[object]:
+    def _pals(self, request: RankRequest) -> list[object]:
         options: list[object] = ["-n", request.ranks, "--ppn", request.per_node]
         options += ["--hostfile", request.hostfile] if request.hostfile else []
         options += [] if self.binds else ["--cpu-bind", "none"]

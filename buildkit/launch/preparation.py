@@ -13,14 +13,14 @@ from buildkit.errors import InputError, PreflightError
 from buildkit.gpu import VENDORS
 from buildkit.launch import variables as rank_variables
 from buildkit.launch.algorithms import select_algorithm
-from buildkit.launch.checks import Probe, Report
+from buildkit.launch.checks import HostCheck, Report
 from buildkit.launch.containers import Container, find_container
 from buildkit.launch.cores import CoreLayout
 from buildkit.launch.detection import find_launcher, presumed_launcher
 from buildkit.launch.folder import LaunchFolder, launch_folder
 from buildkit.launch.hosts import allocated_hosts, is_this_host
 from buildkit.launch.images import inspect_image, judge_mpi_inside
-from buildkit.launch.job import Job
+from buildkit.launch.job import LaunchJob
 from buildkit.launch.launchers import Launcher
 from buildkit.launch.options import LaunchOptions
 from buildkit.launch.placement import Placement, place_ranks
@@ -138,7 +138,7 @@ def prepare_launch(
         )
 
 
-def _python_in_use(runtime: Runtime, job: Job) -> str:
+def _python_in_use(runtime: Runtime, job: LaunchJob) -> str:
     if job.container and not job.container.build:
         return f"the torch in {job.container.image}"
     return str(runtime.selection or "the build that will be current")
@@ -197,7 +197,7 @@ def _describe_job(
     placement: Placement,
     folder: LaunchFolder,
     options: LaunchOptions,
-) -> Job:
+) -> LaunchJob:
     """Later wins: defaults, the user's variables, the site's tuning, the flags, then -x."""
     environment, family = runtime.environment, runtime.family
     # The build stays in front of a search path, as in the usual `-x PATH -x LD_LIBRARY_PATH`.
@@ -222,7 +222,7 @@ def _describe_job(
         inherited.get("PYTHONPATH"), environment.environ.get("PYTHONPATH")
     )
     variables["PYTHONPATH"] = join_paths(folder.exit_hook, python_path)
-    return Job(
+    return LaunchJob(
         launcher=launcher,
         placement=placement,
         folder=folder,
@@ -236,8 +236,8 @@ def _describe_job(
 
 
 def _in_container(
-    job: Job, image: str, runtime: Runtime, options: LaunchOptions, notes: list[str]
-) -> Job:
+    job: LaunchJob, image: str, runtime: Runtime, options: LaunchOptions, notes: list[str]
+) -> LaunchJob:
     container = find_container(
         image,
         runtime.vendor,
@@ -276,7 +276,7 @@ def _with_selection(container: Container, selection: Selection) -> Container:
     return container.with_build(build, selection.venv)
 
 
-def _ask_hosts(job: Job, runtime: Runtime, options: LaunchOptions) -> dict[str, Report]:
+def _ask_hosts(job: LaunchJob, runtime: Runtime, options: LaunchOptions) -> dict[str, Report]:
     """A report for each host. Without checks, this host's report is used for all of them."""
     placement, container = job.placement, job.container
     needed = {job.python: f"Python, {job.python}", str(job.cwd): f"the working folder, {job.cwd}"}
@@ -289,7 +289,7 @@ def _ask_hosts(job: Job, runtime: Runtime, options: LaunchOptions) -> dict[str, 
     for path in (container.program, container.image) if container else ():
         needed[path] = path
     runner = Runner(job.launcher_env, cwd=job.cwd)
-    probe = Probe(
+    probe = HostCheck(
         job.folder, job.python, runtime.vendor, needed, runner, runtime.site.launch.timeout
     )
     if options.dry_run or options.skip_checks:
@@ -323,7 +323,9 @@ def _layouts(reports: Mapping[str, Report], options: LaunchOptions) -> dict[str,
     return {host: by_report[id(report)] for host, report in reports.items()}
 
 
-def _with_rendezvous(job: Job, reports: Mapping[str, Report], options: LaunchOptions) -> Job:
+def _with_rendezvous(
+    job: LaunchJob, reports: Mapping[str, Report], options: LaunchOptions
+) -> LaunchJob:
     first = job.placement.hosts[0]
     port = reports[first]["port"] if reports else random.choice(PORTS)
     port = _TORCHRUN_PORT if options.dry_run else port

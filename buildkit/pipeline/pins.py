@@ -13,7 +13,7 @@ from buildkit.extras.recipes import Torch
 from buildkit.lock.lockfile import KEY_VERSION, LockFile, PackageSet
 from buildkit.pipeline.steps.base import LockContext
 from buildkit.pipeline.strategies import strategy_of
-from buildkit.pipeline.strategies.base import Sourcing
+from buildkit.pipeline.strategies.base import PackageContext
 from buildkit.process import Runner
 from buildkit.source.access import Access
 from buildkit.source.additions import pin_additions
@@ -110,7 +110,7 @@ def pin_inputs(ctx: LockContext, log: Path) -> LockFile:
 
     project = FetchedProject(project.read, pin, patches, variables, wheelhouse, access)
     packages = strategy.pin_packages(
-        Sourcing(site, toolchain, project, wheelhouse, reporter, offline, resolve, afresh)
+        PackageContext(site, toolchain, project, wheelhouse, reporter, offline, resolve, afresh)
     )
     if checks_minimums(ctx) and (cmake := packages.build.version_of("cmake")):
         refuse_old_tools(host_probe, project, {"CMake": cmake})

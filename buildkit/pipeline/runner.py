@@ -13,7 +13,7 @@ from buildkit.lock.lockfile import LockFile
 from buildkit.lock.secrets import environ_with_secrets, redactor_of
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.jobs.follow import follow
-from buildkit.pipeline.jobs.submit import Submission, is_same_request, wants_jobs
+from buildkit.pipeline.jobs.submit import ChainSubmission, is_same_request, wants_jobs
 from buildkit.pipeline.options import BuildOptions, PriorWork
 from buildkit.pipeline.outcome import Outcome
 from buildkit.pipeline.reuse import with_finished_wheel
@@ -94,7 +94,7 @@ def _build(
     rules = [Path(file) for file in ctx.host.site.rules]
     log = StepLog(run, ctx.reporter, rules, (layout.trees, layout.cache, layout.builds))
     if submits:
-        ctx = replace(ctx, scheduler_refusals=Submission(ctx).rehearse)
+        ctx = replace(ctx, scheduler_refusals=ChainSubmission(ctx).check_submission)
     ctx = _run_steps([step for step in LOCK_STEPS if step.name in wanted], ctx, log)
     if not (lock := ctx.lock):
         return Outcome(layout, run.logs), None
@@ -107,7 +107,7 @@ def _build(
             _run_steps(steps, with_finished_wheel(_compile_context(ctx, lock, build)), log)
     if submits and (not is_made or "verify" in wanted):
         with log.step("submit", PreflightError.exit_code) as report:
-            chain = Submission(ctx).submit(build if is_made else None, site_lock)
+            chain = ChainSubmission(ctx).submit(build if is_made else None, site_lock)
             report.detail = ", ".join(f"{job.name} {job.id}" for job in chain.order.jobs)
         return Outcome(layout, run.logs, chain=chain), None
     environment, keep_current = ctx.host.environment, options.keep_current

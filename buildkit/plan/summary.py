@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from buildkit.launch.detection import presumed_launcher
-from buildkit.launch.launchers import Request
+from buildkit.launch.launchers import RankRequest
 from buildkit.launch.options import LaunchOptions
 from buildkit.launch.runtime import open_runtime
 from buildkit.machine.environment import Environment
@@ -65,4 +65,4 @@ def _launch_line(plan: Plan, manifest: Manifest, environ: Mapping[str, str]) -> 
     launcher = presumed_launcher(site.launch, family, site.mpi.home)
     nodes, per_node = 2 if site.scheduler else 1, site.gpu.per_node
     hostfile = None if launcher.kind == "srun" else Path("HOSTS")
-    return [*launcher.command(Request(nodes * per_node, nodes, per_node, hostfile)), "PROGRAM"]
+    return [*launcher.command(RankRequest(nodes * per_node, nodes, per_node, hostfile)), "PROGRAM"]

@@ -198,7 +198,7 @@ class BatchSystem(abc.ABC):
     def _directives(self, shape: JobShape) -> list[list[str]]: ...
 
     @abc.abstractmethod
-    def rehearse(self, shape: JobShape, script: Path, environ: Mapping[str, str]) -> None:
+    def check_submission(self, shape: JobShape, script: Path, environ: Mapping[str, str]) -> None:
         """Raises what `submit` is certain to raise, and submits nothing."""
 
     @abc.abstractmethod

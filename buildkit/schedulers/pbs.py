@@ -111,7 +111,7 @@ class Pbs(BatchSystem):
         chooses = any(re.search("ncpus=|place=", " ".join(words)) for words in self.options(shape))
         return [] if chooses else ["unset NCPUS OMP_NUM_THREADS"]
 
-    def rehearse(self, shape: JobShape, script: Path, environ: Mapping[str, str]) -> None:
+    def check_submission(self, shape: JobShape, script: Path, environ: Mapping[str, str]) -> None:
         """qsub has no dry run, so the job is submitted on hold and deleted."""
         self.cancel([self._qsub(["-h"], script, environ)])
 

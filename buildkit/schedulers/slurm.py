@@ -157,7 +157,7 @@ class Slurm(BatchSystem):
             flags.append("--exclusive")
         return [*([flag] for flag in flags), *options]
 
-    def rehearse(self, shape: JobShape, script: Path, environ: Mapping[str, str]) -> None:
+    def check_submission(self, shape: JobShape, script: Path, environ: Mapping[str, str]) -> None:
         done = self._sbatch(shape, ["--test-only", str(script)], environ)
         if not done.ok and not _NODES_AWAY.search(done.output):
             raise self.refusal(done)

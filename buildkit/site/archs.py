@@ -56,19 +56,3 @@ def _parse_arch(word: str) -> str:
 def vendor_of(archs: str) -> str:
     """The vendor of an architecture, or of a list of them that has not been parsed yet."""
     return next(name for name, syntax in ARCH_SYNTAX.items() if syntax.prefix in archs.lower())
-
-
-def cuda_number(arch: str) -> str:
-    """`9.0a+PTX` gives `90a`, as in nvcc's `sm_90a`."""
-    return arch.removesuffix("+PTX").replace(".", "")
-
-
-def has_code_for(arch: str, found: set[str], *, or_compatible: bool) -> bool:
-    """`found` has the targets in a binary, as the compiler names them."""
-    if arch.startswith("gfx"):
-        return arch.partition(":")[0] in found
-    number = int(cuda_number(arch).rstrip("af"))
-    if or_compatible:  # Code runs on later minor versions, and PTX on all later GPUs.
-        older = {f"sm_{n}" for n in range(number // 10 * 10, number + 1)}
-        return bool(found & (older | {f"compute_{n}" for n in range(number + 1)}))
-    return f"sm_{number}" in found and (not arch.endswith("+PTX") or f"compute_{number}" in found)

@@ -36,7 +36,7 @@ _LIBRARY_FILES = {
 }
 
 
-class Library(Frozen):
+class FoundLibrary(Frozen):
     include_dir: str
     lib_dir: str
     digest: str
@@ -51,7 +51,7 @@ class Toolchain(Frozen):
     cxx: Compiler
     mpi: Mpi
     toolkit: Toolkit | None
-    libraries: dict[str, Library]
+    libraries: dict[str, FoundLibrary]
     #: For `c`, `cxx`, `mpi` and `toolkit`: a digest of the further files that it works with.
     contents: dict[str, str] = {}
 
@@ -70,7 +70,7 @@ class HostProbe:
     cxx: Compiler | None = None
     mpi: Mpi | None = None
     toolkit: Toolkit | None = None
-    libraries: Mapping[str, Library] = field(default_factory=dict)
+    libraries: Mapping[str, FoundLibrary] = field(default_factory=dict)
 
     def toolchain(self) -> Toolchain:
         """Raises one error that holds every problem."""
@@ -161,7 +161,7 @@ def _with_parts(probe: HostProbe, blocked: set[str]) -> HostProbe:
     )
 
 
-def _find_library(name: str, site: model.Site) -> Library:
+def _find_library(name: str, site: model.Site) -> FoundLibrary:
     wanted = site.libraries[name]
     kind = wanted.kind if isinstance(wanted, model.Blas) else name
     header, library = _LIBRARY_FILES[kind]
@@ -182,4 +182,4 @@ def _find_library(name: str, site: model.Site) -> Library:
     lib_dir, library_file = first(library, lib_dirs)
     # These libraries run to hundreds of megabytes; the header and size tell releases apart.
     marks = [file_digest(header_file), library_file.resolve().name, library_file.stat().st_size]
-    return Library(include_dir=include_dir, lib_dir=lib_dir, digest=digest_of(marks))
+    return FoundLibrary(include_dir=include_dir, lib_dir=lib_dir, digest=digest_of(marks))

@@ -11,7 +11,7 @@ from pathlib import Path
 from buildkit.errors import CommandError, Interrupted, NotRunError
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.jobs.relay import Receiver
-from buildkit.pipeline.jobs.status import ChainStatus, batch_of, failure, standing, wind_up
+from buildkit.pipeline.jobs.status import ChainStatus, batch_of, chain_status, end_chain, failure
 from buildkit.pipeline.outcome import Outcome
 from buildkit.schedulers.base import BatchSystem, JobState
 from buildkit.store.builds import Build
@@ -101,9 +101,9 @@ def _watch_to_end(
     receivers = [Receiver(chain.file(job, "events"), reporter) for job in chain.order.jobs]
     shown, since = None, time.monotonic()
     while True:
-        if not standing(chain, {}).is_over:
+        if not chain_status(chain, {}).is_over:
             watch.refresh()
-        now = standing(chain, watch.states)
+        now = chain_status(chain, watch.states)
         for receiver in receivers:
             receiver.replay()
         state = watch.states.get(now.job.id)
@@ -115,7 +115,7 @@ def _watch_to_end(
         waited = time.monotonic() - since
         if now.is_over:
             is_late = may_yet_appear(chain.file(now.job, "json"), state, waited)
-            if not is_late and now == standing(chain, watch.states):
+            if not is_late and now == chain_status(chain, watch.states):
                 return now
         elif queue_seconds and waited > queue_seconds and not (state and state.state == "running"):
             lost = JobResult(
@@ -136,10 +136,10 @@ def _conclude(chain: Chain, end: ChainStatus, batch: BatchSystem, watch: Watch) 
     if not own and end.job.id:
         with contextlib.suppress(CommandError):
             batch.cancel(chain.ids[::-1])
-    wind_up(chain, end, batch)
+    end_chain(chain, end, batch)
     if watch.states:
         watch.await_end()
-    result = (standing(chain, watch.states).result if own else None) or end.result
+    result = (chain_status(chain, watch.states).result if own else None) or end.result
     if result != own:
         with contextlib.suppress(OSError):  # A follower may be another user.
             result.save(chain.file(end.job, "json"))
@@ -155,6 +155,6 @@ def cancel(chain: Chain, environ: Mapping[str, str], reporter: Reporter) -> list
         batch.cancel(live[::-1])  # Last first, or the end of one would start the next.
         watch = Watch(batch, chain.ids, reporter)
         watch.await_end()
-        if (end := standing(chain, watch.states)).is_over:
+        if (end := chain_status(chain, watch.states)).is_over:
             _conclude(chain, end, batch, watch)
     return live

@@ -19,8 +19,14 @@ from buildkit.machine.environment import Environment
 from buildkit.machine.modules import load_modules
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.jobs.follow import TICK_SECONDS, Watch, may_yet_appear
-from buildkit.pipeline.jobs.relay import Growing
-from buildkit.pipeline.jobs.scripts import job_script, keep_tool, open_batch, rehearse, tool_command
+from buildkit.pipeline.jobs.relay import GrowingFile
+from buildkit.pipeline.jobs.scripts import (
+    check_submission,
+    job_script,
+    keep_tool,
+    open_batch,
+    tool_command,
+)
 from buildkit.releases.leases import lease_to_job, leased
 from buildkit.releases.selection import Selection, refuse_other_environment, select_build
 from buildkit.schedulers import batch_system
@@ -83,7 +89,7 @@ class ReadyJob:
     selection: Selection | None
 
     def submit(self) -> str:
-        rehearse(self.batch, [self.shape], self.environ)
+        check_submission(self.batch, [self.shape], self.environ)
         script = self.shape.output.with_suffix(".sh")
         self.flags.save(script.with_name(_FLAGS_FILE), private=True)
         write_atomically(script, self.text, private=True)  # The arguments may hold a secret.
@@ -119,7 +125,7 @@ class ReadyJob:
         raise kind(f"Job {job} ended as {state}.", fix=fix)
 
     def _watch(self, job: str, reporter: Reporter, show: Callable[[bytes], None]) -> JobState:
-        watch, output = Watch(self.batch, [job], reporter), Growing(self.shape.output)
+        watch, output = Watch(self.batch, [job], reporter), GrowingFile(self.shape.output)
         shown, since = None, time.monotonic()
         while True:
             if self._status_file.exists():

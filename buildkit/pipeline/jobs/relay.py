@@ -50,7 +50,7 @@ class Sender(Reporter):
             file.write(json.dumps(event) + "\n")
 
 
-class Growing:
+class GrowingFile:
     """A file that another host appends to."""
 
     def __init__(self, path: Path) -> None:
@@ -67,7 +67,7 @@ class Growing:
 
 class Receiver:
     def __init__(self, path: Path, reporter: Reporter) -> None:
-        self._file, self._reporter, self._partial = Growing(path), reporter, b""
+        self._file, self._reporter, self._partial = GrowingFile(path), reporter, b""
 
     def replay(self) -> None:
         """Tells the reporter what is new."""

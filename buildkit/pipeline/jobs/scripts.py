@@ -110,10 +110,12 @@ def open_batch(manifest: Manifest, environment: Environment) -> tuple[Scheduler,
     return site.scheduler, batch
 
 
-def rehearse(batch: BatchSystem, shapes: Sequence[JobShape], environ: Mapping[str, str]) -> None:
+def check_submission(
+    batch: BatchSystem, shapes: Sequence[JobShape], environ: Mapping[str, str]
+) -> None:
     """Raises if the scheduler would refuse one of the jobs."""
     with tempfile.TemporaryDirectory(prefix="buildkit-") as folder:
         for shape in shapes:
             script = Path(folder, f"{shape.output.stem}.sh")
             write_atomically(script, job_script(batch, shape, environ, "true"))
-            batch.rehearse(shape, script, environ)
+            batch.check_submission(shape, script, environ)

@@ -39,7 +39,7 @@ def batch_of(chain: Chain, environ: Mapping[str, str]) -> BatchSystem:
     return batch_system(chain.order.scheduler, Environment(environ).runner())
 
 
-def standing(chain: Chain, states: Mapping[str, JobState]) -> ChainStatus:
+def chain_status(chain: Chain, states: Mapping[str, JobState]) -> ChainStatus:
     """A job that `states` lacks counts as live until it has written its result."""
     jobs, last = chain.order.jobs, None
     for job in jobs:
@@ -66,7 +66,7 @@ def standing(chain: Chain, states: Mapping[str, JobState]) -> ChainStatus:
 
 def job_states(chain: Chain, states: Mapping[str, JobState]) -> Iterator[tuple[Job, JobState]]:
     """Each job's state, also once the scheduler has forgotten it."""
-    now = standing(chain, states)
+    now = chain_status(chain, states)
     for job in chain.order.jobs:
         result = now.result if job == now.job else chain.result(job)
         if result and not result.exit_code:
@@ -133,7 +133,7 @@ def failure(chain: Chain, result: JobResult, rules: list[Path]) -> BuildkitError
     return error
 
 
-def wind_up(chain: Chain, now: ChainStatus, batch: BatchSystem) -> None:
+def end_chain(chain: Chain, now: ChainStatus, batch: BatchSystem) -> None:
     """Cancels the jobs that are of no more use, and frees the site."""
     assert now.is_over
     if rest := [job.id for job in reversed(later_jobs(chain, now.job)) if job.id]:
@@ -146,7 +146,9 @@ def wind_up(chain: Chain, now: ChainStatus, batch: BatchSystem) -> None:
 def describe_jobs(chain: Chain, environ: Mapping[str, str]) -> list[dict[str, str]]:
     """The jobs as `status` lists them. The scheduler is asked only while the chain is live."""
     try:
-        states = {} if standing(chain, {}).is_over else batch_of(chain, environ).states(chain.ids)
+        states = (
+            {} if chain_status(chain, {}).is_over else batch_of(chain, environ).states(chain.ids)
+        )
     except CommandError:
         states = {}
     return [

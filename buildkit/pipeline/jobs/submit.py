@@ -11,7 +11,13 @@ from pathlib import Path
 from buildkit.errors import BuildkitError, CommandError, PreflightError, SiteBusyError
 from buildkit.files import digest_of, write_atomically
 from buildkit.machine.environment import Environment
-from buildkit.pipeline.jobs.scripts import job_script, keep_tool, open_batch, rehearse, tool_command
+from buildkit.pipeline.jobs.scripts import (
+    check_submission,
+    job_script,
+    keep_tool,
+    open_batch,
+    tool_command,
+)
 from buildkit.pipeline.options import BuildOptions
 from buildkit.pipeline.steps import names_until
 from buildkit.pipeline.steps.base import LockContext
@@ -59,16 +65,18 @@ def _request_of(host_probe: HostProbe, options: BuildOptions) -> str:
 
 
 @dataclass(frozen=True)
-class Submission:
+class ChainSubmission:
     ctx: LockContext
 
-    def rehearse(self) -> list[PreflightError]:
+    def check_submission(self) -> list[PreflightError]:
         """What the scheduler would refuse, found before anything is fetched."""
         if "modules" in self.ctx.host.problems:  # They may set the account, or bring sbatch.
             return []
         try:
             tasks = {job.task: job for job in self._jobs(compiles=True) if job.task != "check"}
-            rehearse(self._system[1], [self._shape(job) for job in tasks.values()], self._environ)
+            check_submission(
+                self._system[1], [self._shape(job) for job in tasks.values()], self._environ
+            )
         except PreflightError as refusal:
             return [refusal]
         return []

@@ -17,7 +17,7 @@ from buildkit.lock.lockfile import LockFile
 from buildkit.machine.modules import load_modules
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.jobs.relay import Sender
-from buildkit.pipeline.jobs.status import batch_of, standing, wind_up
+from buildkit.pipeline.jobs.status import batch_of, chain_status, end_chain
 from buildkit.pipeline.options import BuildOptions, PriorWork
 from buildkit.pipeline.runner import UnprovedError, run_build, run_proof
 from buildkit.pipeline.step_log import StepError
@@ -73,22 +73,22 @@ def run_job(folder: Path, name: str, environ: Mapping[str, str], reporter: Repor
     finally:
         if result:
             result.save(chain.file(job, "json"))
-            if is_original and (now := standing(chain, {})).is_over:
-                wind_up(chain, now, batch)
+            if is_original and (now := chain_status(chain, {})).is_over:
+                end_chain(chain, now, batch)
 
 
 def _has_turn(chain: Chain, job: Job, batch: BatchSystem) -> bool:
     earlier = [other.id for other in chain.order.jobs[: chain.order.jobs.index(job)]]
-    now = standing(chain, {})
+    now = chain_status(chain, {})
     if not now.is_over and now.job.id in earlier:  # It wrote no result.
         try:
-            now = standing(chain, batch.states(earlier))
+            now = chain_status(chain, batch.states(earlier))
         except CommandError:
             return job.task == "compile"  # Going on is always safe.
         if not now.is_over and now.job.id in earlier:  # Still leaving its node.
             return job.task == "compile"
     if now.is_over:
-        wind_up(chain, now, batch)
+        end_chain(chain, now, batch)
     return not now.is_over and now.job == job
 
 

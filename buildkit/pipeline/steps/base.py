@@ -102,7 +102,7 @@ class ProofContext:
     #: How many GPUs torch sees on this host.
     gpus: int = 0
     #: Why `pre_promote_check` rejected the build.
-    objection: str | None = None
+    rejection: str | None = None
 
     def runner(self, log: Path) -> Runner:
         """With the variables that the build's users get."""

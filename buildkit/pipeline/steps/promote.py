@@ -17,8 +17,8 @@ class Promote(Step[ProofContext]):
         return "point `current` at the build"
 
     def run(self, ctx: ProofContext, report: StepReport) -> ProofContext:
-        if ctx.objection:
-            report.skipped(ctx.objection)
+        if ctx.rejection:
+            report.skipped(ctx.rejection)
             return ctx
         request, builds = ctx.request, Builds(ctx.request.layout)
         build, keep_current = request.build, request.keep_current

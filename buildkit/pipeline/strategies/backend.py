@@ -15,7 +15,7 @@ from buildkit.errors import CompileError
 from buildkit.files import list_files, write_atomically
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.script_writer import ScriptWriter
-from buildkit.pipeline.strategies.base import Packages, Sourcing, Strategy
+from buildkit.pipeline.strategies.base import PackageContext, Packages, Strategy
 from buildkit.pipeline.strategies.stock_torch import installed_torch, pin_stock_torch
 from buildkit.redaction import restored
 from buildkit.source.snapshots import content_digest
@@ -49,12 +49,12 @@ class Backend(Strategy):
             torch = script.word(wanted if wanted.endswith(".whl") else f"torch=={wanted}")
         return f"python -m pip install numpy {torch}\n{_SHELL_SETTINGS} {script.site.gpu.vendor}"
 
-    def pin_packages(self, sourcing: Sourcing) -> Packages:
+    def pin_packages(self, ctx: PackageContext) -> Packages:
         payload = content_digest(PAYLOAD, [n for n in list_files(PAYLOAD) if ".pyc" not in n])
-        if sourcing.site.build.torch == "installed":
-            nothing = sourcing.resolve([], ())
-            return Packages(nothing, nothing, installed_torch(sourcing), payload)
-        stock = pin_stock_torch(sourcing)
+        if ctx.site.build.torch == "installed":
+            nothing = ctx.resolve([], ())
+            return Packages(nothing, nothing, installed_torch(ctx), payload)
+        stock = pin_stock_torch(ctx)
         return Packages(stock, stock, payload=payload)
 
     def hipify(self, ctx: BuildContext, log: Path) -> None:

@@ -21,7 +21,7 @@ from buildkit.toolchain.host_probe import Toolchain
 
 
 @dataclass(frozen=True)
-class Sourcing:
+class PackageContext:
     """What a strategy chooses its Python packages from."""
 
     site: Site
@@ -61,7 +61,7 @@ class Strategy(abc.ABC):
         """The commands in `plan --script` that install what the compile needs."""
 
     @abc.abstractmethod
-    def pin_packages(self, sourcing: Sourcing) -> Packages: ...
+    def pin_packages(self, ctx: PackageContext) -> Packages: ...
 
     @abc.abstractmethod
     def hipify(self, ctx: BuildContext, log: Path) -> None:

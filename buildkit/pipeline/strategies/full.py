@@ -6,7 +6,7 @@ import contextlib
 from pathlib import Path
 
 from buildkit.compile.build_folder import BuildFolder
-from buildkit.compile.cmake_check import Configuration, judge, lacking
+from buildkit.compile.cmake_check import Configuration, configuration_faults, missing_libraries
 from buildkit.compile.cmake_inputs import toolchain_file, write_cmake_inputs
 from buildkit.compile.context import BuildContext
 from buildkit.compile.first_objects import compile_first_objects
@@ -19,7 +19,7 @@ from buildkit.formats import Stored
 from buildkit.lock.lockfile import LockFile
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.script_writer import ScriptWriter
-from buildkit.pipeline.strategies.base import Packages, Sourcing, Strategy
+from buildkit.pipeline.strategies.base import PackageContext, Packages, Strategy
 from buildkit.process import Runner
 from buildkit.source.project import Project
 from buildkit.source.tree import Tree
@@ -65,8 +65,8 @@ class Full(Strategy):
             "python -m pip install build setuptools wheel"
         )
 
-    def pin_packages(self, sourcing: Sourcing) -> Packages:
-        build, run = sourcing.project.pin_packages(sourcing.site.build.requires, sourcing.resolve)
+    def pin_packages(self, ctx: PackageContext) -> Packages:
+        build, run = ctx.project.pin_packages(ctx.site.build.requires, ctx.resolve)
         return Packages(build, run)
 
     def hipify(self, ctx: BuildContext, log: Path) -> None:
@@ -92,12 +92,14 @@ class Full(Strategy):
         mpi_headers = write_cmake_inputs(ctx)
         # In a develop tree, a new file may be the user's.
         regenerating = contextlib.nullcontext() if ctx.is_develop else ctx.tree.regenerating()
-        with folder.at_work(), regenerating:
+        with folder.in_use(), regenerating:
             # While it exists, changed variables are ignored.
             remove(folder.path / "CMakeCache.txt")
             _run_cmake(ctx, runner)
         configuration = Configuration.read(folder.path / "CMakeCache.txt", log)
-        if faults := judge(configuration, lock.site, lock.toolchain, lock.variables, mpi_headers):
+        if faults := configuration_faults(
+            configuration, lock.site, lock.toolchain, lock.variables, mpi_headers
+        ):
             raise CompileError(
                 "CMake did not find what the manifest asks for:\n"
                 + "\n".join(f"  {fault}" for fault in faults),
@@ -109,7 +111,7 @@ class Full(Strategy):
             toolchain_key=lock.toolchain_key,
             tree_state=ctx.tree.state,
             launcher=ctx.ccache,
-            lacks=lacking(configuration, lock.site),
+            lacks=missing_libraries(configuration, lock.site),
         ).save(ctx.tree.configured_mark)
 
     def lacks(self, ctx: BuildContext) -> list[str]:
@@ -139,7 +141,7 @@ class Full(Strategy):
         else:
             command = _wheel_command(ctx, output)
         stale = StaleObjects(ctx)
-        with folder.at_work(), stale.removed_for_compile(runner):
+        with folder.in_use(), stale.removed_for_compile(runner):
             compile_first_objects(folder.path, ctx.lock.toolchain.mpi, runner)
             runner.run(command, on_line=follow_ninja(reporter))
         return stale.outside_files

@@ -15,7 +15,7 @@ from buildkit.gpu import gpu_vendor
 from buildkit.gpu.official_builds import wheel_variants
 from buildkit.lock.lockfile import ForeignTorch, PackageSet
 from buildkit.machine.credentials import pip_logins
-from buildkit.pipeline.strategies.base import Sourcing
+from buildkit.pipeline.strategies.base import PackageContext
 from buildkit.site.model import Site
 from buildkit.source.addresses import without_credentials
 from buildkit.store.packages import pip
@@ -48,10 +48,10 @@ class Offer:
         return [f"--extra-index-url={self.index}"] if self.index else []
 
 
-def installed_torch(sourcing: Sourcing) -> ForeignTorch:
-    python = sourcing.toolchain.python.executable
+def installed_torch(ctx: PackageContext) -> ForeignTorch:
+    python = ctx.toolchain.python.executable
     question = [python, "-B", "-E", "-c", _DESCRIBE_INSTALLED]
-    done = sourcing.wheelhouse.runner.with_cwd(Path("/")).capture(question, check=False)
+    done = ctx.wheelhouse.runner.with_cwd(Path("/")).capture(question, check=False)
     if not done.ok:
         raise SourceError(
             f"build.torch is `installed`, but {python} has no torch.",
@@ -60,30 +60,26 @@ def installed_torch(sourcing: Sourcing) -> ForeignTorch:
     return ForeignTorch(**json.loads(done.stdout))
 
 
-def pin_stock_torch(sourcing: Sourcing) -> PackageSet:
-    toolkit, python = sourcing.toolchain.toolkit, sourcing.toolchain.python
-    offers = torch_offers(
-        sourcing.site, sourcing.project.release, toolkit.version if toolkit else None
-    )
-    wheelhouse = sourcing.wheelhouse
+def pin_stock_torch(ctx: PackageContext) -> PackageSet:
+    toolkit, python = ctx.toolchain.toolkit, ctx.toolchain.python
+    offers = torch_offers(ctx.site, ctx.project.release, toolkit.version if toolkit else None)
+    wheelhouse = ctx.wheelhouse
     for offer in offers:
         request = wheelhouse.request(offer.requirements, offer.options)
         if pins := wheelhouse.pinned(request):
-            is_stale = not sourcing.offline and (
-                sourcing.afresh or wheelhouse.may_be_replaced(request)
-            )
-            return sourcing.resolve(offer.requirements, offer.options) if is_stale else pins
-    for offer in [] if sourcing.offline else offers:
-        if (report := _dry_run(offer, sourcing)) and _suits_toolkit(report, sourcing):
+            is_stale = not ctx.offline and (ctx.afresh or wheelhouse.may_be_replaced(request))
+            return ctx.resolve(offer.requirements, offer.options) if is_stale else pins
+    for offer in [] if ctx.offline else offers:
+        if (report := _dry_run(offer, ctx)) and _suits_toolkit(report, ctx):
             version = next(p["version"] for p in _metadata(report) if p["name"] == "torch")
-            sourcing.reporter.note(f"torch {version} and its packages: {_download_size(report)}")
-            return sourcing.resolve(offer.requirements, offer.options)
+            ctx.reporter.note(f"torch {version} and its packages: {_download_size(report)}")
+            return ctx.resolve(offer.requirements, offer.options)
     gpu = f" and {toolkit.vendor} {toolkit.version}" if toolkit else ""
     tried = ", ".join(dict.fromkeys(offer.requirement for offer in offers)) or "none is published"
     raise SourceError(
         f"No torch wheel was found for Python {python.version}{gpu} ({tried}).",
         fix="Run `fetch` where there is a network."
-        if sourcing.offline
+        if ctx.offline
         else "Check that pip reaches an index. Otherwise set build.torch to another version or to "
         "a wheel's path, set build.index, or use --strategy full.",
     )
@@ -110,13 +106,13 @@ def torch_offers(site: Site, source_release: str, toolkit: str | None) -> list[O
     return offers if named or not is_on_pypi else [*offers, Offer(f"torch=={release}")]
 
 
-def _dry_run(offer: Offer, sourcing: Sourcing) -> list[dict[str, Any]]:
+def _dry_run(offer: Offer, ctx: PackageContext) -> list[dict[str, Any]]:
     """What pip would install. Empty if it cannot."""
-    command = [*pip(sourcing.toolchain.python.base), "install", "--dry-run", "--quiet"]
+    command = [*pip(ctx.toolchain.python.base), "install", "--dry-run", "--quiet"]
     command += ["--ignore-installed", "--break-system-packages", "--report=-", "--retries=1"]
     command += ["--timeout=20", "--no-input"]
     wanted = [*offer.options, *offer.requirements]
-    with pip_logins(wanted, sourcing.wheelhouse.runner) as (public, runner):
+    with pip_logins(wanted, ctx.wheelhouse.runner) as (public, runner):
         done = runner.unlogged().capture([*command, *public], timeout=3600, check=False)
     # One line, since pip's errors about an offer that is passed over would mislead a diagnosis.
     place = without_credentials(offer.index or "pip's own sources")
@@ -128,14 +124,14 @@ def _metadata(report: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [package["metadata"] for package in report]
 
 
-def _suits_toolkit(report: list[dict[str, Any]], sourcing: Sourcing) -> bool:
+def _suits_toolkit(report: list[dict[str, Any]], ctx: PackageContext) -> bool:
     """PyPI's build has no variant in its name, so its GPU runtime package is compared."""
     versions = {package["name"]: package["version"] for package in _metadata(report)}
-    is_chosen = "+" in versions["torch"] or (sourcing.site.build.torch or "").endswith(".whl")
-    vendor = gpu_vendor(sourcing.site)
+    is_chosen = "+" in versions["torch"] or (ctx.site.build.torch or "").endswith(".whl")
+    vendor = gpu_vendor(ctx.site)
     if is_chosen or not vendor or not vendor.pypi_runtime:
         return True
-    toolkit = sourcing.toolchain.toolkit
+    toolkit = ctx.toolchain.toolkit
     major = toolkit.version.partition(".")[0] + "." if toolkit else ""
     runtimes = (v for name, v in versions.items() if re.match(vendor.pypi_runtime, name))
     return any(runtime.startswith(major) for runtime in runtimes)

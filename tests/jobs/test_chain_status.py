@@ -2,7 +2,7 @@
 
 import pytest
 
-from buildkit.pipeline.jobs.status import standing
+from buildkit.pipeline.jobs.status import chain_status
 from buildkit.schedulers.base import JobState
 from buildkit.store.chains import Chain, ChainSpec, Job, JobResult
 
@@ -37,6 +37,6 @@ def test_whose_turn_it_is_or_how_it_ended(tmp_path, first, state, second, expect
         if result:
             chain.file(job, "events").touch()
             result.save(chain.file(job, "json"))
-    now = standing(chain, {"compile-1": JobState(state)})
+    now = chain_status(chain, {"compile-1": JobState(state)})
     assert (now.job.name, now.result and now.result.exit_code) == expected
     assert now.is_over == (expected[1] is not None)

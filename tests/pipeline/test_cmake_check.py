@@ -4,7 +4,7 @@ from types import SimpleNamespace as Found
 
 import pytest
 
-from buildkit.compile.cmake_check import Configuration, judge, lacking
+from buildkit.compile.cmake_check import Configuration, configuration_faults, missing_libraries
 from buildkit.gpu import VENDORS
 from buildkit.site.archs import vendor_of
 from buildkit.site.model import Site
@@ -46,7 +46,7 @@ def faults(vendor, cache, summary):
         libraries={n: Found(include_dir=f"/{n}/include", lib_dir=f"/{n}/lib") for n in libraries},
     )
     found = Configuration(CACHE | cache, SUMMARIES[vendor] | summary)
-    return judge(found, site_for(vendor, libraries), toolchain, {"USE_NCCL": "1"})
+    return configuration_faults(found, site_for(vendor, libraries), toolchain, {"USE_NCCL": "1"})
 
 
 @pytest.mark.parametrize("vendor", SUMMARIES)
@@ -82,8 +82,8 @@ def test_each_departure_is_named(vendor, cache, summary, expected):
 
 def test_libraries_that_the_build_lacks_are_listed():
     found = Configuration({"USE_NVSHMEM": "ON", "USE_CUDNN": "ON"}, {"USE_CUDNN": "OFF"})
-    assert lacking(found, site_for("cuda")) == ["BLAS", "cuDNN", "NVSHMEM"]
-    assert lacking(Configuration(CACHE, {"USE_BLAS": "1"}), site_for("cuda")) == []
+    assert missing_libraries(found, site_for("cuda")) == ["BLAS", "cuDNN", "NVSHMEM"]
+    assert missing_libraries(Configuration(CACHE, {"USE_BLAS": "1"}), site_for("cuda")) == []
 
 
 @pytest.mark.parametrize(
