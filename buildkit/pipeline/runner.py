@@ -203,7 +203,7 @@ def _prove_once(
         ctx = ProofContext(request, reporter, run, empty, checks_contents)
         for step in steps:
             if step.name == "promote" and request.pre_promote_check:
-                ctx = replace(ctx, objection=request.pre_promote_check(request.build))
+                ctx = replace(ctx, rejection=request.pre_promote_check(request.build))
             try:
                 ctx = _run_steps([step], ctx, log)
             except StepError as error:
