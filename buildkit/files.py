@@ -1,4 +1,4 @@
-"""Reading text as people save it, hashing, and writing so that no reader sees half a result."""
+"""File helpers: reading users' text files, hashing, and atomic writes."""
 
 from __future__ import annotations
 
@@ -42,8 +42,13 @@ def decode(data: bytes) -> str:
         return data.decode("cp1252", errors="replace")
 
 
+def printable(text: str) -> str:
+    """Replaces control characters, so that another user's text cannot take over a terminal."""
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
 def last_lines(path: Path, count: int) -> list[str]:
-    """Of a log of any size. None if it is missing."""
+    """The last lines of a log of any size. The list is empty if the log is missing."""
     try:
         with path.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 64 * 1024))

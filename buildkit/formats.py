@@ -26,7 +26,7 @@ class Frozen(BaseModel):
 
 
 class Stored(Frozen):
-    """A file of its own. VERSION rises only when older releases would misread the file."""
+    """A JSON file. Raise VERSION only when older releases would misread the file."""
 
     FORMAT: ClassVar[str]
     VERSION: ClassVar[int] = 1

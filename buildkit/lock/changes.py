@@ -1,4 +1,4 @@
-"""Why two lock files have different keys: the inputs that differ, likeliest to matter first."""
+"""Explains why two lock files have different keys. The most important inputs come first."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Change:
 @dataclass(frozen=True)
 class _Value:
     shown: str
-    #: What the key holds beyond the text that is shown.
+    #: The rest of what the key covers, beyond the text that is shown.
     content: object = None
 
 
@@ -39,7 +39,10 @@ _Inputs = Iterator[tuple[str, _Value]]
 
 
 def changed_inputs(old: LockFile, new: LockFile) -> list[Change]:
-    """Not empty whenever the build keys differ. Variables hold their values: redact to share."""
+    """The list is not empty if the build keys differ.
+
+    Redact it before sharing, as it has the values of variables.
+    """
     changes: list[Change] = []
     keys_differ, versions = old.build_key != new.build_key, (old.key_version, new.key_version)
     old, new = map(LockFile.model_validate, comparable_locks(old.model_dump(), new.model_dump()))

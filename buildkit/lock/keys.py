@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from buildkit.files import digest_of
+from buildkit.gpu import gpu_vendor
 from buildkit.machine.tools import Compiler, Python
 from buildkit.mpi.detection import Mpi, MpiWrapper
 from buildkit.toolchain.host_probe import Toolchain
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
 def tree_key(lock: LockFile) -> str:
     """Covers the patched and hipified source."""
     patches = [patch.text for patch in lock.patches]
-    inputs = [source_inputs(lock.source), patches, lock.site.gpu.vendor == "rocm"]
+    vendor = gpu_vendor(lock.site)
+    inputs = [source_inputs(lock.source), patches, bool(vendor and vendor.needs_hipify)]
     return digest_of([*inputs, lock.key_version] if lock.key_version > 1 else inputs)
 
 

@@ -87,7 +87,7 @@ class PackageSet(Frozen):
 
 
 class ForeignTorch(Frozen):
-    """A torch in the user's own environment, which a backend build sits on."""
+    """A torch in the user's own environment, on top of which the backend is built."""
 
     version: str
     #: The folders that the user's Python imports packages from.
@@ -105,7 +105,7 @@ class ExtraPin(Frozen):
     distribution: str | None = None
     folder: str = "."
     patches: list[Patch] = []
-    #: On top of the lock file's own.
+    #: They are added to the lock file's own variables.
     variables: dict[str, str] = {}
     needs_torch: bool = True
     #: Earlier extras that it is compiled against.
@@ -114,7 +114,7 @@ class ExtraPin(Frozen):
     run_packages: PackageSet
     #: The text of the site's own check.
     check: str | None = None
-    #: As in the lock file, for `variables`.
+    #: A digest of the secrets that were removed from `variables`, as in `LockFile.secrets`.
     secrets: str | None = None
 
     @property
@@ -187,7 +187,7 @@ class LockFile(Stored):
 
     @property
     def stock_version(self) -> str | None:
-        """The version of the torch beneath a backend."""
+        """The version of the prebuilt torch that a backend build uses."""
         foreign = self.foreign_torch
         return foreign.version if foreign else self.run_packages.version_of("torch")
 

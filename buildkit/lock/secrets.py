@@ -1,4 +1,4 @@
-"""A secret in the manifest or a module stays out of the lock file, and still reaches the build."""
+"""Keeps secrets out of the lock file, and still passes them to the build."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def with_secret_digests(lock: LockFile, host_probe: HostProbe, layout: Layout) -
 
 
 def _salt(layout: Layout) -> str:
-    """It is kept with the releases, which outlive a purge and which jobs can read."""
+    """The salt is kept in `releases`, which survives a purge and which jobs can read."""
     path = layout.releases / layout.site / f".key-salt-{os.getuid()}"
     if not path.exists():
         write_atomically(path, secrets.token_hex(32), private=True)
@@ -45,7 +45,7 @@ def _salt(layout: Layout) -> str:
 
 
 def without_secret_values(lock: LockFile, host_probe: HostProbe) -> LockFile:
-    """A patch's code stays as it is, since it is compiled from here."""
+    """Only a patch's message is redacted, because its code is compiled from the lock file."""
     redactor = redactor_of(host_probe.site, host_probe.environment)
     patches = [
         patch.model_copy(update={"text": redactor.patch(patch.text, message_only=True)})

@@ -1,4 +1,7 @@
-"""What is left of a compile's inputs without the MPI. While that stays, the objects stay good."""
+"""The key for compiled objects.
+
+It leaves out the MPI, so that changing the MPI keeps most objects.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from buildkit.mpi.detection import Mpi
 from buildkit.mpi.headers import header_folders, holds_only_mpi
 
 _HEADER_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
-#: What an MPI's module sets. No compiler reads them. The L is that of COMPILER.
+#: Variables that an MPI's module sets and no compiler reads. `(?!L)` keeps COMPILER from matching.
 _MPI_VARIABLE = re.compile(
     r"LOADEDMODULES|(?!USE_|BUILD_|CMAKE_).*(MPI(?!L)|MVAPICH).*|(MV2|MVP|OPAL|PMIX?|UCX|FI)_.*"
 )

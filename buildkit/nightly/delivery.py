@@ -1,4 +1,4 @@
-"""Handing news to a hook command, a webhook and sendmail."""
+"""Sends a nightly run's notice to a hook command, a webhook and sendmail."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Recipients:
                 )
 
     def redactor(self, environ: Mapping[str, str]) -> Redactor:
-        """A webhook's address is its password."""
+        """Hides the webhook's address too, since anyone who has it can post to the webhook."""
         parts = urlsplit(self.webhook)
         words = re.findall(r"[\w%.~-]{16,}", f"{parts.path}?{parts.query}")
         return Redactor(environ, {"WEBHOOK_SECRET": "\n".join([self.webhook, *words])})
@@ -56,17 +56,17 @@ class Recipients:
     def deliver(self, notice: Notice, environ: Mapping[str, str]) -> list[str]:
         """Returns a message for each recipient that was not reached."""
         document = json.dumps(mail.document(notice)).encode() + b"\n"
-        ways: list[tuple[str, object, Callable[[], None]]] = [
+        channels: list[tuple[str, object, Callable[[], None]]] = [
             ("--mail-to", self.addresses, lambda: _send_mail(notice, self.addresses, environ)),
             ("The webhook", self.webhook, lambda: _post(self.webhook, document)),
             (
                 "The hook",
                 self.hook,
-                lambda: _feed(["/bin/sh", "-c", "--", self.hook], document, environ),
+                lambda: _run_with_input(["/bin/sh", "-c", "--", self.hook], document, environ),
             ),
         ]
         problems = []
-        for name, is_wanted, send in ways:
+        for name, is_wanted, send in channels:
             try:
                 if is_wanted:
                     send()
@@ -84,8 +84,8 @@ def _is_web_address(url: str) -> bool:
         return False
 
 
-def _feed(argv: list[str], data: bytes, environ: Mapping[str, str]) -> None:
-    """Through a pipe, because the news may be that the disk is full."""
+def _run_with_input(argv: list[str], data: bytes, environ: Mapping[str, str]) -> None:
+    """Passes `data` through a pipe and not a file, because the notice may be about a full disk."""
     reading, writing = os.pipe()
 
     def write() -> None:
@@ -114,7 +114,7 @@ def _send_mail(notice: Notice, addresses: tuple[str, ...], environ: Mapping[str,
     message["Subject"] = mail.subject(notice)
     message["Auto-Submitted"] = "auto-generated"
     message.set_content(mail.text(notice))
-    _feed([find_sendmail(environ), "-oi", "--", *addresses], message.as_bytes(), environ)
+    _run_with_input([find_sendmail(environ), "-oi", "--", *addresses], message.as_bytes(), environ)
 
 
 def _post(url: str, document: bytes) -> None:

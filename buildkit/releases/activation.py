@@ -14,7 +14,7 @@ from buildkit.toolchain.host_probe import Toolchain
 
 
 def own_variables(toolchain: Toolchain, launch: Launch, prefix: Path | None) -> dict[str, str]:
-    """What goes on top of the modules' variables."""
+    """The variables that a build sets on top of those from the site's modules."""
     variables = overlay(run_time_paths(toolchain), launch.env)
     if prefix:
         variables = overlay(variables, {"PATH": str(prefix / "bin"), "VIRTUAL_ENV": str(prefix)})

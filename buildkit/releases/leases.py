@@ -14,6 +14,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from buildkit.errors import InputError
+from buildkit.files import printable
 from buildkit.formats import Stored
 from buildkit.process import Runner, start_time
 from buildkit.releases.pins import pins_of
@@ -39,7 +40,7 @@ class Lease(Stored):
 
     def __str__(self) -> str:
         what = f"job {self.job.job}" if self.job else f"process {self.pid} on {self.host}"
-        return "".join(c if c.isprintable() else " " for c in f"{what} of {self.user}")
+        return printable(f"{what} of {self.user}")
 
 
 @contextlib.contextmanager
@@ -76,7 +77,7 @@ def lease_to_job(build: Build, job: Allocation) -> None:
 
 
 def leases_of(build: Build, runner: Runner) -> list[str]:
-    """The launches that may still use the build, in words."""
+    """A description of each launch that may still use the build."""
     described = (_describe(path, runner) for path in sorted(build.pins.glob("lease-*.json")))
     return list(filter(None, described))
 
@@ -87,10 +88,9 @@ def _describe(path: Path, runner: Runner) -> str | None:
     except (InputError, OSError):
         return str(path) if path.exists() else None  # A lease that cannot be read still holds.
     silence, is_own = time.time() - status.st_mtime, status.st_uid == os.geteuid()
+    is_live = False
     if lease.job:
         is_live = not lease.job.has_ended(runner) or (not is_own and silence < _HIDDEN_JOB_SECONDS)
-    else:
-        is_live = False
     if lease.pid:
         is_here = lease.host == socket.gethostname()
         is_running = is_here and start_time(lease.pid) == lease.started

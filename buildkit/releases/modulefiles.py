@@ -20,8 +20,8 @@ _USAGE = (
     "Puts its python and its MPI on PATH. Start the ranks with the site's launcher, and call\n"
     "torch.distributed.init_process_group('mpi') in each."
 )
-#: Keeps a step from counting as a lasting requirement or conflict. The flag came in 4.7.
-_TCL_PASSING = (
+#: `--not-req` (since 4.7) keeps a load or unload from becoming a lasting requirement or conflict.
+_TCL_NOT_REQUIRED = (
     'set passing [expr {[info exists ModuleTool] && $ModuleTool eq "Modules" ? "--not-req" : ""}]'
 )
 
@@ -55,7 +55,7 @@ class Modulefile:
         lines.append(f"proc ModulesHelp {{}} {{ puts stderr {tcl_word(self._help)} }}")
         lines.append(f"conflict {MODULE_NAME}")
         steps = [calls[verb].format(tcl_word(word)) for verb, word in self._steps()]
-        lines += [_TCL_PASSING] if any("$passing" in step for step in steps) else []
+        lines += [_TCL_NOT_REQUIRED] if any("$passing" in step for step in steps) else []
         lines += steps
         for name, value in self._settings().items():
             command = "prepend-path" if name in SEARCH_PATHS else "setenv"
@@ -87,8 +87,11 @@ class Modulefile:
         return f"{self.description}.\n{_USAGE}"
 
     def _settings(self) -> dict[str, str]:
-        """Both systems hand what follows a line break to the shell as a command. An empty search
-        path would mean the current folder."""
+        """The variables that a modulefile can safely set.
+
+        Both module systems would run the text after a line break as a shell command, and an empty
+        search path would mean the current folder.
+        """
         return {
             name: value
             for name, value in self.variables.items()
@@ -100,7 +103,7 @@ class Modulefile:
         return [f"{name} is not set: a module cannot pass on its line break." for name in broken]
 
     def _steps(self) -> list[tuple[str, str]]:
-        """A verb and one word each. `borrow` loads a module that a later step unloads."""
+        """Pairs of a verb and its argument. `borrow` loads a module that a later step unloads."""
         steps: list[tuple[str, str]] = []
         for verb, word in _single_steps(self.commands):
             if verb in ("purge", "reset"):  # A module must not unload all of its user's others.
@@ -137,7 +140,10 @@ def tcl_default(current: Path) -> str:
 
 
 def lua_default(current: Path) -> str:
-    """The same as a .modulerc.lua, which cannot read a link, but a file behind it."""
+    """The same as `tcl_default`, as a .modulerc.lua.
+
+    Lua cannot read a link, so it reads the record.
+    """
     return (
         f"-- {_HEADING}\n"
         f"local record = io.open({lua_string(str(current / 'record.json'))})\n"

@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from buildkit.errors import InputError
+from buildkit.files import printable
 from buildkit.formats import Stored
 from buildkit.releases.user_venvs import pinned_by, pins_of_missing_venvs
 from buildkit.store.builds import Build
@@ -23,9 +24,7 @@ class Pin(Stored):
     why: str
 
     def __str__(self) -> str:
-        """Another user wrote it, so it must not steer the reader's terminal."""
-        text = f"{self.user} ({self.why})" if self.why else self.user
-        return "".join(c if c.isprintable() else " " for c in text)
+        return printable(f"{self.user} ({self.why})" if self.why else self.user)
 
 
 def _path(build: Build, user: str) -> Path:
@@ -70,7 +69,7 @@ def _belongs_to(pin: Path, user: str) -> bool:
 
 
 def pins_of(build: Build) -> list[str]:
-    """Users with their reasons, and the environments that may stand on the build."""
+    """The users who pinned the build, and the environments that may depend on it."""
     return [*map(_describe, sorted(build.pins.glob("by-*.json"))), *pinned_by(build)]
 
 

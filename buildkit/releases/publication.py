@@ -1,4 +1,4 @@
-"""Offering proved builds to their users: activation scripts and modulefiles."""
+"""Publishes proved builds to their users, as activation scripts and modulefiles."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ from buildkit.toolchain.build_variables import overlay
 
 @dataclass(frozen=True)
 class Publisher:
-    """What a site offers. It is kept beside the builds, since launch settings change."""
+    """Writes a site's scripts and modulefiles.
+
+    They are outside the builds, since launch settings can change.
+    """
 
     layout: Layout
 
@@ -55,9 +58,9 @@ class Publisher:
         return f"{MODULE_NAME}/{build.id}" if is_offered else None
 
     def offer(self, build: Build, launch: Launch, *, replace: bool) -> None:
-        """For a build that has passed its proof. `replace` also renews files that are there."""
+        """Publishes a build that has passed its proof. `replace` also rewrites files that exist."""
         current = (builds := Builds(self.layout)).current()
-        # One from before modulefiles existed. Without its own, the default would be this build.
+        # If `current` had no modulefile, this build would become the default module.
         is_left_out = current and current != build and not self.module_of(current)
         if current and is_left_out and builds.state(current) == "proved":
             self._write(current, current.record.lock.site.launch, replace=False)
@@ -76,7 +79,7 @@ class Publisher:
             overlay(cray_library_path(lock.variables), own),
         )
         lua, tcl = self._modulefiles(build)
-        # First the default, or the newest version would be it.
+        # The default is written first, because without it the newest version would be the default.
         texts = {tcl.with_name(".modulerc"): tcl_default(current)}
         if lua.parent != tcl.parent:
             texts[lua.with_name(".modulerc.lua")] = lua_default(current)
@@ -101,7 +104,7 @@ class Publisher:
             path.unlink(missing_ok=True)
 
     def closed_to_group(self) -> list[Path]:
-        """Folders that the tool did not make, and that bar the way to what `current` needs."""
+        """The folders that keep the group from reaching what `current` needs."""
         current = Builds(self.layout).current()
         if not current or not (record := Record.load_if_intact(current.record_path)):
             return []
@@ -119,14 +122,14 @@ def _read(path: Path) -> str:
 
 @contextlib.contextmanager
 def withdrawing_unproved(layout: Layout) -> Iterator[None]:
-    """Goes round a run that may fail a build or move `current`.
+    """Wraps a run that may fail a build or move `current`, then unpublishes unproved builds.
 
     `current` keeps its module after a failed proof: one bad node must not stop every user's job.
     """
     try:
         yield
     finally:
-        builds, shelf = Builds(layout), Publisher(layout)
-        for build in shelf.offered():
+        builds, publisher = Builds(layout), Publisher(layout)
+        for build in publisher.offered():
             if build != builds.current() and builds.state(build) != "proved":
-                shelf.withdraw(build)
+                publisher.withdraw(build)

@@ -64,7 +64,10 @@ def _reinstall(
 
 
 def _put_back(fresh: Path, target: Path) -> None:
-    """The file keeps its mode. One that is gone is as readable as the folder that it was in."""
+    """Replaces a damaged file and keeps its mode.
+
+    A missing file becomes as readable as its folder.
+    """
     missing = [folder for folder in target.parents if not folder.exists()]
     folder_mode = target.parents[len(missing)].stat().st_mode
     for folder in reversed(missing):

@@ -48,8 +48,8 @@ def select_build(
     builds = Builds(layout)
     named = builds.get(build_id) if build_id else None
     folder = Path(environ["VIRTUAL_ENV"]) if environ.get("VIRTUAL_ENV") else None
-    if folder and (beneath := build_beneath(folder)):
-        build = _of_this_site(beneath, folder, layout)
+    if folder and (base := build_beneath(folder)):
+        build = _of_this_site(base, folder, layout)
         if named and named != build:
             raise InputError(
                 f"--build names {named.id}, but the active environment {folder} was made on build "

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from buildkit.errors import InputError
-from buildkit.files import digest_of, write_atomically
+from buildkit.files import digest_of, printable, write_atomically
 from buildkit.formats import Stored
 from buildkit.process import Runner
 from buildkit.releases.venv_relocation import relocate
@@ -90,9 +90,9 @@ def unpinnable_error(build: Build, error: OSError) -> InputError:
 
 
 def pinned_by(build: Build) -> list[str]:
-    """The environments that may stand on the build.
+    """The environments that may depend on the build.
 
-    One that has left its place still counts, since a move or a copy looks just like a deletion.
+    One that is no longer at its path still counts, since a move looks just like a deletion.
     """
     return [
         venv if is_there else f"{venv} (moved or deleted; if deleted, run `unpin`)"
@@ -114,8 +114,8 @@ def _venv(pin: Path, build: Build) -> tuple[str, bool]:
     try:
         if not (overlay := Overlay.load_if_intact(pin)):
             return name, False
-        name = "".join(c if c.isprintable() else " " for c in overlay.venv)
-        beneath = build_beneath(Path(overlay.venv))
-        return name, beneath is not None and beneath.prefix.resolve() == build.prefix.resolve()
+        name = printable(overlay.venv)
+        base = build_beneath(Path(overlay.venv))
+        return name, base is not None and base.prefix.resolve() == build.prefix.resolve()
     except PermissionError:  # Another user's, so it may well be there.
         return name, True

@@ -1,4 +1,4 @@
-"""The manifest's `cache`. None of it shapes the wheel."""
+"""The manifest's `cache`. None of its settings affects the wheel."""
 
 from __future__ import annotations
 

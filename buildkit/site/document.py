@@ -1,4 +1,4 @@
-"""YAML as text: every scalar keeps its spelling and remembers where it was written."""
+"""Reads YAML so that every value stays text and knows the file and line that it came from."""
 
 from __future__ import annotations
 
@@ -80,12 +80,12 @@ def parse(text: str, origin: Origin, problems: list[Problem]) -> Value:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         advice = _syntax_advice(text.split("\n")[line])
-        raise reader.refusal(line, f"not valid YAML ({error.problem}); {advice}") from error
+        raise reader.error_at(line, f"not valid YAML ({error.problem}); {advice}") from error
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position)
-        raise reader.refusal(line, "a control character is not allowed; remove it") from error
+        raise reader.error_at(line, "a control character is not allowed; remove it") from error
     except RecursionError as error:
-        raise reader.refusal(0, f"nested more than {MAX_DEPTH} deep; flatten it") from error
+        raise reader.error_at(0, f"nested more than {MAX_DEPTH} deep; flatten it") from error
     return reader.convert(node, ()) if node else None
 
 
@@ -108,14 +108,14 @@ class _Reader:
         line = index + 1 if self._origin.line else None
         return Origin(self._origin.label, self._origin.folder, line)
 
-    def refusal(self, index: int, message: str) -> ManifestError:
+    def error_at(self, index: int, message: str) -> ManifestError:
         return ManifestError([*self._problems, Problem(self._at(index), "", message)])
 
     def convert(self, node: yaml.Node, path: tuple[str, ...]) -> Value:
         self._values += 1
         if len(path) > MAX_DEPTH or self._values > MAX_VALUES:
             limits = f"more than {MAX_DEPTH} levels or {MAX_VALUES} values; check the aliases"
-            raise self.refusal(node.start_mark.line, limits)
+            raise self.error_at(node.start_mark.line, limits)
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, path)
         if isinstance(node, yaml.SequenceNode):
@@ -134,7 +134,7 @@ class _Reader:
         if self._characters > MAX_BYTES:
             limit = f"the limit of {MAX_BYTES // 1024} KiB"
             message = f"the text passes {limit} once its aliases are expanded; use fewer of them"
-            raise self.refusal(node.start_mark.line, message)
+            raise self.error_at(node.start_mark.line, message)
         return Text(node.value, self._at(node.start_mark.line))
 
     def _mapping(self, node: yaml.MappingNode, path: tuple[str, ...]) -> Document:
@@ -144,13 +144,13 @@ class _Reader:
         for key_node, value_node in node.value:
             index = key_node.start_mark.line
             if not isinstance(key_node, yaml.ScalarNode):
-                raise self.refusal(index, "a key must be plain text; put quotes round it")
+                raise self.error_at(index, "a key must be plain text; put quotes round it")
             key = self._text(key_node)
             value = self.convert(value_node, (*path, key))
             if key_node.tag == "tag:yaml.org,2002:merge":
                 for mapping in value if isinstance(value, list) else [value]:
                     if not isinstance(mapping, dict):
-                        raise self.refusal(index, "<< takes an alias of a mapping")
+                        raise self.error_at(index, "<< takes an alias of a mapping")
                     merged = {**mapping, **merged}
             elif key in own:
                 advice = f"repeats line {lines[key]}; keep one of them, or join them"
@@ -161,7 +161,7 @@ class _Reader:
 
 
 def merge(base: Document, over: Document) -> Document:
-    """Mappings merge, all else replaces, and an empty value removes what was inherited."""
+    """Merges mappings and replaces other values. An empty value removes the inherited one."""
     result = dict(base)
     for key, value in over.items():
         inherited = result.pop(key, None)

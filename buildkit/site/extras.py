@@ -93,7 +93,7 @@ def _package_name(text: str) -> str:
 
 
 def _are_defined(extras: dict[str, Extra]) -> dict[str, Extra]:
-    """A bare name never reaches the index: a misspelt one would run a stranger's setup.py."""
+    """Refuses an unknown name, because a misspelt one could run a stranger's setup.py."""
     shipped = shipped_extras() if extras else []
     for name, extra in extras.items():
         if name not in shipped and not (extra.source or extra.version):
@@ -112,7 +112,7 @@ Extras = Annotated[
 
 
 def align_extras(base: Document, over: Document) -> tuple[Document, Document]:
-    """Readies two documents for merging, so that `extras` is a mapping however it was written.
+    """Turns `extras` into a mapping in both documents, so that they can be merged.
 
     A list says which extras there are, and each keeps its inherited settings. In a mapping, a name
     with no value removes an inherited extra, and otherwise asks for it.

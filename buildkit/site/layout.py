@@ -12,7 +12,10 @@ from buildkit.site.model import Site
 
 @dataclass(frozen=True)
 class Layout:
-    """`workspace` holds what can be remade. `releases` needs nothing from it."""
+    """`workspace` holds what can be made again, and may be purged.
+
+    `releases` does not depend on it.
+    """
 
     site: str
     workspace: Path
@@ -43,7 +46,7 @@ class Layout:
         return self.releases / self.site / "runs"
 
     def lock_files(self) -> list[Path]:
-        """Those of all runs, newest first."""
+        """The lock files of all runs, newest first."""
         return sorted(self.runs.glob("*/lock.json"), reverse=True)
 
     @property
@@ -61,7 +64,7 @@ class Layout:
 
 
 def user_cache(environ: Mapping[str, str]) -> Path:
-    """For those who use another's builds, and cannot write beside them."""
+    """A cache folder for users who run someone else's builds and cannot write beside them."""
     cache = environ.get("XDG_CACHE_HOME") or Path(environ.get("HOME") or Path.home(), ".cache")
     return Path(cache, "buildkit")
 

@@ -20,8 +20,9 @@ from buildkit.site.document import (
     read_document,
 )
 from buildkit.site.extras import align_extras
-from buildkit.site.model import SOURCE_KINDS, Site
+from buildkit.site.model import Site
 from buildkit.site.search import find_site, site_folders
+from buildkit.site.source import SOURCE_KINDS
 from buildkit.site.validation import validate, with_known_keys
 from buildkit.site.variables import expand
 
@@ -124,19 +125,19 @@ def _read_chain(chain: list[Path], folders: list[Path], problems: list[Problem])
     if not isinstance(parent, Text):
         return _overlay({}, own)
 
-    def refusal(message: str) -> ManifestError:
+    def extends_error(message: str) -> ManifestError:
         return ManifestError([*problems, Problem(parent.origin, "extends", message)])
 
     here = chain[-1].parent
     try:
         path = find_site(parent, [here, *folders], start=here, skip=chain)
     except InputError as error:
-        raise refusal(f"{error.message} {error.fix}") from None
+        raise extends_error(f"{error.message} {error.fix}") from None
     if path in chain:
         circle = " -> ".join(link.name for link in [*chain, path])
-        raise refusal(f"goes in a circle ({circle}); remove one `extends`")
+        raise extends_error(f"goes in a circle ({circle}); remove one `extends`")
     if len(chain) > MAX_EXTENDS:
-        raise refusal(f"is more than {MAX_EXTENDS} manifests deep; join some of them")
+        raise extends_error(f"is more than {MAX_EXTENDS} manifests deep; join some of them")
     return _overlay(_read_chain([*chain, path], folders, problems), own)
 
 

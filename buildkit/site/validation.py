@@ -1,4 +1,4 @@
-"""Checks a document against the model, and words each error for the person who wrote it."""
+"""Validates a manifest, and turns pydantic's errors into advice for its author."""
 
 from __future__ import annotations
 

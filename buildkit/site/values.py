@@ -1,4 +1,4 @@
-"""The kinds of value in a manifest. Each arrives as text, and says what to write when wrong."""
+"""The types of manifest values. Each converts text, and its error says what to write instead."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def _matching(pattern: str, advice: str) -> AfterValidator:
 
 
 def _refuse_bare_variable(text: str) -> None:
-    """One that is left was escaped, or came from another variable's value."""
+    """A variable that is still in the text was escaped, or came from another variable's value."""
     if bare := re.search(rf"\$({NAME})", text):
         raise ValueError(f"a path cannot hold {bare[0]}; for the variable, write ${{{bare[1]}}}")
 

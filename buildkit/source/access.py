@@ -1,4 +1,4 @@
-"""What every kind of source needs to be fetched."""
+"""The settings for fetching a source of any kind."""
 
 from __future__ import annotations
 

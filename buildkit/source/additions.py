@@ -1,4 +1,4 @@
-"""Bringing what the build would download, and putting it into the tree."""
+"""Fetches what PyTorch's build would download, and puts it into the source tree."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def pin_additions(
     own = {submodule.path for submodule in pin.submodules}
     clones = [_clone(one, access, earlier) for one in wanted.clones if one.path not in own]
     for file in wanted.downloads:
-        _bring(file, access)
+        _fetch_download(file, access)
     shown = [d.model_copy(update={"url": without_credentials(d.url)}) for d in wanted.downloads]
     return pin.model_copy(update={"clones": clones, "downloads": shown})
 
@@ -50,7 +50,10 @@ def kept_download(file: Download, cache: Path) -> Path:
 
 
 def keep_download(file: Download, copy: Path, cache: Path) -> bool:
-    """Takes a copy into the workspace. False if there is none, or it is not that file."""
+    """Copies the file into the workspace.
+
+    Returns False if `copy` is missing or has another checksum.
+    """
     if not os.access(copy, os.R_OK) or file_digest(copy) != file.sha256:
         return False
     with scratch_beside(kept := kept_download(file, cache)) as scratch:
@@ -58,10 +61,10 @@ def keep_download(file: Download, copy: Path, cache: Path) -> bool:
     return True
 
 
-def _bring(file: Download, access: Access) -> None:
+def _fetch_download(file: Download, access: Access) -> None:
     kept = kept_download(file, access.cache)
-    lent = (kept_download(file, cache) for cache in access.fallback_caches)
-    if kept.is_file() or any(keep_download(file, copy, access.cache) for copy in lent):
+    copies = (kept_download(file, cache) for cache in access.fallback_caches)
+    if kept.is_file() or any(keep_download(file, copy, access.cache) for copy in copies):
         return
     with scratch_beside(kept) as scratch:
         download(file.url, scratch / "file", access)

@@ -102,11 +102,11 @@ def export_git(pin: SourcePin, access: Access, folder: Path) -> None:
 def fetch_files(url: str, commit: str, paths: Sequence[str], access: Access, folder: Path) -> None:
     """Writes only `paths` of a commit, without downloading the other files."""
     mirror = Mirror(url, access)
-    if not mirror.has_nearby(commit):
+    if not mirror.has_or_copies(commit):
         access.require_network(f"Commit {commit[:12]} of {without_credentials(url)}")
         try:
             with mirror.partial_clone(commit, depth=1) as partial:
-                if _demand_files(partial, commit, paths):
+                if _fetch_blobs(partial, commit, paths):
                     return _write_files(partial, commit, paths, folder)
         except CommandError as error:
             if not is_refusal(error):
@@ -115,7 +115,7 @@ def fetch_files(url: str, commit: str, paths: Sequence[str], access: Access, fol
     return _write_files(mirror, commit, paths, folder)
 
 
-def _demand_files(partial: Mirror, commit: str, paths: Sequence[str]) -> bool:
+def _fetch_blobs(partial: Mirror, commit: str, paths: Sequence[str]) -> bool:
     present = partial.git("ls-tree", "--name-only", commit, "--", *paths).stdout.split()
     try:
         for path in present:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from buildkit.errors import SourceError
 from buildkit.lock.lockfile import SourcePin
-from buildkit.site.model import Source
+from buildkit.site.source import Source
 from buildkit.source.access import Access
 from buildkit.source.additions import export_additions
 from buildkit.source.addresses import without_credentials
@@ -25,7 +25,7 @@ from buildkit.source.snapshots import Snapshots
 def pin_source(
     source: Source, access: Access, *, only: Sequence[str] = (), last_good: str | None = None
 ) -> SourcePin:
-    """Brings the source into the workspace. `only` limits it to those files."""
+    """Fetches the source into the workspace. `only` limits it to those files."""
     place = source.fallback if source.fallback and not debian_mirrors(access) else source
     if place.path:
         pin = pin_local(Path(place.path), only, access)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from git import Repo
 
 _NEVER_INSTALLED = re.compile(r"(docs|test|benchmarks)/.*|.*\.md")
-#: A new file elsewhere, such as a job script, is no edit of PyTorch.
+#: A new file outside these folders, such as a job script, does not count as an edit of PyTorch.
 _CODE_FOLDERS = ("torch/", "torchgen/", "functorch/", "aten/", "c10/", "caffe2/")
 
 
@@ -61,7 +61,7 @@ def pin_local(root: Path, only: Sequence[str], access: Access) -> SourcePin:
 
 
 def refuse_unbuilt_edits(root: Path, built: Sequence[str], access: Access) -> None:
-    """A strategy that compiles only the files `built` would drop a checkout's other edits."""
+    """Refuses edits outside the files `built`, which the backend strategy would drop."""
     if not (root / ".git").exists():
         return
     git = access.runner.with_cwd(root).with_env({"GIT_OPTIONAL_LOCKS": "0"})

@@ -43,7 +43,7 @@ class Wanted:
     clones: list[WantedClone] = field(default_factory=list)
     downloads: list[Download] = field(default_factory=list)
     redirect: list[Patch] = field(default_factory=list)
-    #: What cannot be brought beforehand, each with the way to do without it.
+    #: What cannot be fetched in advance, each with advice on building without it.
     left_to_compile: dict[str, str] = field(default_factory=dict)
 
 
@@ -53,7 +53,10 @@ def own_patches(patches: Sequence[Patch]) -> list[Patch]:
 
 
 def find_wanted(read: Read, variables: Mapping[str, str], toolkit: str | None) -> Wanted:
-    """`variables` are the compile's. Without a `toolkit` version, the files for all are wanted."""
+    """`variables` are the compile's.
+
+    Without a `toolkit` version, the files for every version are listed.
+    """
 
     def is_on(name: str, default: str = "1") -> bool:
         return is_true(variables.get(name, default))
@@ -61,29 +64,29 @@ def find_wanted(read: Read, variables: Mapping[str, str], toolkit: str | None) -
     wanted = Wanted()
     scripts = "\n".join(read(script) or "" for script in _CLONING_SCRIPTS)
 
-    def clone(name: str, pin: str | None, *, sign: str) -> None:
+    def clone(name: str, pin: str | None, *, marker: str) -> None:
         url = re.search(rf"\w+://[^\s\"']+/{name}(\.git)?(?=[\s\"'])", scripts)
-        if url and pin and read(f"third_party/{name}/{sign}") is None:
+        if url and pin and read(f"third_party/{name}/{marker}") is None:
             wanted.clones.append(WantedClone(f"third_party/{name}", url[0], pin.strip()))
 
     uses_nccl = is_on("USE_CUDA") and is_on("USE_NCCL") and is_on("USE_DISTRIBUTED")
     # 2.7.0 clones it whatever the settings.
     always = re.search(r"^    checkout_nccl\(\)", read(_CLONING_SCRIPTS[1]) or "", re.MULTILINE)
     if always or (uses_nccl and not is_on("USE_SYSTEM_NCCL", "0")):
-        clone("nccl", _nccl_pin(read, variables), sign="Makefile")
+        clone("nccl", _nccl_pin(read, variables), marker="Makefile")
     if uses_nccl and is_on("USE_NCCL_EP", "0"):
-        clone("nccl-extensions", read("third_party/nccl_ep/pin.txt"), sign="README.md")
+        clone("nccl-extensions", read("third_party/nccl_ep/pin.txt"), marker="README.md")
     if not is_on("USE_SYSTEM_EIGEN_INSTALL", "0") and not is_on("USE_SYSTEM_LIBS", "0"):
-        clone("eigen", read("third_party/eigen_pin.txt"), sign="Eigen/Core")
+        clone("eigen", read("third_party/eigen_pin.txt"), marker="Eigen/Core")
     has_own = {"AOTRITON_INSTALLED_PREFIX", "PYTORCH_AOTRITON_BASE_URL"} & variables.keys()
     has_attention = is_on("USE_FLASH_ATTENTION") or is_on("USE_MEM_EFF_ATTENTION")
     if is_on("USE_ROCM", "0") and has_attention and not has_own and (text := read(_AOTRITON)):
-        _want_aotriton(wanted, text, read, variables, toolkit)
+        _add_aotriton(wanted, text, read, variables, toolkit)
     return wanted
 
 
 def _nccl_pin(read: Read, variables: Mapping[str, str]) -> str | None:
-    """PyTorch goes by these variables, and not by the toolkit that it finds."""
+    """PyTorch chooses NCCL's version by these variables, and not by the toolkit that it finds."""
     asked = variables.get("DESIRED_CUDA") or variables.get("CUDA_VERSION") or ""
     digits = "".join(asked.removeprefix("cu").split(".")[:2])
     own = [f"nccl-cu{digits}", f"nccl-cu{digits[:2]}"] if digits.isdigit() else []
@@ -91,7 +94,7 @@ def _nccl_pin(read: Read, variables: Mapping[str, str]) -> str | None:
     return next(filter(None, pins), None)
 
 
-def _want_aotriton(
+def _add_aotriton(
     wanted: Wanted, text: str, read: Read, variables: Mapping[str, str], toolkit: str | None
 ) -> None:
     code = re.sub(r"#.*", "", text)

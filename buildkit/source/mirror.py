@@ -22,7 +22,7 @@ from buildkit.store.locks import exclusive
 
 _LOOKUP_SECONDS = 120
 _LOCAL_SECONDS = 1800
-#: Answers that another try would not change.
+#: git's errors that another attempt would not change.
 _FINAL = re.compile(
     "not our ref|couldn't find remote ref|does not appear to be a git|Repository not found"
     "|unadvertised object|no commits selected|error processing shallow|Authentication failed"
@@ -35,7 +35,7 @@ _MISSING = "missing"
 _NEAREST_SHOWN = 5
 #: git starts a thread for each core by default, which is more than a login node allows a user.
 _FEW_THREADS = "pack.threads=2"
-#: They overrule the user's own, for the mirror only.
+#: These settings override the user's own, for the mirror only.
 _SETTINGS = """\
 [core]
 autocrlf = false
@@ -67,7 +67,7 @@ class _TemporaryError(CommandError):
 
 
 def is_refusal(error: CommandError) -> bool:
-    """Whether the remote said no, as opposed to being out of reach."""
+    """Whether the remote refused the request, as opposed to being unreachable."""
     return _FINAL.search(error.output) is not None
 
 
@@ -95,12 +95,12 @@ class Mirror:
         return self._runner.capture(["git", "-c", _FEW_THREADS, *arguments], timeout=_LOCAL_SECONDS)
 
     def probe(self, *arguments: str) -> Completed:
-        """A question to which "no" is an answer, and no error for the log."""
+        """Runs a git query that may fail, without raising or logging an error."""
         runner = self._runner.unlogged()
         return runner.capture(["git", *arguments], timeout=_LOCAL_SECONDS, check=False)
 
     def remote(self, *arguments: str, timeout: int | None = None) -> Completed:
-        """A command that uses the network: under a time limit, and tried again if it may help."""
+        """Runs a git command that uses the network, with a time limit and retries."""
         limit = min(timeout or self._access.timeout, self._access.timeout)
         if arguments[0] == "fetch" and is_local(self.url):  # The sending side runs here too.
             sender = f"--upload-pack=git -c {_FEW_THREADS} upload-pack"
@@ -126,9 +126,9 @@ class Mirror:
     def has(self, commit: str) -> bool:
         """Whether the commit is pinned here with all its files."""
         pin = _pin(commit)
-        return self.path.is_dir() and self._is_whole(pin)
+        return self.path.is_dir() and self._is_complete(pin)
 
-    def _is_whole(self, revision: str) -> bool:
+    def _is_complete(self, revision: str) -> bool:
         return self.probe("rev-list", "--quiet", "--objects", "--no-walk", revision, "--").ok
 
     def resolve(self, ref: str) -> str:
@@ -167,8 +167,8 @@ class Mirror:
             return ref.lower()
         if not re.fullmatch(r"\w\S*", ref):
             raise InputError(f"`{ref}` is not a ref.", fix="Write a branch, a tag or a commit.")
-        if self._access.offline and (noted := self._noted(ref)):
-            return None if noted == _MISSING else noted
+        if self._access.offline and (cached := self._cached_ref(ref)):
+            return None if cached == _MISSING else cached
         self._access.require_network(f"`{ref}` of {self._name}")
         with exclusive(self.path):
             self.create()
@@ -178,17 +178,17 @@ class Mirror:
 
     def remember(self, ref: str, commit: str | None) -> None:
         """None records that the remote does not have the ref."""
-        write_atomically(self._note(ref), commit or _MISSING)
+        write_atomically(self._ref_file(ref), commit or _MISSING)
 
     def recall(self, ref: str) -> str | None:
         """What the ref stood for when the remote was last asked."""
-        return None if (noted := self._noted(ref)) == _MISSING else noted
+        return None if (cached := self._cached_ref(ref)) == _MISSING else cached
 
-    def _noted(self, ref: str) -> str | None:
-        text = self._note(ref).read_text() if self._note(ref).is_file() else ""
+    def _cached_ref(self, ref: str) -> str | None:
+        text = self._ref_file(ref).read_text() if self._ref_file(ref).is_file() else ""
         return text if text == _MISSING or _COMMIT.fullmatch(text) else None
 
-    def _note(self, ref: str) -> Path:
+    def _ref_file(self, ref: str) -> Path:
         return self.path / "resolved" / digest_of(ref)[:16]
 
     def _ask_remote(self, ref: str) -> str | None:
@@ -215,38 +215,38 @@ class Mirror:
         return None
 
     def fetch(self, commit: str, back_to: str | None = None) -> None:
-        """Brings one commit, with its history as far as `back_to` if that is here."""
+        """Fetches one commit, with its history back to `back_to` if the mirror has that commit."""
         with exclusive(self.path):
-            if self._find_nearby(commit):
+            if self._find_or_copy(commit):
                 return
             self._access.require_network(f"Commit {commit[:12]} of {self._name}")
             self._fetch_commit(commit, back_to)
             if not self._keep(commit):
                 raise MissingCommitError(commit, self._name)
 
-    def has_nearby(self, commit: str) -> bool:
-        """Like `has`, after looking in the lenders' mirrors too."""
+    def has_or_copies(self, commit: str) -> bool:
+        """Like `has`, after copying the commit from a fallback cache if one has it."""
         with exclusive(self.path):
-            return self._find_nearby(commit)
+            return self._find_or_copy(commit)
 
-    def _find_nearby(self, commit: str) -> bool:
+    def _find_or_copy(self, commit: str) -> bool:
         if self.has(commit):
             return True
         self.create()
         if self.probe("fsck", "--connectivity-only", "--no-dangling").status > 0:
-            self._forget_purged()
+            self._drop_purged_refs()
         if self._keep(commit):
             return True
         with scratch_beside(self.path) as scratch:
             for cache in self._access.fallback_caches:
                 objects = cache / "mirrors" / self.path.name / "objects"
                 if self._pack(commit, objects, scratch / "lent.pack"):
-                    return self._take(commit, scratch / "lent.pack")
+                    return self._import_pack(commit, scratch / "lent.pack")
         return False
 
     def _keep(self, commit: str) -> bool:
         """Pins a commit whose files are all here. False if some are not."""
-        if not self._is_whole(f"{commit}^{{commit}}"):
+        if not self._is_complete(f"{commit}^{{commit}}"):
             return False
         if not self.probe("rev-list", "--quiet", "--objects", commit, "--").ok:
             shallow = self.path / "shallow"
@@ -256,7 +256,7 @@ class Mirror:
         self.git("update-ref", _pin(commit), commit)
         return True
 
-    def _forget_purged(self) -> None:
+    def _drop_purged_refs(self) -> None:
         """git would trust the refs of a partly purged mirror, and fetch too little."""
         pins = self.probe("for-each-ref", "--format=%(refname)", "refs/pinned").stdout
         for part in ("refs", "packed-refs", "shallow"):
@@ -268,7 +268,7 @@ class Mirror:
     def write_pack(self, commit: str, pack: Path) -> None:
         """One file with a commit and its tree, which `read_pack` takes into another mirror."""
         if not self._pack(commit, self.path / "objects", pack):
-            raise self._purged(commit)
+            raise self._purged_error(commit)
 
     def _pack(self, commit: str, objects: Path, pack: Path) -> bool:
         # Through a repository of our own, so that git obeys no setting of the objects' owner.
@@ -294,7 +294,10 @@ class Mirror:
     def partial_clone(
         self, commit: str, *, depth: int, timeout: int | None = None
     ) -> Iterator[Mirror]:
-        """It fetches files on demand, which a compute node cannot, so it is never kept."""
+        """A temporary clone.
+
+        It fetches files on demand, which a compute node cannot do, so it is not kept.
+        """
         with self._scratch() as clone:
             clone.git("remote", "add", "--", "origin", self.url)
             # Without these, git 2.18 and 2.26 refuse --filter.
@@ -306,10 +309,10 @@ class Mirror:
 
     def read_pack(self, commit: str, pack: Path) -> None:
         with exclusive(self.path):
-            if not self._find_nearby(commit) and not self._take(commit, pack):
+            if not self._find_or_copy(commit) and not self._import_pack(commit, pack):
                 raise SourceError(f"{pack} does not hold commit {commit}.", fix="Fetch it again.")
 
-    def _take(self, commit: str, pack: Path) -> bool:
+    def _import_pack(self, commit: str, pack: Path) -> bool:
         copy = self.path / "objects" / "pack" / f"pack-{commit}.pack"
         remove(copy.with_suffix(".idx"))  # git sees a pack only once this is there.
         remove(copy)
@@ -349,7 +352,10 @@ class Mirror:
             write_atomically(config, config.read_text() + _SETTINGS)
 
     def _remove_stale_locks(self) -> None:
-        """git's own, left by a killed fetch. Our lock on the mirror rules out a live one."""
+        """Removes git's lock files after a killed fetch.
+
+        No other fetch can be running, as we hold the mirror.
+        """
         for pattern in ("*.lock", "refs/**/*.lock", "objects/pack/tmp_*"):
             for stale in self.path.glob(pattern):
                 stale.unlink()
@@ -361,7 +367,7 @@ class Mirror:
 
     def export(self, commit: str, folder: Path) -> None:
         if not self.has(commit):
-            raise self._purged(commit)
+            raise self._purged_error(commit)
         folder.mkdir(parents=True, exist_ok=True)
         with scratch_beside(self.path / "index") as scratch:
             runner = self._runner.with_env({"GIT_INDEX_FILE": str(scratch / "index")})
@@ -370,14 +376,14 @@ class Mirror:
         self._discard_if_corrupt(done)
         done.checked()
 
-    def _purged(self, commit: str) -> SourceError:
+    def _purged_error(self, commit: str) -> SourceError:
         return SourceError(
             f"Files of commit {commit[:12]} have gone from the mirror {self.path}, as in a purge.",
             fix="Run the command again where there is a network, which brings them back.",
         )
 
     def _discard_if_corrupt(self, done: Completed) -> None:
-        """git never replaces an object that it believes it has."""
+        """Removes a corrupt mirror, because git never fetches an object that it already has."""
         if not done.ok and _CORRUPT.search(done.output):
             with exclusive(self.path):
                 remove(self.path)

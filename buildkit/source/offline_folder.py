@@ -1,4 +1,4 @@
-"""The folder that is carried to a site without a network: writing it, checking it, unloading it.
+"""The folder that `fetch --to` writes and `build --from` reads, for a site without a network.
 
 It holds only plain files, so that it survives any way of copying.
 """
@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial, reduce
 from pathlib import Path
+from typing import Any
 
 from buildkit import __version__
 from buildkit.errors import CommandError, InputError, SourceError
@@ -23,7 +24,8 @@ from buildkit.formats import DamagedFileError, Frozen, Stored
 from buildkit.lock.lockfile import Download, PackageSet, SourcePin, Submodule
 from buildkit.site.extras import Extra
 from buildkit.site.layout import Layout
-from buildkit.site.model import Site, Source
+from buildkit.site.model import Site
+from buildkit.site.source import Source
 from buildkit.source.access import Access
 from buildkit.source.additions import keep_download, kept_download
 from buildkit.source.addresses import without_credentials
@@ -35,11 +37,11 @@ from buildkit.store.runs import now
 from buildkit.toolchain.host_probe import Toolchain
 
 INDEX = "fetched.json"
-_AGAIN = "Copy the folder again, or run `fetch --to` again where there is a network."
+_COPY_AGAIN = "Copy the folder again, or run `fetch --to` again where there is a network."
 
 
 class Target(Frozen):
-    """A kind of machine that wheels are brought for."""
+    """A kind of machine that wheels are downloaded for."""
 
     arch: str
     #: Such as 3.11.
@@ -78,7 +80,7 @@ class Index(Stored):
 
 
 def describe_source(source: Source) -> str:
-    """What must be the same on both machines. A checkout or an archive may lie elsewhere."""
+    """Both machines must get the same text, so local paths are left out."""
     if source.git:
         return f"{source.ref or 'HEAD'} of {without_credentials(source.git)}"
     if source.debian:
@@ -125,7 +127,7 @@ def _save_index(folder: Path, contents: Contents | None, files: dict[str, str]) 
 
 
 def claim_folder(folder: Path) -> None:
-    """Takes a new or empty folder, or one that was written before."""
+    """Accepts only a new or empty folder, or one that `fetch --to` wrote before."""
     if (folder / INDEX).exists():
         _read_index(folder)
         return
@@ -173,8 +175,8 @@ def _write_tar(tree: Path, archive: Path) -> None:
         tar.add(tree, "source")
 
 
-def open_carried(folder: Path | None, layout: Layout, *, offline: bool) -> Carried | None:
-    """The folder that was named, or the workspace if an offline build has been given it as that."""
+def open_carried(folder: Path | None, layout: Layout, *, offline: bool) -> OfflineFolder | None:
+    """Opens the folder given with --from, or the workspace itself if `fetch --to` wrote it."""
     if not folder and not (offline and (layout.workspace / INDEX).exists()):
         return None
     folder = folder or layout.workspace
@@ -185,74 +187,75 @@ def open_carried(folder: Path | None, layout: Layout, *, offline: bool) -> Carri
         )
     index = _read_index(folder)
     if not index.contents:
-        raise SourceError(f"The `fetch --to` that wrote {folder} did not finish.", fix=_AGAIN)
-    return Carried(folder, index.contents, index.files)
+        raise SourceError(f"The `fetch --to` that wrote {folder} did not finish.", fix=_COPY_AGAIN)
+    return OfflineFolder(folder, index.contents, index.files)
 
 
 @dataclass(frozen=True)
-class Carried:
+class OfflineFolder:
     folder: Path
     contents: Contents
     files: dict[str, str]
 
     def check_suits(self, site: Site, toolchain: Toolchain) -> None:
-        holds = self.contents
-        has = f"{holds.asked} for the {holds.strategy} strategy"
+        contents = self.contents
+        has = f"{contents.asked} for the {contents.strategy} strategy"
         needs = f"{describe_source(site.source)} for the {site.build.strategy} strategy"
         if has != needs:
             raise SourceError(
                 f"{self.folder} holds {has}, and this build needs {needs}.",
                 fix="Give `fetch` and `build` the same --site, --ref, --source and --strategy.",
             )
-        if site.source.git and holds.source.ref not in (
+        if site.source.git and contents.source.ref not in (
             site.source.ref,
             *site.source.ref_fallbacks,
         ):
             raise SourceError(
-                f"{self.folder} holds the fallback `{holds.source.ref}`, because the repository "
+                f"{self.folder} holds the fallback `{contents.source.ref}`, because the repository "
                 f"had no `{site.source.ref}`, and this build does not allow that fallback.",
                 fix="Give `fetch` and `build` the same --site and --ref.",
             )
         for name, asked in describe_extras(site).items():
-            if (held := holds.asked_extras.get(name, "nothing")) != asked:
+            if (held := contents.asked_extras.get(name, "nothing")) != asked:
                 raise SourceError(
                     f"For {name}, {self.folder} holds {held}, and this build needs {asked}.",
                     fix="Run `fetch --to` again with this manifest.",
                 )
         python = ".".join(toolchain.python.version.split(".")[:2])
         ours = Target(arch=toolchain.platform.split()[0], python=python)
-        if ours not in holds.targets:
+        if ours not in contents.targets:
             raise SourceError(
-                f"{self.folder} has packages for {', '.join(map(str, holds.targets))}, and this "
+                f"{self.folder} has packages for {', '.join(map(str, contents.targets))}, and this "
                 f"build is for {ours}.",
                 fix=f"Run `fetch --to` again with --arch {ours.arch} --python {ours.python}.",
             )
 
     def _check_files(self) -> None:
-        def fault(name: str) -> str | None:
+        def problem(name: str) -> str | None:
             if not os.access(self.folder / name, os.R_OK):
                 return f"{name} is missing"
             return (
                 None if file_digest(self.folder / name) == self.files[name] else f"{name} differs"
             )
 
-        if faults := list(filter(None, map(fault, self.files))):
-            more = f", and {len(faults) - 3} more" if len(faults) > 3 else ""
+        if problems := list(filter(None, map(problem, self.files))):
+            more = f", and {len(problems) - 3} more" if len(problems) > 3 else ""
             raise SourceError(
-                f"{self.folder} was damaged on its way: {', '.join(faults[:3])}{more}.", fix=_AGAIN
+                f"{self.folder} was damaged on its way: {', '.join(problems[:3])}{more}.",
+                fix=_COPY_AGAIN,
             )
 
     def unload(self, source: Source, access: Access) -> SourcePin:
         """Checks every file, and fills the workspace from them. The folder is only read."""
         self._check_files()
         for pin in self.contents.pins:
-            self._unload_source(pin, access)
+            self._import_source(pin, access)
         refs = [source.ref, *source.ref_fallbacks]
         for missing in refs[: refs.index(self.contents.source.ref)] if source.git else ():
             Mirror(source.location, access).remember(str(missing), None)
         return self.contents.source.model_copy(update={"clones": [], "downloads": []})
 
-    def _unload_source(self, pin: SourcePin, access: Access) -> None:
+    def _import_source(self, pin: SourcePin, access: Access) -> None:
         for one in _repositories(pin):
             Mirror(one.url, access).read_pack(one.commit, self.folder / _pack_name(one))
         for clone in pin.clones:
@@ -266,10 +269,10 @@ class Carried:
         elif not snapshots.holds(pin.snapshot):
             archive = self.folder / _tar_name(pin)
             if snapshots.add(partial(unpack, archive, (), access)) != pin.snapshot:
-                raise SourceError(f"{archive} holds another source.", fix=_AGAIN)
+                raise SourceError(f"{archive} holds another source.", fix=_COPY_AGAIN)
 
     def wheelhouse(self, plain: Wheelhouse) -> Wheelhouse:
-        """One whose pip sees only the wheels of the index, and checks their sums."""
+        """A wheelhouse whose pip sees only this folder's wheels, and verifies their checksums."""
         links = (
             f'<a href="{html.escape((self.folder / name).as_uri())}#sha256={html.escape(sha256)}">'
             for name, sha256 in self.files.items()
@@ -280,23 +283,15 @@ class Carried:
         write_atomically(page, text)
         settings = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": page.as_uri()}
         runner = without_pip_settings(plain.runner).with_env(settings)
-        return _CarriedWheelhouse(plain.cache, plain.python, runner)
+        return _OfflineWheelhouse(plain.cache, plain.python, runner)
 
 
-class _CarriedWheelhouse(Wheelhouse):
-    def resolve(
-        self,
-        requirements: Sequence[str],
-        *,
-        options: Sequence[str] = (),
-        earlier: Sequence[PackageSet] = (),
-        offline: bool = False,
-        afresh: bool = False,
-        trial: bool = False,
-    ) -> PackageSet:
+class _OfflineWheelhouse(Wheelhouse):
+    def resolve(self, requirements: Sequence[str], **settings: Any) -> PackageSet:
         """Keeps the versions that the workspace still holds. Others come from the folder alone."""
+        settings.update(earlier=(), offline=False)
         try:
-            return super().resolve(requirements, options=options, afresh=afresh, trial=trial)
+            return super().resolve(requirements, **settings)
         except CommandError as error:
             raise CommandError(
                 f"The folder lacks a wheel for one of {', '.join(requirements)}.",

@@ -98,7 +98,10 @@ def _decode_patch(data: bytes) -> str:
 def apply_patches(
     patches: Sequence[Patch], tree: Path, runner: Runner, only: Sequence[str] = ()
 ) -> list[Patch]:
-    """Patches a scratch tree, in the files named by `only` if any. Returns those it had already."""
+    """Patches a scratch tree, only in the files `only` if given.
+
+    Returns the patches that it already had.
+    """
     with scratch_beside(tree) as scratch:
         git = _GitApply(runner, scratch / "patch", only)
         commits = [(patch, texts) for patch in patches for texts in git.commits(patch, tree)]
@@ -110,7 +113,7 @@ def apply_patches(
             except PlacementError as error:
                 later = [texts for _, texts in commits[index + 1 :]]
                 if not git.is_applied(texts, later, tree):
-                    raise git.refusal(patch, texts, str(error), tree) from None
+                    raise git.explain_failure(patch, texts, str(error), tree) from None
     present = [p for p in patches if p not in applied and any(p is one for one, _ in commits)]
     for patch in dict.fromkeys(patch for patch, _ in commits):
         runner.note(f"{patch.name}: {'already applied' if patch in present else 'applied'}")
@@ -119,7 +122,10 @@ def apply_patches(
 
 @dataclass(frozen=True)
 class _GitApply:
-    """Each `texts` is one patch in the encodings that its files may have."""
+    """Runs `git apply`.
+
+    A `texts` argument is one patch, in each encoding that its files may have.
+    """
 
     runner: Runner
     file: Path
@@ -128,7 +134,7 @@ class _GitApply:
     def _run(self, text: bytes, tree: Path, *options: str) -> Completed:
         self.file.write_bytes(text)
         limits = [f"--include={path}" for path in self.only]
-        # No repository above the tree may lend its attributes or its idea of the top folder.
+        # Otherwise git would use the attributes and the top folder of a repository above the tree.
         git = self.runner.with_env({"GIT_DIR": os.devnull}).with_cwd(tree).unlogged()
         command = ["git", "apply", "--whitespace=nowarn", *limits, *options]
         return git.capture([*command, self.file], check=False)
@@ -137,7 +143,7 @@ class _GitApply:
         """The patch in parts that each change a file once, without those outside `only`."""
         texts = _encodings(patch.text)
         if not (listed := self._run(texts[0], tree, "--numstat")).ok:
-            raise _unreadable(patch, listed.stderr)
+            raise _malformed_error(patch, listed.stderr)
         parts = list(zip(*map(split_commits, texts), strict=True))
         if self.only and len(parts) > 1:
             return [part for part in parts if self._run(part[0], tree, "--numstat").stdout]
@@ -146,11 +152,11 @@ class _GitApply:
     def files(self, patch: Patch, folder: Path) -> list[str]:
         """Every path that the patch changes, adds or removes."""
         if not (listed := self._run(patch.text.encode(), folder, "--numstat", "-z")).ok:
-            raise _unreadable(patch, listed.stderr)
+            raise _malformed_error(patch, listed.stderr)
         return [entry.split("\t", 2)[-1] for entry in listed.stdout.split("\0") if entry]
 
     def apply(self, texts: Sequence[bytes], tree: Path, *options: str) -> None:
-        """Changes all of its places or none."""
+        """Applies all of the patch's hunks, or none."""
         errors = []
         for text in texts:
             try:
@@ -166,7 +172,7 @@ class _GitApply:
     def is_applied(
         self, texts: Sequence[bytes], later: Sequence[Sequence[bytes]], tree: Path
     ) -> bool:
-        """Later patches may have changed its lines again, so those come off a copy first."""
+        """Later patches may have changed the same lines, so they are first reversed in a copy."""
         with contextlib.suppress(PlacementError):
             self.apply(texts, tree, "--reverse", "--check")
             return True
@@ -184,7 +190,9 @@ class _GitApply:
                 return True
         return False
 
-    def refusal(self, patch: Patch, texts: Sequence[bytes], cause: str, tree: Path) -> SourceError:
+    def explain_failure(
+        self, patch: Patch, texts: Sequence[bytes], cause: str, tree: Path
+    ) -> SourceError:
         message = f"{patch.name} does not apply: {cause}"
         is_exact, is_loose = (
             any(self._run(text, tree, "--check", *options).ok for text in texts)
@@ -250,9 +258,9 @@ def _encodings(text: str) -> list[bytes]:
     return list(dict.fromkeys(found))
 
 
-def _unreadable(patch: Patch, said: str) -> SourceError:
-    if not (broken := _BROKEN_LINE.search(said)):
-        cause = said.replace("error: ", "").strip()
+def _malformed_error(patch: Patch, stderr: str) -> SourceError:
+    if not (broken := _BROKEN_LINE.search(stderr)):
+        cause = stderr.replace("error: ", "").strip()
         return SourceError(f"{patch.name} does not apply: {cause}", fix=_COPY_AGAIN)
     lines = patch.text.split("\n")
     line = lines[min(int(broken[1]), len(lines)) - 1]

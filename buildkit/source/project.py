@@ -1,4 +1,4 @@
-"""What a PyTorch tree says of itself: its release, its build system and its requirements."""
+"""Reads a PyTorch tree's release, build system and requirements from its files."""
 
 from __future__ import annotations
 
@@ -72,13 +72,13 @@ class Project:
         return _valid([*listed, "setuptools", "wheel", *(["cmake<4"] if is_old else [])])
 
     def static_requirements(self) -> list[str] | None:
-        """Those that pyproject.toml lists. None if the build backend computes them."""
+        """The requirements that pyproject.toml lists. None if the build backend computes them."""
         table = self._table("project")
         is_static = "dependencies" in table and "dependencies" not in table.get("dynamic", [])
         return _valid(table["dependencies"]) if is_static else None
 
     def run_requirements(self) -> list[str]:
-        """As many as can be read without running the tree."""
+        """The run-time requirements, as far as they can be read without running the tree's code."""
         declared = self.static_requirements()
         declared = self._install_requires() if declared is None else declared
         if declared is not None:
@@ -95,7 +95,7 @@ class Project:
     def pin_packages(
         self, further: Sequence[str], resolve: Callable[[Sequence[str], Sequence[str]], PackageSet]
     ) -> tuple[PackageSet, PackageSet]:
-        """Those for the compile, with `further` ones, and those to run with."""
+        """The packages for the compile, including `further` ones, and those for running."""
         build = resolve([*self.build_requirements(), *further], ())
         # The NumPy that torch is compiled against is the one that it is sure to work with.
         numpy = [f"numpy=={version}"] if (version := build.version_of("numpy")) else []
@@ -130,7 +130,7 @@ class Project:
 
 
 def _valid(lines: Iterable[str]) -> list[str]:
-    """Requirements only: a pip option in the tree's files is not followed."""
+    """Keeps only requirements, so that a pip option in the tree's files has no effect."""
     found = []
     for line in lines:
         try:

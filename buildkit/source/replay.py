@@ -1,4 +1,4 @@
-"""Taking an earlier build's source and Python packages again."""
+"""Fetches the same source and Python packages that an earlier build used."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pathlib import Path
 from buildkit.errors import CommandError, InputError, SourceError
 from buildkit.files import file_digest, scratch_beside
 from buildkit.lock.lockfile import ExtraPin, LockFile, Package, PackageSet, SourcePin
-from buildkit.site.model import Source
+from buildkit.site.source import Source
 from buildkit.source.access import Access
 from buildkit.source.kinds import pin_source
 from buildkit.source.mirror import MissingCommitError, is_refusal
@@ -21,7 +21,7 @@ from buildkit.store.packages import Wheelhouse
 
 
 class LostSourceError(SourceError):
-    """What an earlier build was made from can be found nowhere."""
+    """The source of an earlier build cannot be found anywhere."""
 
 
 def repeat_source(
@@ -29,8 +29,8 @@ def repeat_source(
 ) -> SourcePin:
     """`source` gives the address, which may have changed, and holds any credentials."""
     earlier = earlier.model_copy(update={"clones": [], "downloads": []})
-    refuse_unless(r"[0-9a-f]{64}|", earlier.snapshot or "")
-    refuse_unless(r"[0-9a-f]{40}|", earlier.commit or "")
+    check_lock_value(r"[0-9a-f]{64}|", earlier.snapshot or "")
+    check_lock_value(r"[0-9a-f]{40}|", earlier.commit or "")
     if earlier.snapshot and Snapshots(access.cache).borrow(
         earlier.snapshot, access.fallback_caches
     ):
@@ -82,14 +82,14 @@ def _pin_commit(
     return pin.model_copy(update={"ref": earlier.ref})
 
 
-def refuse_unless(pattern: str, text: str) -> None:
-    """The lock file may be someone else's, and these words become paths and arguments."""
+def check_lock_value(pattern: str, text: str) -> None:
+    """The lock file may be someone else's, and its values become paths and arguments."""
     if not re.fullmatch(pattern, text):
         raise InputError(f"The lock file is damaged at {text[:80]!r}.", fix="Ask for it again.")
 
 
 def package_sets(lock: LockFile) -> list[PackageSet]:
-    """PyTorch's, and each extra's."""
+    """The package sets of PyTorch and of each extra."""
     parts: list[LockFile | ExtraPin] = [lock, *lock.extras]
     return [pins for part in parts for pins in (part.build_packages, part.run_packages)]
 
@@ -114,7 +114,7 @@ class RepeatingWheelhouse(Wheelhouse):
         sets = package_sets(self.earlier)
         if not (pins := next((pins for pins in sets if pins.request == then), None)):
             return super().pinned(request)
-        versions = [_exactly(package) for package in pins.packages]
+        versions = [_exact_requirement(package) for package in pins.packages]
         if python.abi != self.python.abi and self.access.offline:
             raise SourceError(
                 f"The packages were fetched for {python.abi}, and this host's Python is "
@@ -122,7 +122,7 @@ class RepeatingWheelhouse(Wheelhouse):
                 fix="Fetch and compile with one Python on one kind of CPU, or use `fetch --to` "
                 "with --arch and --python, and then `build --from`.",
             )
-        if python.abi != self.python.abi or not all(map(self._borrow, pins.packages)):
+        if python.abi != self.python.abi or not all(map(self._find_or_copy, pins.packages)):
             pins = Wheelhouse(self.cache, self.python, self.runner).resolve(
                 [*requirements, *versions], options=options, offline=self.access.offline
             )
@@ -131,20 +131,20 @@ class RepeatingWheelhouse(Wheelhouse):
     def may_be_replaced(self, request: str) -> bool:
         return False  # The earlier build's own wheels are wanted, whatever the index has now.
 
-    def _borrow(self, package: Package) -> bool:
-        refuse_unless(r"[0-9a-f]{64}", package.sha256)
-        refuse_unless(r"\w[\w.+!-]*\.whl", package.file)
+    def _find_or_copy(self, package: Package) -> bool:
+        check_lock_value(r"[0-9a-f]{64}", package.sha256)
+        check_lock_value(r"\w[\w.+!-]*\.whl", package.file)
         if self.holds(package):
             return True
         place = self.path(package).relative_to(self.cache)
-        for lent in (Path(cache, place) for cache in self.access.fallback_caches):
-            if os.access(lent, os.R_OK) and file_digest(lent) == package.sha256:
+        for copy in (Path(cache, place) for cache in self.access.fallback_caches):
+            if os.access(copy, os.R_OK) and file_digest(copy) == package.sha256:
                 with scratch_beside(self.cache / "packages" / "lent") as scratch:
-                    self.keep(shutil.copyfile(lent, scratch / package.file))
+                    self.keep(shutil.copyfile(copy, scratch / package.file))
                 return True
         return False
 
 
-def _exactly(package: Package) -> str:
-    refuse_unless(r"\w[\w.-]*==\d[\w.+!]*", pin := f"{package.name}=={package.version}")
+def _exact_requirement(package: Package) -> str:
+    check_lock_value(r"\w[\w.-]*==\d[\w.+!]*", pin := f"{package.name}=={package.version}")
     return pin

@@ -24,11 +24,11 @@ from buildkit.store.packages import Wheelhouse
 from buildkit.toolchain.build_variables import SEARCH_PATHS, overlay
 
 _SECONDS = 900
-#: Files that a backend opens, and that have no say in the requirements.
+#: Files that a build backend opens, and that do not affect the requirements.
 _IRRELEVANT = re.compile(r"(third_party|torchgen|aten|tools/autograd)/.*|.*\.(pyc|md)")
 
 
-class _Answer(Stored):
+class _BackendAnswer(Stored):
     FORMAT = "buildkit-requirements"
 
     requirements: list[str]
@@ -48,7 +48,7 @@ class FetchedProject(Project):
     access: Access
 
     def wheel_requirements(self, build_packages: PackageSet) -> list[str]:
-        """Asking needs the whole tree, so the answer is kept until a file that it read changes."""
+        """The answer needs the whole tree, so it is cached until a file that it read changes."""
         if (declared := self.static_requirements()) is not None:
             return declared
         settings = Redactor(self.variables).variables(self.variables)
@@ -59,7 +59,7 @@ class FetchedProject(Project):
             self._digests(["pyproject.toml", "setup.py"]),
         ]
         kept = self.access.cache / "packages" / f"requirements-{digest_of(question)[:16]}.json"
-        answer = _Answer.load_if_intact(kept)
+        answer = _BackendAnswer.load_if_intact(kept)
         if not answer or answer.files != self._digests(list(answer.files)):
             answer = self._ask(build_packages)
             answer.save(kept)
@@ -68,7 +68,7 @@ class FetchedProject(Project):
     def _digests(self, files: Sequence[str]) -> dict[str, str]:
         return {file: digest_of(self.read(file)) for file in files}
 
-    def _ask(self, build_packages: PackageSet) -> _Answer:
+    def _ask(self, build_packages: PackageSet) -> _BackendAnswer:
         venv = self.wheelhouse.shared_venv(build_packages)
         system = self._table("build-system")
         backend = system.get("build-backend", "setuptools.build_meta")
@@ -99,9 +99,9 @@ class FetchedProject(Project):
                     "missing package to build.requires.",
                     output=done.output,
                 )
-            said = json.loads(output.read_text())
-        requirements = map(Requirement, said["requirements"])
-        return _Answer(
+            reply = json.loads(output.read_text())
+        requirements = map(Requirement, reply["requirements"])
+        return _BackendAnswer(
             requirements=[str(one) for one in requirements if "extra ==" not in str(one.marker)],
-            files=self._digests([f for f in said["files"] if not _IRRELEVANT.fullmatch(f)]),
+            files=self._digests([f for f in reply["files"] if not _IRRELEVANT.fullmatch(f)]),
         )

@@ -12,7 +12,7 @@ from buildkit.lock.lockfile import SourcePin
 from buildkit.machine.credentials import pip_logins
 from buildkit.source.access import Access
 from buildkit.source.archive import unpack
-from buildkit.source.replay import LostSourceError, refuse_unless
+from buildkit.source.replay import LostSourceError, check_lock_value
 from buildkit.source.snapshots import Snapshots
 from buildkit.store.packages import pip
 
@@ -56,7 +56,7 @@ def pin_sdist(
 
 def repeat_sdist(old: SourcePin, python: str, access: Access) -> SourcePin:
     snapshot = old.snapshot or ""
-    refuse_unless(r"\w[\w.-]* \d[\w.+!]* [0-9a-f]{64}", f"{old.location} {old.ref} {snapshot}")
+    check_lock_value(r"\w[\w.-]* \d[\w.+!]* [0-9a-f]{64}", f"{old.location} {old.ref} {snapshot}")
     if Snapshots(access.cache).borrow(snapshot, access.fallback_caches):
         return old
     if pin_sdist(old.location, old.ref, python, access).snapshot != old.snapshot:

@@ -55,25 +55,25 @@ class Snapshots:
         return digest
 
     def borrow(self, digest: str, fallback_caches: Sequence[Path]) -> bool:
-        """Whether the copy is here, after looking in those caches too."""
+        """Copies the snapshot from a fallback cache if needed. Returns whether it is here."""
         if self.holds(digest):
             return True
-        for lender in map(Snapshots, fallback_caches):
-            lent = lender.folder(digest)
-            copy = functools.partial(shutil.copytree, lent, symlinks=True, dirs_exist_ok=True)
+        for other in map(Snapshots, fallback_caches):
+            found_in = other.folder(digest)
+            copy = functools.partial(shutil.copytree, found_in, symlinks=True, dirs_exist_ok=True)
             with contextlib.suppress(OSError):  # It may be closed to us.
-                if lender.holds(digest) and self.add(copy) == digest:
+                if other.holds(digest) and self.add(copy) == digest:
                     return True
         return False
 
     def recall(self, request: object) -> SourcePin | None:
         """What the same request gave before, if its files are all still here."""
-        found = _Remembered.load_if_intact(self._note(request))
+        found = _Remembered.load_if_intact(self._request_file(request))
         return found.pin if found and self.holds(found.pin.snapshot or "") else None
 
     def remember(self, request: object, pin: SourcePin) -> SourcePin:
-        _Remembered(pin=pin).save(self._note(request))
+        _Remembered(pin=pin).save(self._request_file(request))
         return pin
 
-    def _note(self, request: object) -> Path:
+    def _request_file(self, request: object) -> Path:
         return self._root / f"request-{digest_of(request)[:16]}.json"

@@ -1,8 +1,7 @@
-"""The tree that is compiled, kept between runs so that unchanged files keep their times.
+"""The source tree that is compiled. It is kept between runs, so unchanged files keep their times.
 
-Patches and hipify never run in it. They run on a fresh copy, the staging folder, and only a
-finished copy is carried over. So a failed patch changes nothing, and hipify never meets its
-own output.
+Patches and hipify run on a fresh copy, the staging folder, and only the finished result is copied
+into the tree. So a failed patch changes nothing, and hipify never runs on its own output.
 """
 
 from __future__ import annotations
@@ -19,14 +18,14 @@ from pathlib import Path
 from buildkit.files import digest_of, file_digest, list_files, remove
 from buildkit.formats import Stored
 
-#: Files whose text plays no part in configuring: what ninja compiles, and torch's Python.
-_UNREAD = re.compile(r"(?!.*(?i:cmake))(.*\.(c|cc|cpp|cxx|cu|hip)|torch/.*\.pyi?)")
+#: Files whose contents do not affect CMake: the sources that ninja compiles, and torch's Python.
+_NOT_READ_BY_CMAKE = re.compile(r"(?!.*(?i:cmake))(.*\.(c|cc|cpp|cxx|cu|hip)|torch/.*\.pyi?)")
 _BUILD_STRINGS = "caffe2/core/macros.h.in"
 #: CMake, ninja, Python and git keep these up to date themselves.
-_BOOKKEEPING = re.compile(r"\.git/.*|.*(CMakeFiles/.*|CMakeCache\.txt|\.ninja(_\w+)?|\.pyc)")
+_MANAGED_BY_TOOLS = re.compile(r"\.git/.*|.*(CMakeFiles/.*|CMakeCache\.txt|\.ninja(_\w+)?|\.pyc)")
 
 
-class _Contents(Stored):
+class _TreeFiles(Stored):
     FORMAT = "buildkit-tree"
 
     #: Empty while an update is under way.
@@ -67,15 +66,17 @@ class Tree:
     @property
     def state(self) -> str:
         """Changes when a file comes or goes, and when one that CMake may read is written."""
-        files = _Contents.load(self._mark).files.items()
-        return digest_of({name: None if _UNREAD.fullmatch(name) else at for name, at in files})
+        files = _TreeFiles.load(self._mark).files.items()
+        return digest_of(
+            {name: None if _NOT_READ_BY_CMAKE.fullmatch(name) else at for name, at in files}
+        )
 
     @property
     def links(self) -> dict[str, str]:
-        return _Contents.load(self._mark).links
+        return _TreeFiles.load(self._mark).links
 
     def holds(self, key: str) -> bool:
-        contents = _Contents.load_if_intact(self._mark)
+        contents = _TreeFiles.load_if_intact(self._mark)
         return (
             contents is not None
             and contents.key == key
@@ -83,14 +84,17 @@ class Tree:
         )
 
     def keep_commit_out_of_headers(self) -> None:
-        """Or each commit would recompile all that includes macros.h. torch.version still has it."""
+        """Otherwise each commit would recompile every file that includes macros.h.
+
+        torch.version still has the commit.
+        """
         template = self.staging / _BUILD_STRINGS
         if template.is_file() and not template.is_symlink():
             template.write_bytes(template.read_bytes().replace(b"${COMMIT_SHA}", b""))
 
     def save_edits(self, folder: Path) -> list[str]:
         """Copies out the source files that someone changed here, which an update would replace."""
-        contents = _Contents.load_if_intact(self._mark)
+        contents = _TreeFiles.load_if_intact(self._mark)
         edited = [
             name
             for name, stamp in (contents.files.items() if contents and contents.key else ())
@@ -105,13 +109,13 @@ class Tree:
 
     def adopt_staging(self, key: str) -> int:
         """Makes the tree equal to the staging folder. Returns how many files that changed."""
-        before, new = _Contents.load_if_intact(self._mark), list_files(self.staging)
+        before, new = _TreeFiles.load_if_intact(self._mark), list_files(self.staging)
         if not before or not self.source.exists():
             remove(self.source)  # Nothing tells leftovers from build products.
             self._save_contents(key, self.staging, new)
             self.staging.rename(self.source)  # In one step, so that nobody edits half a tree.
             return len(new)
-        _Contents(key="", files=dict.fromkeys([*before.files, *new], (0, 0))).save(self._mark)
+        _TreeFiles(key="", files=dict.fromkeys([*before.files, *new], (0, 0))).save(self._mark)
         gone = before.files.keys() - set(new)
         for name in gone:
             if _stamp(self.source / name):
@@ -130,7 +134,7 @@ class Tree:
     def _save_contents(self, key: str, folder: Path, names: list[str]) -> None:
         stamps = {name: _stamp(folder / name) or (0, 0) for name in names}
         links = {n: str((folder / n).readlink()) for n in names if (folder / n).is_symlink()}
-        _Contents(key=key, files=stamps, links=links).save(self._mark)
+        _TreeFiles(key=key, files=stamps, links=links).save(self._mark)
 
     def _remove_with_empty_folders(self, name: str) -> None:
         """CMake and Python both act on whether a folder exists."""
@@ -149,9 +153,10 @@ class Tree:
 
     @contextlib.contextmanager
     def regenerating(self) -> Iterator[None]:
-        """Around configuring, which never removes a file that only an earlier commit generated.
+        """Wraps CMake, which never removes a file that only an earlier commit generated.
 
-        All generated files are removed first. One that comes back the same gets its time back.
+        All generated files are removed first. A file that is generated unchanged gets its old time
+        back.
         """
         old, sources = self.generated_files(), self.source_files()
         for name, (digest, _) in list(old.items()):
@@ -174,7 +179,10 @@ class Tree:
     ) -> dict[str, tuple[str, int]]:
         new = {}
         for name in set(list_files(self.source)) - before:
-            if not _BOOKKEEPING.fullmatch(name) and not (path := self.source / name).is_symlink():
+            if (
+                not _MANAGED_BY_TOOLS.fullmatch(name)
+                and not (path := self.source / name).is_symlink()
+            ):
                 digest = file_digest(path)
                 if name in old and old[name][0] == digest:
                     os.utime(path, ns=(old[name][1], old[name][1]))
@@ -182,14 +190,14 @@ class Tree:
         return new
 
     def remove_products(self) -> None:
-        """All that builds have left among the sources."""
+        """Removes everything that builds have left among the sources."""
         self._generated_mark.unlink(missing_ok=True)
         for name in set(list_files(self.source)) - self.source_files():
             if not name.startswith(".git/"):
                 self._remove_with_empty_folders(name)
 
     def source_files(self) -> set[str]:
-        return set(_Contents.load(self._mark).files)
+        return set(_TreeFiles.load(self._mark).files)
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

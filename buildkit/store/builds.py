@@ -1,4 +1,4 @@
-"""Builds, their records, and `current`."""
+"""Installed builds, their records, and the `current` link."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ State = Literal["incomplete", "damaged", "built", "proved", "failed"]
 
 
 class Record(Stored):
-    """Written last, so a build is complete when it has one."""
+    """Describes a build. It is written last, so a build is complete when it has one."""
 
     FORMAT = "buildkit-record"
 
@@ -91,7 +91,7 @@ class Build:
 
     @property
     def activation_link(self) -> Path:
-        """So that `current/activate.sh` is the current build's script."""
+        """This link makes `current/activate.sh` the current build's script."""
         return self.prefix / "activate.sh"
 
     @property
@@ -126,7 +126,10 @@ class Build:
         return self.record_path.exists()
 
     def complete(self, record: Record) -> None:
-        """Opens the build to the group once, so that its owner can close any part for good."""
+        """Writes the record.
+
+        The group gets access only now, so a later `chmod` by the owner is never undone.
+        """
         inventory = Inventory.take(self.prefix, names=() if record.mutable else None)
         if not record.mutable:
             Checksums.take(self.prefix, inventory.files).save(self.prefix / CHECKSUMS)
@@ -150,7 +153,10 @@ class Build:
         share(self.pins, also=stat.S_IWGRP | stat.S_ISVTX | (stat.S_IRWXO if is_for_all else 0))
 
     def damage(self, *, quick: bool = False) -> str | None:
-        """A file that is gone, has another size, or failed `repair`. `quick` is for libraries."""
+        """The first file that is gone, has another size, or failed `repair`.
+
+        `quick` checks only libraries.
+        """
         if found := Damage.load_if_intact(self.damage_path):
             return found.file
         inventory = Inventory.load_if_intact(self.inventory_path)
@@ -174,13 +180,13 @@ def grace_of(site: Site) -> timedelta:
 
 
 def first_name(lock: LockFile) -> str:
-    """Later builds of the same inputs add -2, -3 and so on."""
+    """The id of the first build of these inputs. Later ones add -2, -3 and so on."""
     version = lock.stock_version or lock.release
     return f"{version.partition('+')[0]}-{lock.build_key[:8]}"
 
 
 def is_name_for(build_id: str, lock: LockFile) -> bool:
-    """Whether a build of these inputs would be called so."""
+    """Whether a build of these inputs could have this id."""
     return re.fullmatch(rf"{re.escape(first_name(lock))}(-\d+)?", build_id) is not None
 
 
@@ -213,7 +219,7 @@ class Builds:
         return sorted(builds, key=age, reverse=True)
 
     def recorded(self) -> list[Build]:
-        """Those whose record can be read, newest first."""
+        """The builds whose record can be read, newest first."""
         return [build for build in self.all() if Record.load_if_intact(build.record_path)]
 
     def get(self, build_id: str) -> Build:
@@ -232,7 +238,7 @@ class Builds:
         )
 
     def matching(self, lock: LockFile) -> Build | None:
-        """An undamaged build of exactly these inputs. A trial's does not displace another."""
+        """An undamaged build of exactly these inputs. One that no trial made is preferred."""
         key = lock.build_key
         same = (build for build in self.recorded() if build.record.build_key == key)
         same = (build for build in sorted(same, key=self.is_trial) if not build.damage())
@@ -241,7 +247,10 @@ class Builds:
         return next(same, None)
 
     def reserve(self, lock: LockFile) -> Build:
-        """The place for a new build: an unfinished attempt's, or one never used."""
+        """The folder for a new build.
+
+        It is one that an unfinished attempt left, or one that was never used.
+        """
         stem = first_name(lock)
         names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
         taken = {run.build for run in finished_runs(self._layout, "proof")}
@@ -253,7 +262,7 @@ class Builds:
         return Build(self._layout.builds / link.readlink().name) if link.is_symlink() else None
 
     def chosen(self, build_id: str | None) -> Build:
-        """That build, or by default the current one."""
+        """The build with this id, or by default the current one."""
         if not (build := self.get(build_id) if build_id else self.current()):
             raise InputError(
                 f"{self._layout.site} has no current build.",
@@ -282,11 +291,11 @@ class Builds:
         if not (current := self.current()):
             return {}
         since = datetime.fromtimestamp(self._layout.current.lstat().st_mtime, timezone.utc)
-        runs = filter(_leaves_current, finished_runs(self._layout))
+        runs = filter(_made_current, finished_runs(self._layout))
         return retirements_from_runs(current.id, since, ((r.build, r.finished) for r in runs))
 
     def last_proof(self, build: Build) -> RunResult | None:
-        """The latest that passed or failed, and was not merely cut short.
+        """The latest proof that passed or failed. One that was interrupted does not count.
 
         A failed trial counts only for a build that a trial made, and that has no other result.
         """
@@ -305,9 +314,9 @@ class Builds:
         return was_made_so and build != self.current() and not self.last_current(build)
 
     def rolled_back(self) -> tuple[str, ...]:
-        """The builds that `use` has left since a proof last moved `current`.
+        """The builds that `use` has switched away from since a proof last moved `current`.
 
-        They are read from the runs, which outlive the builds.
+        They are read from the runs, which are kept longer than the builds.
         """
         current = self.current()
         switches = (run for run in finished_runs(self._layout, "use") if not run.exit_code)
@@ -317,7 +326,7 @@ class Builds:
         for run in finished_runs(self._layout):
             promoted = any(step.name == "promote" and step.status == "done" for step in run.steps)
             is_earlier = run.started < switch.started
-            if is_earlier and (_leaves_current(run) or (run.kind == "proof" and not run.trial)):
+            if is_earlier and (_made_current(run) or (run.kind == "proof" and not run.trial)):
                 left.add(run.build)
             if promoted:
                 break
@@ -334,7 +343,7 @@ class Builds:
         return "proved" if verdict.proof else "failed"
 
 
-def _leaves_current(run: RunResult) -> bool:
+def _made_current(run: RunResult) -> bool:
     """Whether the run's build was `current` when the run ended."""
     promoted = (step.status in ("done", "reused") for step in run.steps if step.name == "promote")
     return any(promoted) or (run.kind == "use" and not run.exit_code)

@@ -1,4 +1,7 @@
-"""Chains: the scheduler's jobs of one build, in a folder that they and their followers share."""
+"""A chain is the scheduler's jobs for one build.
+
+They share a folder with the commands that follow them.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +13,14 @@ from typing import Any, Literal
 from buildkit.formats import Frozen, Stored
 from buildkit.schedulers.job_shapes import Task
 from buildkit.site.layout import Layout
+from buildkit.site.scheduler import SchedulerKind
 from buildkit.store.runs import Proof
 
 
 class Job(Frozen):
     name: str
     task: Task
-    #: The scheduler's. Empty until it has taken the job.
+    #: The scheduler's job id. It is empty until the job is submitted.
     id: str = ""
 
     def __str__(self) -> str:
@@ -30,7 +34,7 @@ class ChainSpec(Stored):
 
     site: str
     submitted: datetime
-    scheduler: Literal["slurm", "pbs"]
+    scheduler: SchedulerKind
     #: A digest of the manifest and flags, by which the same command finds its jobs again.
     request: str
     jobs: list[Job]
@@ -66,11 +70,11 @@ class JobResult(Stored):
     exit_code: int = 0
     build: str | None = None
     proof: Proof | None = None
-    #: It stopped itself before its time limit.
+    #: The job stopped itself shortly before its time limit.
     is_unfinished: bool = False
-    #: A signal from outside ended it.
+    #: A signal from outside ended the job.
     was_stopped: bool = False
-    #: It takes the scheduler's state into account, and was not written by the job itself.
+    #: The result includes the scheduler's state, and was not written by the job itself.
     is_final: bool = False
     error: str = ""
     fix: str = ""

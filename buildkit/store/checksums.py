@@ -41,7 +41,7 @@ class Checksums(Stored):
 
     @classmethod
     def of(cls, prefix: Path, sizes: Mapping[str, int]) -> Checksums:
-        """For a build that stored none, they come from its packages' RECORD files."""
+        """The stored checksums or, if the build has none, those in its packages' RECORD files."""
         stored = cls.load_if_intact(prefix / CHECKSUMS)
         return stored or cls(files=_from_wheel_records(prefix, sizes))
 

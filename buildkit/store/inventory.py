@@ -1,4 +1,7 @@
-"""A folder's completion mark. It also notices when a scratch purge has taken some of the files."""
+"""A list of a folder's files and sizes.
+
+It marks the folder as complete, and detects a partial purge.
+"""
 
 from __future__ import annotations
 

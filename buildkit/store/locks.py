@@ -18,7 +18,7 @@ from buildkit.process import Runner, end_tagged, own_tag, start_time
 from buildkit.schedulers.allocation import Allocation, current_allocation
 
 HEARTBEAT_SECONDS = 30
-#: A holder on another host, outside any job, is taken for dead after this long a silence.
+#: A holder on another host, outside any job, counts as dead after this long without a heartbeat.
 LEASE_SECONDS = 15 * 60
 
 
@@ -41,7 +41,7 @@ class Holder(Stored):
     #: Marks the programs that the holder started.
     tag: str
     allocation: Allocation | None
-    #: The jobs that it submitted. From then on they hold the site, whatever becomes of it.
+    #: The jobs that it submitted. They hold the site from then on, even if the process ends.
     jobs: list[Allocation] = []
 
     @property
@@ -73,14 +73,14 @@ def busy_error(holder: Holder) -> SiteBusyError:
 
 
 def release_jobs(path: Path, jobs: list[str]) -> None:
-    """Frees a site, if it is these jobs that hold it."""
+    """Releases the site's lock if exactly these jobs hold it."""
     with exclusive(path):
         if (holder := Holder.load_if_intact(path)) and jobs and holder.job_ids == jobs:
             path.unlink()
 
 
 class SiteLock:
-    """One run at a time changes a site. The file names its holder."""
+    """Lets only one run at a time change a site. The lock's file names its holder."""
 
     def __init__(self, path: Path, runner: Runner) -> None:
         self._path, self._runner = path, runner
@@ -106,7 +106,7 @@ class SiteLock:
                 if self._is_here(holder):
                     end_tagged(holder.tag)
             self._me.save(self._path)
-        threading.Thread(target=self._beat, daemon=True).start()
+        threading.Thread(target=self._heartbeat, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -121,7 +121,10 @@ class SiteLock:
 
     @contextlib.contextmanager
     def handing_over(self) -> Iterator[Callable[[Allocation], None]]:
-        """Gives a function that passes the lock to one more job. None can enter meanwhile."""
+        """Yields a function that passes the lock to one more job.
+
+        No job can take the lock in the meantime.
+        """
 
         def hand_to(job: Allocation) -> None:
             self._me = self._me.model_copy(update={"jobs": [*self._me.jobs, job]})
@@ -152,7 +155,7 @@ class SiteLock:
         has_rebooted = holder.host == self._me.host
         return not has_rebooted and time.time() - self._path.stat().st_mtime < LEASE_SECONDS
 
-    def _beat(self) -> None:
+    def _heartbeat(self) -> None:
         while not self._released.wait(HEARTBEAT_SECONDS):
             with contextlib.suppress(OSError):
                 if self._is_held():

@@ -12,7 +12,7 @@ from buildkit.errors import BuildkitError
 def private_folder(disk: Path) -> Path:
     folder = disk.resolve() / f"buildkit-{os.geteuid()}"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # In a user namespace, what is root's shows under another number.
+    # In a user namespace, root's files appear under another uid.
     trusted = (os.geteuid(), 0, Path("/").stat().st_uid)
     for path in (folder, *folder.parents):
         status = path.lstat()

@@ -1,4 +1,4 @@
-"""Where pip took pinned packages from, to notice a file that is replaced under the same version."""
+"""Where pip took packages from, to notice a file that is replaced under the same version."""
 
 from __future__ import annotations
 
@@ -33,7 +33,10 @@ def read_origins(pip_log: str, folder: Path, requirements: Sequence[str]) -> lis
 
 
 def stamp(origin: str) -> str | None:
-    """Text that changes with the file: empty if its server does not tell, None if it is gone."""
+    """A value that changes with the file.
+
+    It is empty if the server gives none, and None if the file is gone.
+    """
     if "://" in origin:
         return _remote_stamp(origin)
     path = Path(origin)

@@ -109,7 +109,7 @@ class OutsideFiles(Stored):
         return [*edited, *sorted(self.found_now() ^ set(self.unread))]
 
     def plus(self, other: OutsideFiles) -> OutsideFiles:
-        """Of two compiles together. Where they saw a file differently, this one's view stays."""
+        """Combines the files of two compiles. Where their digests differ, this one's are kept."""
         read = other.read | self.read
         searches = [*self.searches, *(s for s in other.searches if s not in self.searches)]
         unread = sorted({*self.unread, *other.unread} - read.keys())

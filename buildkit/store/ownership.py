@@ -1,4 +1,4 @@
-"""Which manifest a site's folders belong to. Its file's name alone could be another's too."""
+"""Records which manifest owns a site's folders, since two manifests can have the same file name."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ def check_owner(manifest: Manifest, folder: Path, environ: Mapping[str, str]) ->
 
 
 def claim_site(manifest: Manifest, layout: Layout, environ: Mapping[str, str]) -> None:
-    """Call it with the site's lock held. The workspace counts too, for its source tree."""
+    """Records the owner in `releases` and in the workspace. Call it with the site's lock held."""
     if isinstance(manifest, ResolvedManifest):
         return
     new = Owner.of(manifest, environ)
@@ -108,7 +108,7 @@ def _is_same_file(one: str | Path, other: str | Path) -> bool:
 
 
 def _is_shipped(path: Path) -> bool:
-    """By the layout, because a job's copy of buildkit must also know the original's manifests."""
+    """Goes by the folder layout, so that a job's copy of buildkit gives the same answer."""
     top = path.parent.parent
     packages = (top / "buildkit", top.parent)
     return path.parent.name == "sites" and any(

@@ -33,7 +33,10 @@ class Resolution(Stored):
 
 
 class OfferedPins(PackageSet):
-    """A colleague's. They are taken if this user's index has them."""
+    """Pins from a colleague's shared wheel.
+
+    They are used if this user's index has those versions.
+    """
 
 
 def describe_wheel(path: Path) -> Package:
@@ -71,7 +74,7 @@ class Wheelhouse:
         return digest_of([sorted(requirements), options, self.python.abi, self.python.version])
 
     def pinned(self, request: str) -> PackageSet | None:
-        """An earlier resolution, if all its wheels are still here."""
+        """The packages that this request resolved to before, if all their wheels are still here."""
         earlier = Resolution.load_if_intact(self._resolution(request))
         # Hashing gigabytes would slow every run. This notices a purge, and `install` the rest.
         is_here = earlier and all(zipfile.is_zipfile(self.path(p)) for p in earlier.pins.packages)
@@ -159,7 +162,7 @@ class Wheelhouse:
         self.install(folder, list(packages))
 
     def install(self, venv: Path, packages: Sequence[Package]) -> None:
-        """Exactly these wheels, without bytecode."""
+        """Installs exactly these wheels, without bytecode."""
         if damaged := next((package for package in packages if not self.holds(package)), None):
             self.path(damaged).unlink(missing_ok=True)
             raise SourceError(
@@ -183,6 +186,6 @@ class Wheelhouse:
 
 
 def without_pip_settings(runner: Runner) -> Runner:
-    """Indexes, constraints and `user = true` have no say once the wheels are chosen."""
+    """The user's pip settings must not apply once the wheels are chosen."""
     env = {name: value for name, value in runner.env.items() if not name.startswith("PIP_")}
     return Runner(env | {"PIP_CONFIG_FILE": os.devnull}, runner.log, runner.cwd)

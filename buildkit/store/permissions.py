@@ -1,4 +1,4 @@
-"""Opening what the tool made to the owner's group, whatever the umask. Others get nothing new.
+"""Gives the owner's group access to what the tool made, whatever the umask. Others get nothing new.
 
 Call these only on what was just made. A later call would undo the owner's own `chmod`.
 """

@@ -144,7 +144,7 @@ class Run:
 
 
 def finished_runs(layout: Layout, kind: Kind | None = None) -> Iterator[RunResult]:
-    """Newest first, read as they are asked for."""
+    """The finished runs, newest first. Each is read only when it is needed."""
     for folder in sorted(layout.runs.glob(f"*-{kind}-*" if kind else "*"), key=str, reverse=True):
         with contextlib.suppress(PermissionError):  # Another user's run, still under way.
             if result := RunResult.load_if_intact(folder / "result.json"):

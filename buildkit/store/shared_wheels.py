@@ -39,13 +39,16 @@ class DamagedEntryError(Exception):
 
 
 def is_for_this_cpu(lock: LockFile) -> bool:
-    """Such a wheel may not run on a colleague's node, and its key cannot tell."""
+    """Whether the wheel is tuned for this CPU.
+
+    It may not run on a colleague's node, and the key does not show that.
+    """
     is_asked = is_true(lock.variables.get("USE_NATIVE_ARCH"))
     return is_asked or any(map(_FOR_THIS_CPU.search, lock.variables.values()))
 
 
 def is_open_to_all(folder: str) -> bool:
-    """Any user could then put code into the group's builds."""
+    """Whether every user can write to the folder, and so could put code into the group's builds."""
     try:
         return bool(Path(folder).stat().st_mode & stat.S_IWOTH)
     except OSError:
@@ -53,7 +56,10 @@ def is_open_to_all(folder: str) -> bool:
 
 
 def shared_pins(folder: str | None) -> list[PackageSet]:
-    """They become lines for pip, so only plain names and versions pass."""
+    """The shared package pins.
+
+    They are passed to pip, so only plain names and versions are accepted.
+    """
     if not folder or is_open_to_all(folder):
         return []
     read = (_read(Resolution, file) for file in sorted(Path(folder, "pins").glob("*.json")))
@@ -93,7 +99,10 @@ class SharedWheels:
     def give(
         self, lock: LockFile, compiled: Compiled, wheel: Path, *, replace: bool, trial: bool = False
     ) -> None:
-        """Of several runs that give at once, the first one's entry stays."""
+        """Adds a wheel to the folder.
+
+        If several runs add the same key at once, the first one's entry stays.
+        """
         self._make_folders()
         entry = self.folder / lock.compile_key
         with scratch_beside(entry) as new:
@@ -138,7 +147,7 @@ class SharedWheels:
             self._open_to_group(self.folder / "pins")
 
     def _open_to_group(self, *paths: Path) -> None:
-        """They get the shared folder's group and permissions, whatever the umask."""
+        """Gives the paths the shared folder's group and permissions, whatever the umask."""
         top = self.folder.stat()
         for path in paths:
             with contextlib.suppress(PermissionError):  # Its owner need not be a member.
@@ -148,7 +157,7 @@ class SharedWheels:
 
 
 def _read(kind: type[StoredT], path: Path) -> StoredT | None:
-    """None also for what a colleague keeps private, or wrote with a newer release."""
+    """Returns None also for a colleague's private file, or one from a newer release."""
     try:
         return kind.load(path)
     except (InputError, OSError):

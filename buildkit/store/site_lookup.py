@@ -1,4 +1,4 @@
-"""Finding a site's builds, without surveying the machine."""
+"""Finds a site's folders without probing the machine."""
 
 from __future__ import annotations
 

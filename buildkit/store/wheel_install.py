@@ -35,7 +35,7 @@ def site_packages(venv: Path) -> Path:
 
 def unpack_wheel(wheel: Path, venv: Path, *, staging: Path | None = None) -> None:
     """With `staging`, the files for `venv` are written below that folder, like make's DESTDIR."""
-    # Here, because most runs install nothing.
+    # Imported here, because most runs install nothing.
     from installer import install
     from installer.destinations import SchemeDictionaryDestination
     from installer.exceptions import InstallerError
@@ -100,12 +100,12 @@ def unmet_requirements(venv: Path, python_version: str) -> Iterator[str]:
 
 
 def write_bytecode(venv: Path, runner: Runner, jobs: int, earlier: Path | None) -> None:
-    """Other users cannot write it, and each of their ranks would compile torch anew.
+    """Precompiles the venv, or each rank of a user who cannot write there would compile torch.
 
-    `earlier` is a like environment, which lends the bytecode of the modules that are the same.
+    `earlier` is a similar environment, whose bytecode is copied for the modules that are the same.
     """
     if earlier:
-        _borrow_bytecode(earlier / "lib", venv / "lib")
+        _copy_bytecode(earlier / "lib", venv / "lib")
     names = list_files(venv / "lib")
     done = {module for name in names if (module := _module_of(name))}
     wanted = (name for name in names if name.endswith(".py") and not _NEVER_IMPORTED.search(name))
@@ -127,7 +127,7 @@ def _module_of(bytecode: str) -> str | None:
     return f"{folder}/{file.partition('.')[0]}.py" if is_cached and file.endswith(".pyc") else None
 
 
-def _borrow_bytecode(old: Path, new: Path) -> None:
+def _copy_bytecode(old: Path, new: Path) -> None:
     checksums = Checksums.load_if_intact(old.parent / CHECKSUMS) or Checksums(files={})
     for name in list_files(old):
         if not (module := _module_of(name)) or (new / name).exists():
@@ -139,11 +139,11 @@ def _borrow_bytecode(old: Path, new: Path) -> None:
             is_fresh = code[8:16] == _source_stamp(old / module)
             if is_fresh and filecmp.cmp(old / module, new / module, shallow=False):
                 (new / name).parent.mkdir(exist_ok=True)
-                _write_whole(new / name, code[:8] + _source_stamp(new / module) + code[16:])
+                _write_atomically(new / name, code[:8] + _source_stamp(new / module) + code[16:])
 
 
-def _write_whole(path: Path, content: bytes) -> None:
-    """Python trusts a .pyc by its first bytes, so it must never meet half of one."""
+def _write_atomically(path: Path, content: bytes) -> None:
+    """Writes atomically, because Python checks only the first bytes of a .pyc."""
     part = path.with_suffix(".part")
     part.write_bytes(content)
     part.replace(path)

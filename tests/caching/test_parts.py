@@ -114,7 +114,7 @@ def test_only_what_an_mpis_module_sets_keeps_the_objects(lock):
 
 @pytest.mark.parametrize("name", ["openmpi", "mpich", "mvapich", "openmpi5"])
 def test_the_copied_headers_are_all_that_an_mpi_needs_and_only_its_own(name, tmp_path):
-    mpi = find_mpi(Mpi.model_construct(**components.mpi(name)), "none", Environment(os.environ))
+    mpi = find_mpi(Mpi.model_construct(**components.mpi(name)), None, Environment(os.environ))
     headers = mpi_headers(mpi)
     for label, file in headers.items():
         (tmp_path / label).parent.mkdir(parents=True, exist_ok=True)

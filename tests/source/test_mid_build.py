@@ -9,7 +9,7 @@ from buildkit.errors import SourceError
 from buildkit.files import file_digest
 from buildkit.lock.keys import source_inputs
 from buildkit.lock.lockfile import Patch
-from buildkit.site.model import Source
+from buildkit.site.source import Source
 from buildkit.source.additions import pin_additions
 from buildkit.source.kinds import export_source, pin_source, read_source_file
 from buildkit.source.mid_build import find_wanted

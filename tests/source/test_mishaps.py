@@ -10,7 +10,7 @@ import pytest
 
 from buildkit.errors import CommandError, InputError, SourceError
 from buildkit.files import file_digest, list_files
-from buildkit.site.model import Source
+from buildkit.site.source import Source
 from buildkit.source.kinds import export_source, pin_source, read_source_file
 from buildkit.source.mirror import Mirror
 from buildkit.source.snapshots import Snapshots
