@@ -42,7 +42,7 @@ def faults(vendor, cache, summary):
     libraries = ("nccl", "cudnn", "nvshmem", "blas") if vendor == "cuda" else ()
     toolchain = Found(
         mpi=MPI,
-        toolkit=Found(vendor=vendor, home=f"/{vendor}"),
+        toolkit=Found(gpu=VENDORS[vendor], home=f"/{vendor}"),
         libraries={n: Found(include_dir=f"/{n}/include", lib_dir=f"/{n}/lib") for n in libraries},
     )
     found = Configuration(CACHE | cache, SUMMARIES[vendor] | summary)
