@@ -37,7 +37,7 @@ def upgrade(document: Json) -> Json:
 def comparable_locks(old: Json, new: Json) -> tuple[Json, Json]:
     """Both lock files, without the differences that come only from the releases that wrote them."""
     old = {**old, "key_version": new["key_version"]}
-    if not (old["toolchain"].get("contents") and new["toolchain"].get("contents")):
+    if not (old["toolchain"]["contents"] and new["toolchain"]["contents"]):
         old, new = ({**x, "toolchain": {**x["toolchain"], "contents": {}}} for x in (old, new))
     return old, new
 

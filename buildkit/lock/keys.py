@@ -102,6 +102,7 @@ def toolchain_inputs(toolchain: Toolchain) -> dict[str, object]:
             for name, one in toolchain.libraries.items()
         },
     }
+    # A lock file from before `contents` existed must give the keys that it gave then.
     return {**inputs, "contents": toolchain.contents} if toolchain.contents else inputs
 
 

@@ -117,14 +117,6 @@ class ExtraPin(Frozen):
     #: A digest of the secrets that were removed from `variables`, as in `LockFile.secrets`.
     secrets: str | None = None
 
-    @property
-    def content(self) -> object:
-        return keys._extra_inputs(self)
-
-    @property
-    def key(self) -> str:
-        return keys.extra_key(self)
-
 
 class LockFile(Stored):
     FORMAT = "buildkit-lock"
