@@ -9,13 +9,13 @@ from buildkit.errors import InputError
 from buildkit.launch.env_secrets import split_secrets
 from buildkit.machine.environment import Environment
 from buildkit.machine.modules import load_modules
+from buildkit.pipeline.contexts import ProofRequest
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.options import TRIAL, BuildOptions, PriorWork
 from buildkit.pipeline.outcome import Outcome
 from buildkit.pipeline.runner import run_build, run_proof
 from buildkit.pipeline.step_log import recorded_run
 from buildkit.pipeline.steps import STEP_NAMES
-from buildkit.pipeline.steps.base import ProofRequest
 from buildkit.redaction import restored
 from buildkit.releases.activation import activation_script
 from buildkit.releases.publication import Publisher, withdrawing_unproved

@@ -11,7 +11,7 @@ from buildkit.checks.doctor.minimums import refuse_old_tools, tool_versions
 from buildkit.extras.fetch import ExtraPinning
 from buildkit.extras.recipes import Torch
 from buildkit.lock.lockfile import KEY_VERSION, LockFile, PackageSet
-from buildkit.pipeline.steps.base import LockContext
+from buildkit.pipeline.contexts import LockContext
 from buildkit.pipeline.strategies import strategy_of
 from buildkit.pipeline.strategies.base import PackageContext
 from buildkit.process import Runner

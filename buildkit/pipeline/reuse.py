@@ -8,7 +8,7 @@ from pathlib import Path
 
 from buildkit.lock.changes import changed_inputs
 from buildkit.lock.lockfile import LockFile
-from buildkit.pipeline.steps.base import CompileContext
+from buildkit.pipeline.contexts import CompileContext
 from buildkit.source.addresses import without_credentials
 from buildkit.store.builds import Builds
 from buildkit.store.shared_wheels import (

@@ -11,6 +11,7 @@ from buildkit.errors import PreflightError, ProofUnavailableError, SiteBusyError
 from buildkit.files import scratch_beside
 from buildkit.lock.lockfile import LockFile
 from buildkit.lock.secrets import environ_with_secrets, redactor_of
+from buildkit.pipeline.contexts import CompileContext, LockContext, ProofContext, ProofRequest
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.jobs.follow import follow
 from buildkit.pipeline.jobs.submit import ChainSubmission, is_same_request, wants_jobs
@@ -19,14 +20,7 @@ from buildkit.pipeline.outcome import Outcome
 from buildkit.pipeline.reuse import with_finished_wheel
 from buildkit.pipeline.step_log import StepError, StepLog, recorded_run
 from buildkit.pipeline.steps import COMPILE_STEPS, LOCK_STEPS, PROOF_STEPS, names_until
-from buildkit.pipeline.steps.base import (
-    CompileContext,
-    ContextT,
-    LockContext,
-    ProofContext,
-    ProofRequest,
-    Step,
-)
+from buildkit.pipeline.steps.base import ContextT, Step
 from buildkit.releases.publication import withdrawing_unproved
 from buildkit.releases.repair import repair
 from buildkit.schedulers.allocation import outside_allocation

@@ -11,6 +11,7 @@ from pathlib import Path
 from buildkit.errors import BuildkitError, CommandError, PreflightError, SiteBusyError
 from buildkit.files import digest_of, write_atomically
 from buildkit.machine.environment import Environment
+from buildkit.pipeline.contexts import LockContext
 from buildkit.pipeline.jobs.scripts import (
     check_submission,
     job_script,
@@ -20,7 +21,6 @@ from buildkit.pipeline.jobs.scripts import (
 )
 from buildkit.pipeline.options import BuildOptions
 from buildkit.pipeline.steps import names_until
-from buildkit.pipeline.steps.base import LockContext
 from buildkit.schedulers import batch_system
 from buildkit.schedulers.allocation import Allocation, current_allocation
 from buildkit.schedulers.base import After, BatchSystem, JobShape, is_job_limit

@@ -15,6 +15,7 @@ from pathlib import Path
 from buildkit.errors import BuildkitError, CommandError, CompileError, InputError, Interrupted
 from buildkit.lock.lockfile import LockFile
 from buildkit.machine.modules import load_modules
+from buildkit.pipeline.contexts import ProofRequest
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.jobs.relay import Sender
 from buildkit.pipeline.jobs.status import batch_of, chain_status, end_chain
@@ -22,7 +23,6 @@ from buildkit.pipeline.options import BuildOptions, PriorWork
 from buildkit.pipeline.runner import UnprovedError, run_build, run_proof
 from buildkit.pipeline.step_log import StepError
 from buildkit.pipeline.steps import STEP_NAMES, names_until
-from buildkit.pipeline.steps.base import ProofRequest
 from buildkit.schedulers.allocation import Allocation, current_allocation
 from buildkit.schedulers.base import BatchSystem
 from buildkit.site.manifest import ResolvedManifest

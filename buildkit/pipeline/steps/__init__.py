@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from buildkit.pipeline.steps.base import CompileContext, LockContext, ProofContext, Step
+from buildkit.pipeline.contexts import CompileContext, LockContext, ProofContext
+from buildkit.pipeline.steps.base import Step
 from buildkit.pipeline.steps.compile import Compile
 from buildkit.pipeline.steps.configure import Configure
 from buildkit.pipeline.steps.fetch import Fetch

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from buildkit.errors import CompileError
 from buildkit.files import scratch_beside
+from buildkit.pipeline.contexts import CompileContext
 from buildkit.pipeline.reuse import share_wheel
 from buildkit.pipeline.script_writer import ScriptWriter
 from buildkit.pipeline.step_log import StepReport
-from buildkit.pipeline.steps.base import CompileContext, Step
+from buildkit.pipeline.steps.base import Step
 from buildkit.pipeline.strategies import strategy_of
 from buildkit.site.model import Site
 from buildkit.store.wheels import Compiled, keep_compiled

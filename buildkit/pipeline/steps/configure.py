@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from buildkit.compile.build_folder import BuildFolder
 from buildkit.errors import CompileError
+from buildkit.pipeline.contexts import CompileContext
 from buildkit.pipeline.script_writer import ScriptWriter
 from buildkit.pipeline.step_log import StepReport
-from buildkit.pipeline.steps.base import CompileContext, Step
+from buildkit.pipeline.steps.base import Step
 from buildkit.pipeline.strategies import strategy_of
 from buildkit.site.model import Site
 

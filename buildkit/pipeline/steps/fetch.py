@@ -12,11 +12,12 @@ from buildkit.checks.doctor.minimums import refuse_old_tools, tool_versions
 from buildkit.errors import PreflightError, SourceError
 from buildkit.lock.lockfile import LockFile
 from buildkit.lock.secrets import with_secret_digests, without_secret_values
+from buildkit.pipeline.contexts import LockContext
 from buildkit.pipeline.pins import checks_minimums, lock_for_host, pin_inputs
 from buildkit.pipeline.script_writer import ScriptWriter
 from buildkit.pipeline.site_checks import refuse_failures, run_checks
 from buildkit.pipeline.step_log import StepReport
-from buildkit.pipeline.steps.base import LockContext, Step
+from buildkit.pipeline.steps.base import Step
 from buildkit.pipeline.strategies import strategy_of
 from buildkit.process import Runner
 from buildkit.site.model import Site

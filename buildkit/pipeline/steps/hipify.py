@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from buildkit.errors import SourceError
+from buildkit.pipeline.contexts import CompileContext
 from buildkit.pipeline.script_writer import ScriptWriter
 from buildkit.pipeline.step_log import StepReport
-from buildkit.pipeline.steps.base import CompileContext, Step
+from buildkit.pipeline.steps.base import Step
 from buildkit.pipeline.steps.patch import needs_hipify, update_tree
 from buildkit.pipeline.strategies import strategy_of
 from buildkit.site.model import Site

@@ -7,9 +7,10 @@ import functools
 from buildkit import __version__
 from buildkit.errors import CompileError
 from buildkit.extras.install import install_extras
+from buildkit.pipeline.contexts import CompileContext
 from buildkit.pipeline.script_writer import ScriptWriter
 from buildkit.pipeline.step_log import StepReport
-from buildkit.pipeline.steps.base import CompileContext, Step
+from buildkit.pipeline.steps.base import Step
 from buildkit.pipeline.strategies import strategy_of
 from buildkit.site.model import Site
 from buildkit.store.builds import Record

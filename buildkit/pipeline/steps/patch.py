@@ -9,9 +9,10 @@ from pathlib import Path
 from buildkit.errors import SourceError
 from buildkit.files import remove
 from buildkit.gpu import gpu_vendor
+from buildkit.pipeline.contexts import CompileContext
 from buildkit.pipeline.script_writer import ScriptWriter
 from buildkit.pipeline.step_log import StepReport
-from buildkit.pipeline.steps.base import CompileContext, Step
+from buildkit.pipeline.steps.base import Step
 from buildkit.pipeline.strategies import strategy_of
 from buildkit.site.model import Site
 from buildkit.source.git import mark_commit

@@ -12,10 +12,11 @@ from buildkit.errors import PreflightError
 from buildkit.machine.modules import FIND_MODULE_COMMAND
 from buildkit.mpi.detection import presumed_family
 from buildkit.pipeline.autodetect import autodetect, install_mpi_wheel, needs_mpi_wheel
+from buildkit.pipeline.contexts import LockContext
 from buildkit.pipeline.script_writer import ScriptWriter
 from buildkit.pipeline.site_checks import refuse_bad_input, refuse_failures, run_checks
 from buildkit.pipeline.step_log import StepReport
-from buildkit.pipeline.steps.base import LockContext, Step
+from buildkit.pipeline.steps.base import Step
 from buildkit.site.model import Site
 
 _CRAY_LIBRARY_PATH = """\

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from buildkit.errors import ProofError
+from buildkit.pipeline.contexts import ProofContext
 from buildkit.pipeline.step_log import StepReport
-from buildkit.pipeline.steps.base import ProofContext, Step
+from buildkit.pipeline.steps.base import Step
 from buildkit.releases.publication import Publisher
 from buildkit.site.model import Site
 from buildkit.store.builds import Builds

@@ -11,9 +11,10 @@ from buildkit.errors import ProofError
 from buildkit.extras.proof import check_extras
 from buildkit.launch.proof import smoke
 from buildkit.machine.environment import Environment
+from buildkit.pipeline.contexts import ProofContext
 from buildkit.pipeline.script_writer import ScriptWriter
 from buildkit.pipeline.step_log import StepReport
-from buildkit.pipeline.steps.base import ProofContext, Step
+from buildkit.pipeline.steps.base import Step
 from buildkit.schedulers.allocation import current_allocation
 from buildkit.site.model import Site
 from buildkit.store.runs import Proof

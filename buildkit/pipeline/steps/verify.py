@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from buildkit.checks.installed_torch import verify
 from buildkit.errors import ProofError
+from buildkit.pipeline.contexts import ProofContext
 from buildkit.pipeline.step_log import StepReport
-from buildkit.pipeline.steps.base import ProofContext, Step
+from buildkit.pipeline.steps.base import Step
 from buildkit.releases.repair import repair
 from buildkit.site.model import Site
 
