@@ -39,10 +39,7 @@ _Inputs = Iterator[tuple[str, _Value]]
 
 
 def changed_inputs(old: LockFile, new: LockFile) -> list[Change]:
-    """The list is not empty if the build keys differ.
-
-    Redact it before sharing, as it has the values of variables.
-    """
+    """Never empty if the build keys differ. It has variables' values, so redact it to share it."""
     changes: list[Change] = []
     keys_differ, versions = old.build_key != new.build_key, (old.key_version, new.key_version)
     old, new = map(LockFile.model_validate, comparable_locks(old.model_dump(), new.model_dump()))

@@ -1,7 +1,4 @@
-"""The key for compiled objects.
-
-It leaves out the MPI, so that changing the MPI keeps most objects.
-"""
+"""The key for compiled objects. It leaves out the MPI, so changing the MPI keeps most objects."""
 
 from __future__ import annotations
 

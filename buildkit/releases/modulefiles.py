@@ -140,10 +140,7 @@ def tcl_default(current: Path) -> str:
 
 
 def lua_default(current: Path) -> str:
-    """The same as `tcl_default`, as a .modulerc.lua.
-
-    Lua cannot read a link, so it reads the record.
-    """
+    """`tcl_default` as a .modulerc.lua. Lua cannot read a link, so it reads the record."""
     return (
         f"-- {_HEADING}\n"
         f"local record = io.open({lua_string(str(current / 'record.json'))})\n"

@@ -24,10 +24,7 @@ from buildkit.toolchain.build_variables import overlay
 
 @dataclass(frozen=True)
 class Publisher:
-    """Writes a site's scripts and modulefiles.
-
-    They are outside the builds, since launch settings can change.
-    """
+    """Writes scripts and modulefiles beside the builds, since launch settings can change."""
 
     layout: Layout
 

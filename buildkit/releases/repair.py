@@ -64,10 +64,7 @@ def _reinstall(
 
 
 def _put_back(fresh: Path, target: Path) -> None:
-    """Replaces a damaged file and keeps its mode.
-
-    A missing file becomes as readable as its folder.
-    """
+    """A replaced file keeps its mode, and a missing one becomes as readable as its folder."""
     missing = [folder for folder in target.parents if not folder.exists()]
     folder_mode = target.parents[len(missing)].stat().st_mode
     for folder in reversed(missing):

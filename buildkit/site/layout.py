@@ -12,10 +12,7 @@ from buildkit.site.model import Site
 
 @dataclass(frozen=True)
 class Layout:
-    """`workspace` holds what can be made again, and may be purged.
-
-    `releases` does not depend on it.
-    """
+    """`workspace` may be purged, since it can be made again and `releases` does not need it."""
 
     site: str
     workspace: Path

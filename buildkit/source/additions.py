@@ -50,10 +50,7 @@ def kept_download(file: Download, cache: Path) -> Path:
 
 
 def keep_download(file: Download, copy: Path, cache: Path) -> bool:
-    """Copies the file into the workspace.
-
-    Returns False if `copy` is missing or has another checksum.
-    """
+    """Copies the file into the workspace. Returns False if `copy` is missing or differs."""
     if not os.access(copy, os.R_OK) or file_digest(copy) != file.sha256:
         return False
     with scratch_beside(kept := kept_download(file, cache)) as scratch:

@@ -53,10 +53,7 @@ def own_patches(patches: Sequence[Patch]) -> list[Patch]:
 
 
 def find_wanted(read: Read, variables: Mapping[str, str], toolkit: str | None) -> Wanted:
-    """`variables` are the compile's.
-
-    Without a `toolkit` version, the files for every version are listed.
-    """
+    """`variables` are the compile's. Without a `toolkit`, every version's files are listed."""
 
     def is_on(name: str, default: str = "1") -> bool:
         return is_true(variables.get(name, default))

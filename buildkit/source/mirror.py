@@ -294,10 +294,7 @@ class Mirror:
     def partial_clone(
         self, commit: str, *, depth: int, timeout: int | None = None
     ) -> Iterator[Mirror]:
-        """A temporary clone.
-
-        It fetches files on demand, which a compute node cannot do, so it is not kept.
-        """
+        """The clone is temporary, as it fetches files on demand, which a compute node cannot."""
         with self._scratch() as clone:
             clone.git("remote", "add", "--", "origin", self.url)
             # Without these, git 2.18 and 2.26 refuse --filter.
@@ -352,10 +349,7 @@ class Mirror:
             write_atomically(config, config.read_text() + _SETTINGS)
 
     def _remove_stale_locks(self) -> None:
-        """Removes git's lock files after a killed fetch.
-
-        No other fetch can be running, as we hold the mirror.
-        """
+        """A killed fetch leaves these. No live fetch can own them while we hold the mirror."""
         for pattern in ("*.lock", "refs/**/*.lock", "objects/pack/tmp_*"):
             for stale in self.path.glob(pattern):
                 stale.unlink()

@@ -84,10 +84,7 @@ class Tree:
         )
 
     def keep_commit_out_of_headers(self) -> None:
-        """Otherwise each commit would recompile every file that includes macros.h.
-
-        torch.version still has the commit.
-        """
+        """Otherwise each commit would recompile every file that includes macros.h."""
         template = self.staging / _BUILD_STRINGS
         if template.is_file() and not template.is_symlink():
             template.write_bytes(template.read_bytes().replace(b"${COMMIT_SHA}", b""))

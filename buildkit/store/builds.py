@@ -126,10 +126,7 @@ class Build:
         return self.record_path.exists()
 
     def complete(self, record: Record) -> None:
-        """Writes the record.
-
-        The group gets access only now, so a later `chmod` by the owner is never undone.
-        """
+        """The group gets access only now, so a later `chmod` by the owner is never undone."""
         inventory = Inventory.take(self.prefix, names=() if record.mutable else None)
         if not record.mutable:
             Checksums.take(self.prefix, inventory.files).save(self.prefix / CHECKSUMS)
@@ -153,10 +150,7 @@ class Build:
         share(self.pins, also=stat.S_IWGRP | stat.S_ISVTX | (stat.S_IRWXO if is_for_all else 0))
 
     def damage(self, *, quick: bool = False) -> str | None:
-        """The first file that is gone, has another size, or failed `repair`.
-
-        `quick` checks only libraries.
-        """
+        """A file that is gone, has another size, or failed `repair`. `quick` checks only .so."""
         if found := Damage.load_if_intact(self.damage_path):
             return found.file
         inventory = Inventory.load_if_intact(self.inventory_path)
@@ -247,10 +241,7 @@ class Builds:
         return next(same, None)
 
     def reserve(self, lock: LockFile) -> Build:
-        """The folder for a new build.
-
-        It is one that an unfinished attempt left, or one that was never used.
-        """
+        """The folder for a new build: one that an unfinished attempt left, or an unused one."""
         stem = first_name(lock)
         names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
         taken = {run.build for run in finished_runs(self._layout, "proof")}

@@ -1,7 +1,4 @@
-"""A chain is the scheduler's jobs for one build.
-
-They share a folder with the commands that follow them.
-"""
+"""A chain is the scheduler's jobs for one build, with the folder that holds their files."""
 
 from __future__ import annotations
 

@@ -1,7 +1,4 @@
-"""A list of a folder's files and sizes.
-
-It marks the folder as complete, and detects a partial purge.
-"""
+"""A list of a folder's files, which marks it as complete and detects a partial purge."""
 
 from __future__ import annotations
 

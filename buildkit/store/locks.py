@@ -121,10 +121,7 @@ class SiteLock:
 
     @contextlib.contextmanager
     def handing_over(self) -> Iterator[Callable[[Allocation], None]]:
-        """Yields a function that passes the lock to one more job.
-
-        No job can take the lock in the meantime.
-        """
+        """Yields a function that passes the lock to one more job. The jobs wait until the end."""
 
         def hand_to(job: Allocation) -> None:
             self._me = self._me.model_copy(update={"jobs": [*self._me.jobs, job]})

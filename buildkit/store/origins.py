@@ -33,10 +33,7 @@ def read_origins(pip_log: str, folder: Path, requirements: Sequence[str]) -> lis
 
 
 def stamp(origin: str) -> str | None:
-    """A value that changes with the file.
-
-    It is empty if the server gives none, and None if the file is gone.
-    """
+    """A value that changes with the file: empty if the server gives none, None if it is gone."""
     if "://" in origin:
         return _remote_stamp(origin)
     path = Path(origin)

@@ -33,10 +33,7 @@ class Resolution(Stored):
 
 
 class OfferedPins(PackageSet):
-    """Pins from a colleague's shared wheel.
-
-    They are used if this user's index has those versions.
-    """
+    """Pins from a colleague's shared wheel. They are used if this user's index has them."""
 
 
 def describe_wheel(path: Path) -> Package:

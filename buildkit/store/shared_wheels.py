@@ -39,10 +39,7 @@ class DamagedEntryError(Exception):
 
 
 def is_for_this_cpu(lock: LockFile) -> bool:
-    """Whether the wheel is tuned for this CPU.
-
-    It may not run on a colleague's node, and the key does not show that.
-    """
+    """A wheel tuned for this CPU may not run on other nodes, and its key does not show that."""
     is_asked = is_true(lock.variables.get("USE_NATIVE_ARCH"))
     return is_asked or any(map(_FOR_THIS_CPU.search, lock.variables.values()))
 
@@ -56,10 +53,7 @@ def is_open_to_all(folder: str) -> bool:
 
 
 def shared_pins(folder: str | None) -> list[PackageSet]:
-    """The shared package pins.
-
-    They are passed to pip, so only plain names and versions are accepted.
-    """
+    """The pins are passed to pip, so only plain names and versions are accepted."""
     if not folder or is_open_to_all(folder):
         return []
     read = (_read(Resolution, file) for file in sorted(Path(folder, "pins").glob("*.json")))
@@ -99,10 +93,7 @@ class SharedWheels:
     def give(
         self, lock: LockFile, compiled: Compiled, wheel: Path, *, replace: bool, trial: bool = False
     ) -> None:
-        """Adds a wheel to the folder.
-
-        If several runs add the same key at once, the first one's entry stays.
-        """
+        """Adds a wheel. If several runs add the same key at once, the first entry stays."""
         self._make_folders()
         entry = self.folder / lock.compile_key
         with scratch_beside(entry) as new:
