@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
+import gc
 import inspect
 import os
 import sys
@@ -77,3 +79,9 @@ def command(**flags: str) -> Callable[[Body], Task[Body]]:
         )
 
     return declare
+
+
+def disable_garbage_collection() -> None:
+    """For a task that spends its time importing, where collecting would take a fifth of it."""
+    gc.disable()
+    atexit.register(gc.freeze)

@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-import atexit
-import gc
 import os
 import shlex
 import sys
@@ -12,7 +10,7 @@ from typing import TYPE_CHECKING
 from invoke.context import Context
 from invoke.exceptions import Exit
 
-from buildkit.cli.command import command
+from buildkit.cli.command import command, disable_garbage_collection
 from buildkit.cli.flags import open_site, parse_count, program_words
 from buildkit.cli.render.output import console
 from buildkit.errors import InputError, Interrupted
@@ -85,9 +83,7 @@ def launch(
 
     Example: buildkit launch --site vista --nodes 4 -- python train.py --backend=mpi
     """
-    # Garbage collection would take a fifth of this process's time, and it makes little garbage.
-    gc.disable()
-    atexit.register(gc.freeze)
+    disable_garbage_collection()
     from buildkit.cli.render.launch import print_launch, print_launch_json
     from buildkit.launch.execution import run_launch
     from buildkit.launch.options import LaunchOptions
