@@ -279,7 +279,7 @@ class Redactor:
             # A password that is a plain word may also be part of a path, which must stay whole.
             self._pattern = re.compile(
                 "|".join(
-                    r"(?<![\w/-]){}(?![\w/-])".format(value)
+                    rf"(?<![\w/-]){value}(?![\w/-])"
                     if value.isalpha() or value.isdigit()
                     else re.escape(value)
                     for value in sorted(self._known, key=len, reverse=True)
@@ -399,9 +399,9 @@ def validated_request(request: Request, environ: Mapping[str, str]) -> Request:
         if not (
             is_right(str(absolute_path(text))) and os.access(str(absolute_path(text)), os.R_OK)
         ):
-            raise RequestError("--{}: cannot read {}.".format(flag, text), "Check the path.")
+            raise RequestError(f"--{flag}: cannot read {text}.", "Check the path.")
     if request.job and not re.fullmatch(r"\d[\w.+\[\]-]*", request.job):
-        raise RequestError("--job {} is no job id.".format(request.job), "Give one such as 4211.")
+        raise RequestError(f"--job {request.job} is no job id.", "Give one such as 4211.")
     if not request.seconds > 0:
         raise RequestError("--seconds is not above 0.", "Give a number such as 120.")
     python = request.python
@@ -411,16 +411,16 @@ def validated_request(request: Request, environ: Mapping[str, str]) -> Request:
         wanted = str(absolute_path(python)) if "/" in python else python
         python = shutil.which(wanted, path=environ.get("PATH", os.defpath)) or ""
         if not python:
-            cause = "--python: there is no program {}.".format(request.python)
+            cause = f"--python: there is no program {request.python}."
             raise RequestError(cause, "Give the path that `which python` prints in your job.")
     name = "bundle-{}-{}.tar.gz".format(user_name(), time.strftime("%Y%m%d-%H%M%S"))
     output = absolute_path(request.output or name)
     output = output / name if output.is_dir() else output
     is_empty = output.is_file() and not output.stat().st_size  # As mktemp leaves it.
     if os.path.lexists(str(output)) and not (is_empty or is_bundle(output)):
-        raise RequestError("{} exists, and is no bundle.".format(output), "Name another file.")
+        raise RequestError(f"{output} exists, and is no bundle.", "Name another file.")
     if not os.access(str(output.parent), os.W_OK):
-        cause = "Cannot write to {}.".format(output.parent)
+        cause = f"Cannot write to {output.parent}."
         raise RequestError(cause, "Name another place with --output.")
     return request._replace(python=python and str(absolute_path(python)), output=str(output))
 
@@ -488,7 +488,7 @@ class Collection:
         number = 1
         while self._files.setdefault(name, file)[:2] != file[:2]:
             number += 1
-            name = "{}/{}-{}".format(folder, number, base).lstrip("/")
+            name = f"{folder}/{number}-{base}".lstrip("/")
 
     def add_file(self, path: Path, name: str, about: str, kind: str = "prose") -> str:
         """Adds a file from disk and returns its text. A `name` that ends with / is a folder."""
@@ -499,7 +499,7 @@ class Collection:
                 raise ValueError("it is too large, or not text")
             content = json.loads(text) if kind == "data" else text
         except READ_ERRORS as error:
-            self.note("{} is left out: {}.".format(path, error))
+            self.note(f"{path} is left out: {error}.")
             return ""
         self.add(member_name(name, path), content, about, path, kind)
         return text
@@ -514,7 +514,7 @@ class Collection:
         words = [str(word) for word in argv]
         program = self.which(words[0])
         if not program:
-            return ProgramResult(None, "", "{} was not found".format(words[0]))
+            return ProgramResult(None, "", f"{words[0]} was not found")
         if self.seconds_left <= 0:
             self.note("Some programs were not run, as the time was up. --seconds allows more.")
             return ProgramResult(None, "", "the time was up")
@@ -530,13 +530,13 @@ class Collection:
                     start_new_session=True,
                 )
             except OSError as error:
-                self.note("{} was not run: {}.".format(words[0], error))
+                self.note(f"{words[0]} was not run: {error}.")
                 return ProgramResult(None, "", str(error))
             self._running.add(child.pid)
             try:
                 child.wait(self.seconds_left)
             except subprocess.TimeoutExpired:
-                self.note("{} did not finish in time. --seconds allows more.".format(words[0]))
+                self.note(f"{words[0]} did not finish in time. --seconds allows more.")
             status = child.returncode
             if status is None:
                 _kill_group(child.pid)
@@ -569,7 +569,7 @@ class Collection:
             try:
                 part(self)
             except Exception as error:
-                self.note("Something could not be collected: {!r}.".format(error))
+                self.note(f"Something could not be collected: {error!r}.")
 
         # Loading the modules may already have used up the time, so allow half of it again.
         self._deadline = max(self._deadline, time.monotonic() + self._seconds / 2)
@@ -612,7 +612,7 @@ class Collection:
         created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         index = {"format": FORMAT, "version": VERSION, "created": created, "user": user_name()}
         encoded = _json_bytes(self.redactor.data({**index, **self.index, "files": entries}))
-        part = output.with_name(".{}.{}.part".format(output.name, os.getpid()))
+        part = output.with_name(f".{output.name}.{os.getpid()}.part")
         try:
             part.touch(0o600)  # It may hold copies of files that only their owner can read.
             with tarfile.open(str(part), "w:gz", format=tarfile.GNU_FORMAT, compresslevel=6) as tar:
@@ -623,7 +623,7 @@ class Collection:
                     tar.addfile(member, io.BytesIO(data))
             part.replace(output)
         except OSError as error:
-            cause = "Cannot write {}: {}.".format(output, error.strerror)
+            cause = f"Cannot write {output}: {error.strerror}."
             raise RequestError(cause, "Name another place with --output.") from error
         finally:
             with contextlib.suppress(OSError):
@@ -676,7 +676,7 @@ def add_log(collection: Collection, path: Path, about: str = "a log", into: str 
     if path.is_dir():
         files = sorted(filter(Path.is_file, path.rglob("*")), key=lambda f: f.stat().st_mtime)
         if len(files) > _MAX_LOGS:
-            collection.note("Of {}, only the {} newest files are here.".format(path, _MAX_LOGS))
+            collection.note(f"Of {path}, only the {_MAX_LOGS} newest files are here.")
         for file in files[-_MAX_LOGS:]:
             add_log(collection, file, about, into)
         return
@@ -688,7 +688,7 @@ def add_log(collection: Collection, path: Path, about: str = "a log", into: str 
             if len(text) >= 2 * LOG_BLOCK:
                 text, about = _trimmed(text, log, collection), about + ", trimmed"
     except READ_ERRORS as error:
-        collection.note("{} is left out: {}.".format(path, error))
+        collection.note(f"{path} is left out: {error}.")
         return
     collection.add(member_name(into, path), _COLOURS.sub("", text), about, path)
 
@@ -702,7 +702,7 @@ def _trimmed(block: str, log: io.TextIOWrapper, collection: Collection) -> str:
     while block:
         following = log.read(LOG_BLOCK) + log.readline(LOG_BLOCK)
         if following and collection.seconds_left < 2:
-            collection.note("A part of {} was not read. --seconds allows more.".format(log.name))
+            collection.note(f"A part of {log.name} was not read. --seconds allows more.")
             following, raw = "[The rest was not searched]\n", log.buffer
             if isinstance(raw, io.BufferedReader) and log.encoding == "utf-8-sig":
                 raw.seek(-LOG_BLOCK // 4, os.SEEK_END)
@@ -718,7 +718,7 @@ def _trimmed(block: str, log: io.TextIOWrapper, collection: Collection) -> str:
         for start, end in sorted(spans):
             skipped += block.count("\n", position, max(start, position))
             if end > position:
-                kept += ["[{:,} lines left out]\n".format(skipped)] if skipped else []
+                kept += [f"[{skipped:,} lines left out]\n"] if skipped else []
                 kept.append(block[max(start, position) : end])
                 position, skipped = end, 0
         skipped += block.count("\n", position)
@@ -795,7 +795,7 @@ def add_job(collection: Collection, job: str, scripts: bool = True) -> None:
     else:
         is_known = _add_pbs_job(collection, job, about)
     if not is_known:
-        collection.note("The scheduler gave no record of job {}.".format(job))
+        collection.note(f"The scheduler gave no record of job {job}.")
 
 
 def _add_slurm_job(collection: Collection, job: str, about: str, scripts: bool) -> bool:
@@ -809,12 +809,12 @@ def _add_slurm_job(collection: Collection, job: str, about: str, scripts: bool) 
     )
     collection.index["job_state"] = state
     named = {log.replace("%j", job) for log in re.findall(r"Std(?:Out|Err)=(.+)", shown)}
-    for log in sorted(map(Path, named)) or start.glob("*[-._o]{}.*".format(job)):
+    for log in sorted(map(Path, named)) or start.glob(f"*[-._o]{job}.*"):
         add_log(collection, log, "the job's output")
     for command in (["scontrol", "write", "batch_script", job, "-"], ["sacct", "-B", "-j", job]):
         script = "".join(collection.capture(command).stdout.partition("#!")[1:]) if scripts else ""
         if script:
-            collection.add("scripts/job-{}.sh".format(job), script, "the job's script")
+            collection.add(f"scripts/job-{job}.sh", script, "the job's script")
             add_files_of_script(collection, script, [start])
             break
     return bool(state)
@@ -925,7 +925,7 @@ def add_start_up_lines(collection: Collection) -> None:
         text = read_text(Path(collection.environ.get("HOME", "/nonexistent"), name))
         collection.redactor.learn(text)
         numbered = enumerate(text.splitlines(), 1)
-        lines += ["{}:{}: {}\n".format(name, n, line) for n, line in numbered if loads.match(line)]
+        lines += [f"{name}:{n}: {line}\n" for n, line in numbered if loads.match(line)]
     if lines:
         about = "the lines of shell start-up files that load something"
         collection.add("start-up.txt", "".join(lines), about)
@@ -969,6 +969,8 @@ def _check_linked_files(collection: Collection, files: Sequence[str]) -> None:
 # Collecting facts about the installed torch and the libraries that it loads.
 
 
+#: Text in a libmpi that tells which MPI it is. The most specific comes first.
+_MPI_MARKS = ("CRAY MPICH v", "Intel(R) MPI L", "MVAPICH V", "MVAPICH2 V", "MPICH V", "Open MPI v")
 #: This runs in the user's Python. It saves each fact at once, as the import may crash or hang.
 _PROBE = r"""
 import faulthandler, glob, importlib.util, json, os, platform, sys, traceback
@@ -1019,7 +1021,7 @@ def add_torch(collection: Collection, python: str) -> Optional[Path]:
     collection.index["torch"] = facts
     output = first_lines(result.stdout + result.stderr, LOG_BLOCK)
     if "mpi" not in facts and "error" not in facts and result.status is not None:
-        facts["error"] = "Python ended with status {}.".format(result.status)
+        facts["error"] = f"Python ended with status {result.status}."
     if output.strip():
         collection.add("logs/import-torch.log", output, "what `import torch` printed")
     config, report = facts.pop("config", ""), facts.pop("env", "")
@@ -1037,13 +1039,11 @@ def add_torch(collection: Collection, python: str) -> Optional[Path]:
     stamp = read_text(package / "version.py")
     stamps = {"version": "__version__", "commit": "git_version", "cuda": "cuda", "hip": "hip"}
     for key, name in stamps.items():
-        stamped = first_match(r"""^{}\b[^=\n]*= *["'](.*)["']""".format(name), stamp)
+        stamped = first_match(rf"""^{name}\b[^=\n]*= *["'](.*)["']""", stamp)
         facts[key] = facts.get(key) or stamped or None
     facts["version"] = facts["version"] or facts["packages"].get("torch")
-    own = [
-        *package.glob("lib/libtorch*.so"),
-        *(Path(backend).parent.glob("*.so") if backend else ()),
-    ]
+    own = list(package.glob("lib/libtorch*.so"))
+    own += Path(backend).parent.glob("*.so") if backend else ()
     _add_libraries(collection, facts, sorted(own), loaded)
     for record in (folder / "record.json" for folder in [Path(facts["prefix"]), *package.parents]):
         if '"buildkit-record"' in read_text(record)[:100]:
@@ -1088,21 +1088,8 @@ def _add_libraries(
     mpi = next((file for name, file in found.items() if file and MPI_LIBRARY.match(name)), None)
     if mpi and Path(mpi).is_file():
         data = Path(mpi).read_bytes()
-        # These are from the text of MPI_Get_library_version. The most specific comes first.
-        marks = (
-            "CRAY MPICH v",
-            "Intel(R) MPI L",
-            "MVAPICH V",
-            "MVAPICH2 V",
-            "MPICH V",
-            "Open MPI v",
-        )
-        name = next((mark[:-2] for mark in marks if mark.encode() in data), "")
-        facts["libmpi"] = {
-            "file": mpi,
-            "name": name,
-            "sha256": hashlib.sha256(data).hexdigest(),
-        }
+        name = next((mark[:-2] for mark in _MPI_MARKS if mark.encode() in data), "")
+        facts["libmpi"] = {"file": mpi, "name": name, "sha256": hashlib.sha256(data).hexdigest()}
 
 
 # ---- collector_parts/checkout.py
@@ -1146,9 +1133,7 @@ class GitCheckout:
         folder = self.tree if self._variables else self.path
         result = self._collection.capture(["git", *arguments], folder, **self._variables)
         if result.status != 0:
-            raise ValueError(
-                "git cannot read {}: {}".format(self.path, result.stderr.strip()[:300])
-            )
+            raise ValueError(f"git cannot read {self.path}: {result.stderr.strip()[:300]}")
         return result.stdout
 
     def best_remote(self) -> Tuple[Optional[str], Optional[str]]:
@@ -1200,7 +1185,7 @@ class GitCheckout:
                 inner.compare(commit, prefix + name + "/", found)
             except ValueError as error:
                 found["all"].append(prefix + name)
-                self._collection.note("Edits in {} are unknown: {}.".format(prefix + name, error))
+                self._collection.note(f"Edits in {prefix + name} are unknown: {error}.")
 
     def _names(self, *arguments: str) -> List[str]:
         return [name.rstrip("/") for name in self.git(*arguments).split("\0") if name]
@@ -1264,7 +1249,7 @@ def add_source(
                 about = "the state of the checkout, its submodules and its build folder"
                 collection.report("source/status.txt", about, *commands)
     except ValueError as error:
-        collection.note("{}.".format(error))
+        collection.note(f"{error}.")
         source = {"path": str(path)}
     if found["diff"]:
         patch = first_lines("".join(found["diff"]), MAX_FILE_BYTES)
@@ -1284,7 +1269,7 @@ def add_source(
         if source["whole"]:
             names = every
         else:
-            collection.note("No shared remote has {}, and it is too large to carry.".format(path))
+            collection.note(f"No shared remote has {path}, and it is too large to carry.")
     _add_source_files(collection, tree, names, source)
     collection.index["source"] = source
 
@@ -1299,7 +1284,7 @@ def _describe_checkout(
     branch = checkout.git("rev-parse", "--abbrev-ref", "HEAD").strip()
     url, commit = origin or checkout.best_remote()
     checkout.compare(commit or head, "", found)
-    url = url and Redactor().text(url).replace("://{}@".format(REMOVED), "://")
+    url = url and Redactor().text(url).replace(f"://{REMOVED}@", "://")
     source.update(url=url, commit=commit, head=head, branch=None if branch == "HEAD" else branch)
 
 
@@ -1351,7 +1336,7 @@ def listing(index: Mapping[str, Any], output: Path) -> List[str]:
     elif names:
         rows.append(("source/files/", "your new and edited files: " + short_list(names)))
     width = max(len(name) for name, _ in rows)
-    lines = ["  {}  {}".format(name.ljust(width), about) for name, about in rows]
+    lines = [f"  {name.ljust(width)}  {about}" for name, about in rows]
     if source.get("left_out"):
         lines.append(
             "note: Left out as binary, large or private: " + short_list(source["left_out"])
@@ -1359,14 +1344,14 @@ def listing(index: Mapping[str, Any], output: Path) -> List[str]:
     lines += ["note: " + note for note in index["notes"]]
     size = output.stat().st_size // 1024 + 1
     return [
-        "Wrote {} ({:,} KiB). It holds:".format(output, size),
+        f"Wrote {output} ({size:,} KiB). It holds:",
         *lines,
-        "Tokens and passwords read {}. Nothing was sent: attach it to your ticket.".format(REMOVED),
+        f"Tokens and passwords read {REMOVED}. Nothing was sent: attach it to your ticket.",
     ]
 
 
 def short_list(names: Sequence[str]) -> str:
-    more = " and {:,} more".format(len(names) - 8) if len(names) > 8 else ""
+    more = f" and {len(names) - 8:,} more" if len(names) > 8 else ""
     return ", ".join(names[:8]) + more
 
 
@@ -1382,7 +1367,7 @@ HELP = {
     "job": "A job's id, for the scheduler's record, its script and its output. Default: this job.",
     "note": "Your own words: the smallest case that fails, when it last worked, what changed.",
     "output": "The .tar.gz to write. Default: a new name in this folder.",
-    "seconds": "How long to wait for programs, such as a slow import. Default: {}.".format(SECONDS),
+    "seconds": f"How long to wait for programs, such as a slow import. Default: {SECONDS}.",
 }
 
 
@@ -1424,13 +1409,12 @@ def main() -> int:
     )
     defaults = Request(python=sys.executable)._asdict()
     for flag, text in HELP.items():
+        option = "--" + flag
         if flag + "s" in defaults:
-            parser.add_argument(
-                "--" + flag, help=text, action="append", dest=flag + "s", default=[]
-            )
+            parser.add_argument(option, help=text, action="append", dest=flag + "s", default=[])
         else:
             kind = float if flag == "seconds" else str
-            parser.add_argument("--" + flag, help=text, type=kind, default=defaults[flag])
+            parser.add_argument(option, help=text, type=kind, default=defaults[flag])
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         request = validated_request(Request(**vars(parser.parse_args())), os.environ)

@@ -57,7 +57,7 @@ class Redactor:
             # A password that is a plain word may also be part of a path, which must stay whole.
             self._pattern = re.compile(
                 "|".join(
-                    r"(?<![\w/-]){}(?![\w/-])".format(value)
+                    rf"(?<![\w/-]){value}(?![\w/-])"
                     if value.isalpha() or value.isdigit()
                     else re.escape(value)
                     for value in sorted(self._known, key=len, reverse=True)

@@ -41,9 +41,8 @@ def free_bytes(device: Any, job_bytes: int) -> float:
     if device.type == "cuda":
         return float(torch.cuda.mem_get_info(device)[0])
     available = re.search(r"MemAvailable:\s+(\d+)", Path("/proc/meminfo").read_text())
-    return min(int(available[1] if available else 0) * 1024, job_bytes) / int(
-        os.environ["LOCAL_WORLD_SIZE"]
-    )
+    host_bytes = min(int(available[1] if available else 0) * 1024, job_bytes)
+    return host_bytes / int(os.environ["LOCAL_WORLD_SIZE"])
 
 
 def seconds_per_call(call: Callable[[], object], calls: int, device: Any) -> float:

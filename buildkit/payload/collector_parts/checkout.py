@@ -47,9 +47,7 @@ class GitCheckout:
         folder = self.tree if self._variables else self.path
         result = self._collection.capture(["git", *arguments], folder, **self._variables)
         if result.status != 0:
-            raise ValueError(
-                "git cannot read {}: {}".format(self.path, result.stderr.strip()[:300])
-            )
+            raise ValueError(f"git cannot read {self.path}: {result.stderr.strip()[:300]}")
         return result.stdout
 
     def best_remote(self) -> Tuple[Optional[str], Optional[str]]:
@@ -101,7 +99,7 @@ class GitCheckout:
                 inner.compare(commit, prefix + name + "/", found)
             except ValueError as error:
                 found["all"].append(prefix + name)
-                self._collection.note("Edits in {} are unknown: {}.".format(prefix + name, error))
+                self._collection.note(f"Edits in {prefix + name} are unknown: {error}.")
 
     def _names(self, *arguments: str) -> List[str]:
         return [name.rstrip("/") for name in self.git(*arguments).split("\0") if name]

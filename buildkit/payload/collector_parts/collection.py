@@ -81,7 +81,7 @@ class Collection:
         number = 1
         while self._files.setdefault(name, file)[:2] != file[:2]:
             number += 1
-            name = "{}/{}-{}".format(folder, number, base).lstrip("/")
+            name = f"{folder}/{number}-{base}".lstrip("/")
 
     def add_file(self, path: Path, name: str, about: str, kind: str = "prose") -> str:
         """Adds a file from disk and returns its text. A `name` that ends with / is a folder."""
@@ -92,7 +92,7 @@ class Collection:
                 raise ValueError("it is too large, or not text")
             content = json.loads(text) if kind == "data" else text
         except READ_ERRORS as error:
-            self.note("{} is left out: {}.".format(path, error))
+            self.note(f"{path} is left out: {error}.")
             return ""
         self.add(member_name(name, path), content, about, path, kind)
         return text
@@ -107,7 +107,7 @@ class Collection:
         words = [str(word) for word in argv]
         program = self.which(words[0])
         if not program:
-            return ProgramResult(None, "", "{} was not found".format(words[0]))
+            return ProgramResult(None, "", f"{words[0]} was not found")
         if self.seconds_left <= 0:
             self.note("Some programs were not run, as the time was up. --seconds allows more.")
             return ProgramResult(None, "", "the time was up")
@@ -123,13 +123,13 @@ class Collection:
                     start_new_session=True,
                 )
             except OSError as error:
-                self.note("{} was not run: {}.".format(words[0], error))
+                self.note(f"{words[0]} was not run: {error}.")
                 return ProgramResult(None, "", str(error))
             self._running.add(child.pid)
             try:
                 child.wait(self.seconds_left)
             except subprocess.TimeoutExpired:
-                self.note("{} did not finish in time. --seconds allows more.".format(words[0]))
+                self.note(f"{words[0]} did not finish in time. --seconds allows more.")
             status = child.returncode
             if status is None:
                 _kill_group(child.pid)
@@ -162,7 +162,7 @@ class Collection:
             try:
                 part(self)
             except Exception as error:
-                self.note("Something could not be collected: {!r}.".format(error))
+                self.note(f"Something could not be collected: {error!r}.")
 
         # Loading the modules may already have used up the time, so allow half of it again.
         self._deadline = max(self._deadline, time.monotonic() + self._seconds / 2)
@@ -205,7 +205,7 @@ class Collection:
         created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         index = {"format": FORMAT, "version": VERSION, "created": created, "user": user_name()}
         encoded = _json_bytes(self.redactor.data({**index, **self.index, "files": entries}))
-        part = output.with_name(".{}.{}.part".format(output.name, os.getpid()))
+        part = output.with_name(f".{output.name}.{os.getpid()}.part")
         try:
             part.touch(0o600)  # It may hold copies of files that only their owner can read.
             with tarfile.open(str(part), "w:gz", format=tarfile.GNU_FORMAT, compresslevel=6) as tar:
@@ -216,7 +216,7 @@ class Collection:
                     tar.addfile(member, io.BytesIO(data))
             part.replace(output)
         except OSError as error:
-            cause = "Cannot write {}: {}.".format(output, error.strerror)
+            cause = f"Cannot write {output}: {error.strerror}."
             raise RequestError(cause, "Name another place with --output.") from error
         finally:
             with contextlib.suppress(OSError):

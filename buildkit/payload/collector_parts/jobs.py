@@ -18,7 +18,7 @@ def add_job(collection: Collection, job: str, scripts: bool = True) -> None:
     else:
         is_known = _add_pbs_job(collection, job, about)
     if not is_known:
-        collection.note("The scheduler gave no record of job {}.".format(job))
+        collection.note(f"The scheduler gave no record of job {job}.")
 
 
 def _add_slurm_job(collection: Collection, job: str, about: str, scripts: bool) -> bool:
@@ -32,12 +32,12 @@ def _add_slurm_job(collection: Collection, job: str, about: str, scripts: bool) 
     )
     collection.index["job_state"] = state
     named = {log.replace("%j", job) for log in re.findall(r"Std(?:Out|Err)=(.+)", shown)}
-    for log in sorted(map(Path, named)) or start.glob("*[-._o]{}.*".format(job)):
+    for log in sorted(map(Path, named)) or start.glob(f"*[-._o]{job}.*"):
         add_log(collection, log, "the job's output")
     for command in (["scontrol", "write", "batch_script", job, "-"], ["sacct", "-B", "-j", job]):
         script = "".join(collection.capture(command).stdout.partition("#!")[1:]) if scripts else ""
         if script:
-            collection.add("scripts/job-{}.sh".format(job), script, "the job's script")
+            collection.add(f"scripts/job-{job}.sh", script, "the job's script")
             add_files_of_script(collection, script, [start])
             break
     return bool(state)

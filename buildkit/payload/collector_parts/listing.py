@@ -27,7 +27,7 @@ def listing(index: Mapping[str, Any], output: Path) -> List[str]:
     elif names:
         rows.append(("source/files/", "your new and edited files: " + short_list(names)))
     width = max(len(name) for name, _ in rows)
-    lines = ["  {}  {}".format(name.ljust(width), about) for name, about in rows]
+    lines = [f"  {name.ljust(width)}  {about}" for name, about in rows]
     if source.get("left_out"):
         lines.append(
             "note: Left out as binary, large or private: " + short_list(source["left_out"])
@@ -35,12 +35,12 @@ def listing(index: Mapping[str, Any], output: Path) -> List[str]:
     lines += ["note: " + note for note in index["notes"]]
     size = output.stat().st_size // 1024 + 1
     return [
-        "Wrote {} ({:,} KiB). It holds:".format(output, size),
+        f"Wrote {output} ({size:,} KiB). It holds:",
         *lines,
-        "Tokens and passwords read {}. Nothing was sent: attach it to your ticket.".format(REMOVED),
+        f"Tokens and passwords read {REMOVED}. Nothing was sent: attach it to your ticket.",
     ]
 
 
 def short_list(names: Sequence[str]) -> str:
-    more = " and {:,} more".format(len(names) - 8) if len(names) > 8 else ""
+    more = f" and {len(names) - 8:,} more" if len(names) > 8 else ""
     return ", ".join(names[:8]) + more

@@ -29,7 +29,7 @@ def add_log(collection: Collection, path: Path, about: str = "a log", into: str 
     if path.is_dir():
         files = sorted(filter(Path.is_file, path.rglob("*")), key=lambda f: f.stat().st_mtime)
         if len(files) > _MAX_LOGS:
-            collection.note("Of {}, only the {} newest files are here.".format(path, _MAX_LOGS))
+            collection.note(f"Of {path}, only the {_MAX_LOGS} newest files are here.")
         for file in files[-_MAX_LOGS:]:
             add_log(collection, file, about, into)
         return
@@ -41,7 +41,7 @@ def add_log(collection: Collection, path: Path, about: str = "a log", into: str 
             if len(text) >= 2 * LOG_BLOCK:
                 text, about = _trimmed(text, log, collection), about + ", trimmed"
     except READ_ERRORS as error:
-        collection.note("{} is left out: {}.".format(path, error))
+        collection.note(f"{path} is left out: {error}.")
         return
     collection.add(member_name(into, path), _COLOURS.sub("", text), about, path)
 
@@ -55,7 +55,7 @@ def _trimmed(block: str, log: io.TextIOWrapper, collection: Collection) -> str:
     while block:
         following = log.read(LOG_BLOCK) + log.readline(LOG_BLOCK)
         if following and collection.seconds_left < 2:
-            collection.note("A part of {} was not read. --seconds allows more.".format(log.name))
+            collection.note(f"A part of {log.name} was not read. --seconds allows more.")
             following, raw = "[The rest was not searched]\n", log.buffer
             if isinstance(raw, io.BufferedReader) and log.encoding == "utf-8-sig":
                 raw.seek(-LOG_BLOCK // 4, os.SEEK_END)
@@ -71,7 +71,7 @@ def _trimmed(block: str, log: io.TextIOWrapper, collection: Collection) -> str:
         for start, end in sorted(spans):
             skipped += block.count("\n", position, max(start, position))
             if end > position:
-                kept += ["[{:,} lines left out]\n".format(skipped)] if skipped else []
+                kept += [f"[{skipped:,} lines left out]\n"] if skipped else []
                 kept.append(block[max(start, position) : end])
                 position, skipped = end, 0
         skipped += block.count("\n", position)

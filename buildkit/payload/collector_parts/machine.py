@@ -103,7 +103,7 @@ def add_start_up_lines(collection: Collection) -> None:
         text = read_text(Path(collection.environ.get("HOME", "/nonexistent"), name))
         collection.redactor.learn(text)
         numbered = enumerate(text.splitlines(), 1)
-        lines += ["{}:{}: {}\n".format(name, n, line) for n, line in numbered if loads.match(line)]
+        lines += [f"{name}:{n}: {line}\n" for n, line in numbered if loads.match(line)]
     if lines:
         about = "the lines of shell start-up files that load something"
         collection.add("start-up.txt", "".join(lines), about)

@@ -32,7 +32,7 @@ HELP = {
     "job": "A job's id, for the scheduler's record, its script and its output. Default: this job.",
     "note": "Your own words: the smallest case that fails, when it last worked, what changed.",
     "output": "The .tar.gz to write. Default: a new name in this folder.",
-    "seconds": "How long to wait for programs, such as a slow import. Default: {}.".format(SECONDS),
+    "seconds": f"How long to wait for programs, such as a slow import. Default: {SECONDS}.",
 }
 
 
@@ -74,13 +74,12 @@ def main() -> int:
     )
     defaults = Request(python=sys.executable)._asdict()
     for flag, text in HELP.items():
+        option = "--" + flag
         if flag + "s" in defaults:
-            parser.add_argument(
-                "--" + flag, help=text, action="append", dest=flag + "s", default=[]
-            )
+            parser.add_argument(option, help=text, action="append", dest=flag + "s", default=[])
         else:
             kind = float if flag == "seconds" else str
-            parser.add_argument("--" + flag, help=text, type=kind, default=defaults[flag])
+            parser.add_argument(option, help=text, type=kind, default=defaults[flag])
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         request = validated_request(Request(**vars(parser.parse_args())), os.environ)

@@ -47,9 +47,9 @@ def validated_request(request: Request, environ: Mapping[str, str]) -> Request:
         if not (
             is_right(str(absolute_path(text))) and os.access(str(absolute_path(text)), os.R_OK)
         ):
-            raise RequestError("--{}: cannot read {}.".format(flag, text), "Check the path.")
+            raise RequestError(f"--{flag}: cannot read {text}.", "Check the path.")
     if request.job and not re.fullmatch(r"\d[\w.+\[\]-]*", request.job):
-        raise RequestError("--job {} is no job id.".format(request.job), "Give one such as 4211.")
+        raise RequestError(f"--job {request.job} is no job id.", "Give one such as 4211.")
     if not request.seconds > 0:
         raise RequestError("--seconds is not above 0.", "Give a number such as 120.")
     python = request.python
@@ -59,15 +59,15 @@ def validated_request(request: Request, environ: Mapping[str, str]) -> Request:
         wanted = str(absolute_path(python)) if "/" in python else python
         python = shutil.which(wanted, path=environ.get("PATH", os.defpath)) or ""
         if not python:
-            cause = "--python: there is no program {}.".format(request.python)
+            cause = f"--python: there is no program {request.python}."
             raise RequestError(cause, "Give the path that `which python` prints in your job.")
     name = "bundle-{}-{}.tar.gz".format(user_name(), time.strftime("%Y%m%d-%H%M%S"))
     output = absolute_path(request.output or name)
     output = output / name if output.is_dir() else output
     is_empty = output.is_file() and not output.stat().st_size  # As mktemp leaves it.
     if os.path.lexists(str(output)) and not (is_empty or is_bundle(output)):
-        raise RequestError("{} exists, and is no bundle.".format(output), "Name another file.")
+        raise RequestError(f"{output} exists, and is no bundle.", "Name another file.")
     if not os.access(str(output.parent), os.W_OK):
-        cause = "Cannot write to {}.".format(output.parent)
+        cause = f"Cannot write to {output.parent}."
         raise RequestError(cause, "Name another place with --output.")
     return request._replace(python=python and str(absolute_path(python)), output=str(output))

@@ -54,7 +54,7 @@ def add_source(
                 about = "the state of the checkout, its submodules and its build folder"
                 collection.report("source/status.txt", about, *commands)
     except ValueError as error:
-        collection.note("{}.".format(error))
+        collection.note(f"{error}.")
         source = {"path": str(path)}
     if found["diff"]:
         patch = first_lines("".join(found["diff"]), MAX_FILE_BYTES)
@@ -74,7 +74,7 @@ def add_source(
         if source["whole"]:
             names = every
         else:
-            collection.note("No shared remote has {}, and it is too large to carry.".format(path))
+            collection.note(f"No shared remote has {path}, and it is too large to carry.")
     _add_source_files(collection, tree, names, source)
     collection.index["source"] = source
 
@@ -89,7 +89,7 @@ def _describe_checkout(
     branch = checkout.git("rev-parse", "--abbrev-ref", "HEAD").strip()
     url, commit = origin or checkout.best_remote()
     checkout.compare(commit or head, "", found)
-    url = url and Redactor().text(url).replace("://{}@".format(REMOVED), "://")
+    url = url and Redactor().text(url).replace(f"://{REMOVED}@", "://")
     source.update(url=url, commit=commit, head=head, branch=None if branch == "HEAD" else branch)
 
 

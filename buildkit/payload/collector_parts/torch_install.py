@@ -15,6 +15,8 @@ from .build_files import add_record
 from .collection import Collection
 from .logs import LOG_BLOCK
 
+#: Text in a libmpi that tells which MPI it is. The most specific comes first.
+_MPI_MARKS = ("CRAY MPICH v", "Intel(R) MPI L", "MVAPICH V", "MVAPICH2 V", "MPICH V", "Open MPI v")
 #: This runs in the user's Python. It saves each fact at once, as the import may crash or hang.
 _PROBE = r"""
 import faulthandler, glob, importlib.util, json, os, platform, sys, traceback
@@ -65,7 +67,7 @@ def add_torch(collection: Collection, python: str) -> Optional[Path]:
     collection.index["torch"] = facts
     output = first_lines(result.stdout + result.stderr, LOG_BLOCK)
     if "mpi" not in facts and "error" not in facts and result.status is not None:
-        facts["error"] = "Python ended with status {}.".format(result.status)
+        facts["error"] = f"Python ended with status {result.status}."
     if output.strip():
         collection.add("logs/import-torch.log", output, "what `import torch` printed")
     config, report = facts.pop("config", ""), facts.pop("env", "")
@@ -83,13 +85,11 @@ def add_torch(collection: Collection, python: str) -> Optional[Path]:
     stamp = read_text(package / "version.py")
     stamps = {"version": "__version__", "commit": "git_version", "cuda": "cuda", "hip": "hip"}
     for key, name in stamps.items():
-        stamped = first_match(r"""^{}\b[^=\n]*= *["'](.*)["']""".format(name), stamp)
+        stamped = first_match(rf"""^{name}\b[^=\n]*= *["'](.*)["']""", stamp)
         facts[key] = facts.get(key) or stamped or None
     facts["version"] = facts["version"] or facts["packages"].get("torch")
-    own = [
-        *package.glob("lib/libtorch*.so"),
-        *(Path(backend).parent.glob("*.so") if backend else ()),
-    ]
+    own = list(package.glob("lib/libtorch*.so"))
+    own += Path(backend).parent.glob("*.so") if backend else ()
     _add_libraries(collection, facts, sorted(own), loaded)
     for record in (folder / "record.json" for folder in [Path(facts["prefix"]), *package.parents]):
         if '"buildkit-record"' in read_text(record)[:100]:
@@ -134,18 +134,5 @@ def _add_libraries(
     mpi = next((file for name, file in found.items() if file and MPI_LIBRARY.match(name)), None)
     if mpi and Path(mpi).is_file():
         data = Path(mpi).read_bytes()
-        # These are from the text of MPI_Get_library_version. The most specific comes first.
-        marks = (
-            "CRAY MPICH v",
-            "Intel(R) MPI L",
-            "MVAPICH V",
-            "MVAPICH2 V",
-            "MPICH V",
-            "Open MPI v",
-        )
-        name = next((mark[:-2] for mark in marks if mark.encode() in data), "")
-        facts["libmpi"] = {
-            "file": mpi,
-            "name": name,
-            "sha256": hashlib.sha256(data).hexdigest(),
-        }
+        name = next((mark[:-2] for mark in _MPI_MARKS if mark.encode() in data), "")
+        facts["libmpi"] = {"file": mpi, "name": name, "sha256": hashlib.sha256(data).hexdigest()}

@@ -74,10 +74,9 @@ def map_paths(
     theirs: Mapping[str, str], environ: Mapping[str, str], flags: Sequence[str]
 ) -> PathMap:
     """`theirs` has the user's HOME, SCRATCH and the like. Each flag is THEIRS=OURS."""
+    home = environ.get("HOME")
     folders = {
-        folder.rstrip("/"): (environ.get(name) or environ.get("HOME") or str(Path.home())).rstrip(
-            "/"
-        )
+        folder.rstrip("/"): (environ.get(name) or home or str(Path.home())).rstrip("/")
         for name, folder in theirs.items()
         if name.isupper() and _is_user_folder(folder.rstrip("/"))
     }
