@@ -148,7 +148,7 @@ def test_what_only_the_fetched_source_can_tell(kit, manifest, project):
     assert (refused.step("preflight"), refused.step("fetch")) == ("done", "failed")
     assert re.search(r"gpu-refusal: .* under mpich", refused.text)
     (log,) = layout.runs.glob("*/preflight.log")
-    assert log.read_text().count("toolkit-range: ") == 1
+    assert log.read_text().count("toolkit-range: warn") == 1
 
 
 def test_code_for_one_gpu_covers_no_later_one():
