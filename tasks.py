@@ -58,7 +58,7 @@ def lint(_: Context) -> None:
 
 @command()
 def docs(_: Context) -> None:
-    """Write the manifest's reference and JSON Schema from the model.
+    """Write the generated files: the manifest's reference and JSON Schema, and collector.py.
 
     Example: ./invoke docs
     """
@@ -67,6 +67,7 @@ def docs(_: Context) -> None:
 
     (ROOT / "docs" / "manifest-keys.md").write_text(manifest_reference())
     (ROOT / "docs" / "site.schema.json").write_text(manifest_schema())
+    raise Exit(code=_python("tools.generate_collector"))
 
 
 @command(

@@ -11,9 +11,7 @@ import threading
 from collections.abc import Iterable, Mapping
 
 from buildkit.payload.redactor import Redactor
-from buildkit.payload.secret_patterns import REMOVED, is_secret_name
-
-__all__ = ["REMOVED", "Redactor", "is_secret_name", "restored"]
+from buildkit.payload.secret_patterns import REMOVED
 
 _lock = threading.Lock()  # Submodules are fetched in threads.
 _examined: set[str | tuple[str, str]] = set()

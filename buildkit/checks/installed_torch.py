@@ -14,7 +14,7 @@ from buildkit.gpu import gpu_vendor
 from buildkit.gpu.health import missing_driver
 from buildkit.lock.lockfile import LockFile
 from buildkit.mpi.detection import Mpi
-from buildkit.payload.collector import MPI_LIBRARY
+from buildkit.payload.build_patterns import MPI_LIBRARY
 from buildkit.payload.ranks import marked_lines
 from buildkit.process import Runner
 from buildkit.store.builds import Build

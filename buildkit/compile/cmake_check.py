@@ -12,7 +12,7 @@ from buildkit.files import is_inside
 from buildkit.gpu import VENDORS, gpu_vendor
 from buildkit.gpu.toolkit import Toolkit
 from buildkit.mpi.detection import Mpi
-from buildkit.payload.collector import CMAKE_CACHE_ENTRY
+from buildkit.payload.build_patterns import CMAKE_CACHE_ENTRY
 from buildkit.site.model import Site
 from buildkit.toolchain.build_variables import is_true
 from buildkit.toolchain.host_probe import Toolchain

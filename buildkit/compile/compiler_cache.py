@@ -18,8 +18,8 @@ from buildkit.files import digest_of, write_atomically
 from buildkit.gpu import VENDORS, gpu_vendor
 from buildkit.lock.lockfile import LockFile
 from buildkit.machine.environment import Environment, join_paths
+from buildkit.payload.secret_patterns import REMOVED
 from buildkit.process import Runner
-from buildkit.redaction import REMOVED
 from buildkit.store.node_local import private_folder
 from buildkit.store.runs import CacheUse
 from buildkit.toolchain.build_variables import is_true

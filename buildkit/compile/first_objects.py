@@ -12,7 +12,7 @@ from pathlib import Path
 
 from buildkit.errors import CommandError, CompileError
 from buildkit.mpi.detection import Mpi
-from buildkit.payload.collector import CMAKE_CACHE_ENTRY
+from buildkit.payload.build_patterns import CMAKE_CACHE_ENTRY
 from buildkit.process import Runner
 
 

@@ -13,7 +13,7 @@ from elftools.elf.elffile import ELFFile
 from buildkit.compile.cmake_check import Configuration
 from buildkit.errors import CompileError
 from buildkit.mpi.detection import Mpi
-from buildkit.payload.collector import MPI_LIBRARY
+from buildkit.payload.build_patterns import MPI_LIBRARY
 from buildkit.process import Runner
 
 _LINK_LINE = re.compile(r"^  LINK_(?:LIBRARIES|PATH) = (.*)", re.MULTILINE)

@@ -14,7 +14,7 @@ from buildkit.init.from_site import Choices
 from buildkit.init.recipe import Recipe, Setting, read_recipe
 from buildkit.init.shell import UNKNOWN
 from buildkit.machine.environment import is_pass_through
-from buildkit.redaction import is_secret_name
+from buildkit.payload.secret_patterns import is_secret_name
 from buildkit.site.document import ManifestError
 from buildkit.site.model import MANAGED_VARIABLES
 from buildkit.toolchain.build_variables import SEARCH_PATHS, intended_variables

@@ -15,7 +15,7 @@ from buildkit.errors import InputError
 from buildkit.files import read_user_text
 from buildkit.init.draft import Remark
 from buildkit.init.shell import UNKNOWN, Command, UnclosedError, expand, read_commands
-from buildkit.redaction import Redactor
+from buildkit.payload.redactor import Redactor
 from buildkit.site.values import MODULE_VERBS
 from buildkit.site.variables import NAME
 from buildkit.source.addresses import without_credentials

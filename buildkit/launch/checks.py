@@ -16,7 +16,7 @@ from buildkit.errors import PreflightError
 from buildkit.launch.folder import LaunchFolder
 from buildkit.launch.hosts import is_this_host, name_some
 from buildkit.launch.placement import Placement
-from buildkit.payload.node.identity import PLACE_VARIABLES
+from buildkit.payload.node.identity import RANK_VARIABLES
 from buildkit.payload.node.probe import describe_host, fingerprint
 from buildkit.process import Runner
 
@@ -70,7 +70,7 @@ class HostCheck:
     ) -> dict[str, Report]:
         """In a job, where ssh may be closed and would not see the job's cores and GPUs."""
         rank = local_rank = ""
-        for rank_name, local_name in reversed(PLACE_VARIABLES[kind]):
+        for rank_name, local_name in reversed(RANK_VARIABLES[kind]):
             rank, local_rank = f"${{{rank_name}:-{rank}}}", f"${{{local_name}:-{local_rank}}}"
         script = self.folder.write("probe.sh", self._script(rank, local_rank) + "\n")
         done = self.runner.capture(

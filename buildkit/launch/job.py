@@ -13,7 +13,7 @@ from buildkit.launch.folder import LaunchFolder, check_fits, encode
 from buildkit.launch.launchers import Launcher, RankRequest
 from buildkit.launch.placement import Placement
 from buildkit.launch.variables import for_other_hosts, over_ssh
-from buildkit.redaction import Redactor
+from buildkit.payload.redactor import Redactor
 
 #: What the rank's own Python needs before it can read the rest from the folder.
 _TO_START = ("PATH", "LD_LIBRARY_PATH")

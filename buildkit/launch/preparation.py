@@ -28,8 +28,8 @@ from buildkit.launch.runtime import Runtime, open_runtime
 from buildkit.machine.environment import join_paths
 from buildkit.payload.node.hardware import visible_gpus
 from buildkit.payload.node.probe import PORTS
+from buildkit.payload.redactor import Redactor
 from buildkit.process import Runner
-from buildkit.redaction import Redactor
 from buildkit.releases.leases import leased
 from buildkit.releases.selection import Selection, refuse_other_environment
 from buildkit.schedulers.allocation import current_allocation, current_grant

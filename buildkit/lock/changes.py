@@ -9,7 +9,7 @@ from buildkit.files import digest_of
 from buildkit.lock.keys import extra_key, toolchain_inputs
 from buildkit.lock.lockfile import LockFile, PackageSet, SourcePin
 from buildkit.migrations import comparable_locks
-from buildkit.redaction import REMOVED
+from buildkit.payload.secret_patterns import REMOVED
 
 
 @dataclass(frozen=True)

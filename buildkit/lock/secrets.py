@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from buildkit.files import digest_of, write_atomically
 from buildkit.lock.lockfile import LockFile
 from buildkit.machine.environment import Environment
-from buildkit.redaction import Redactor
+from buildkit.payload.redactor import Redactor
 from buildkit.site.layout import Layout
 from buildkit.site.model import Site
 from buildkit.toolchain.build_variables import build_variables

@@ -15,7 +15,7 @@ from buildkit.machine.environment import Environment
 from buildkit.mpi import FAMILIES
 from buildkit.mpi.base import MpiFamily
 from buildkit.mpi.mpich import Mpich
-from buildkit.payload.collector import MPI_LIBRARY
+from buildkit.payload.build_patterns import MPI_LIBRARY
 from buildkit.site import model
 
 

@@ -17,8 +17,8 @@ from buildkit.errors import CommandError, InputError
 from buildkit.machine.environment import join_paths
 from buildkit.nightly import mail
 from buildkit.nightly.notices import Notice
+from buildkit.payload.redactor import Redactor
 from buildkit.process import Runner
-from buildkit.redaction import Redactor
 from buildkit.retries import with_retries
 
 WEBHOOK_VARIABLE = "BUILDKIT_WEBHOOK"

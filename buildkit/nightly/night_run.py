@@ -26,11 +26,11 @@ from buildkit.nightly.nights import (
 from buildkit.nightly.notices import Notice, notice_of
 from buildkit.nightly.slowness import AllreduceHistory
 from buildkit.nightly.step_collector import StepCollector
+from buildkit.payload.redactor import Redactor
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.options import BuildOptions, PriorWork
 from buildkit.pipeline.runner import run_build
 from buildkit.process import Runner
-from buildkit.redaction import Redactor
 from buildkit.site.layout import Layout
 from buildkit.site.manifest import Manifest, charging, load_manifest
 from buildkit.site.model import Site

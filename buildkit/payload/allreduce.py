@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 
 from .ask_mpi import gpu_support
-from .ranks import report, take_gpu
+from .ranks import report, select_gpu
 
 SIZES = (8, 64 * 1024 * 1024)
 
@@ -39,7 +39,7 @@ def main(device_kind: str, *mpi_query: str) -> None:
         if not torch.cuda.is_available():
             report(host=socket.gethostname(), no_gpu=True)
             return
-        index = take_gpu()
+        index = select_gpu()
         device = f"cuda:{index}"
         gpu = str(getattr(torch.cuda.get_device_properties(index), "uuid", index))
     dist.init_process_group(backend="mpi")

@@ -369,7 +369,7 @@ class RequestError(Exception):
     """The request cannot be carried out. The two arguments are the cause and the fix."""
 
 
-class Request(NamedTuple):
+class BundleRequest(NamedTuple):
     python: str = ""
     scripts: Sequence[str] = ()
     logs: Sequence[str] = ()
@@ -391,7 +391,7 @@ def user_name() -> str:
         return str(os.getuid())
 
 
-def validated_request(request: Request, environ: Mapping[str, str]) -> Request:
+def validated_request(request: BundleRequest, environ: Mapping[str, str]) -> BundleRequest:
     """Refuses a bad request, or returns it with absolute paths and a name for the archive."""
     named = [("script", s) for s in request.scripts] + [("log", log) for log in request.logs]
     for flag, text in [*named, ("source", request.source or "/")]:
@@ -1372,7 +1372,7 @@ HELP = {
 
 
 def collect_bundle(
-    collection: Collection, request: Request, *more: Callable[[Collection], object]
+    collection: Collection, request: BundleRequest, *more: Callable[[Collection], object]
 ) -> None:
     """Gathers everything that a validated request asks for, and runs `more` at the same time."""
 
@@ -1407,7 +1407,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    defaults = Request(python=sys.executable)._asdict()
+    defaults = BundleRequest(python=sys.executable)._asdict()
     for flag, text in HELP.items():
         option = "--" + flag
         if flag + "s" in defaults:
@@ -1417,7 +1417,7 @@ def main() -> int:
             parser.add_argument(option, help=text, type=kind, default=defaults[flag])
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        request = validated_request(Request(**vars(parser.parse_args())), os.environ)
+        request = validated_request(BundleRequest(**vars(parser.parse_args())), os.environ)
         collection = Collection(os.environ, request.seconds)
         collect_bundle(collection, request)
         lines = listing(collection.write(Path(request.output)), Path(request.output))

@@ -20,7 +20,7 @@ def marked_lines(output: str) -> list[dict[str, Any]]:
     return [json.loads(found) for found in re.findall(r"BUILDKIT (\{.*\})\r?$", output, re.M)]
 
 
-def take_gpu() -> int:
+def select_gpu() -> int:
     """Makes this rank's GPU the current one. A GPU-aware MPI binds to that when it starts."""
     import torch
 

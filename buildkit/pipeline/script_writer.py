@@ -7,7 +7,8 @@ import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from buildkit.redaction import REMOVED, Redactor
+from buildkit.payload.redactor import Redactor
+from buildkit.payload.secret_patterns import REMOVED
 from buildkit.site.manifest import Unset
 from buildkit.site.model import Site
 from buildkit.site.variables import UNEXPANDED

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from buildkit.payload.redactor import Redactor
+from buildkit.payload.secret_patterns import REMOVED
 from buildkit.pipeline.script_writer import ScriptWriter
 from buildkit.pipeline.steps import STEPS
 from buildkit.plan.plan import make_plan
-from buildkit.redaction import REMOVED, Redactor
 from buildkit.site.manifest import Manifest
 from buildkit.source.patches import Series
 

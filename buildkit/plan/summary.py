@@ -12,10 +12,10 @@ from buildkit.launch.launchers import RankRequest
 from buildkit.launch.options import LaunchOptions
 from buildkit.launch.runtime import open_runtime
 from buildkit.machine.environment import Environment
+from buildkit.payload.redactor import Redactor
 from buildkit.pipeline.jobs.scripts import refuse_secret_options
 from buildkit.plan.charges import Charge, charge_of
 from buildkit.plan.plan import Plan
-from buildkit.redaction import Redactor
 from buildkit.schedulers import batch_system
 from buildkit.site.manifest import Manifest
 from buildkit.source.addresses import without_credentials

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from buildkit.files import link_atomically, write_atomically
 from buildkit.machine.modules import cray_library_path
-from buildkit.redaction import Redactor, restored
+from buildkit.payload.redactor import Redactor
+from buildkit.redaction import restored
 from buildkit.releases.activation import activation_script, own_variables
 from buildkit.releases.modulefiles import MODULE_NAME, Modulefile, lua_default, tcl_default
 from buildkit.site.layout import Layout

@@ -5,7 +5,8 @@ from __future__ import annotations
 import posixpath
 import re
 
-from buildkit.redaction import REMOVED, Redactor
+from buildkit.payload.redactor import Redactor
+from buildkit.payload.secret_patterns import REMOVED
 
 
 def without_credentials(text: str) -> str:

@@ -14,8 +14,8 @@ from buildkit.errors import CommandError
 from buildkit.files import digest_of, scratch_beside
 from buildkit.formats import Stored
 from buildkit.lock.lockfile import PackageSet, Patch, SourcePin
+from buildkit.payload.redactor import Redactor
 from buildkit.process import Runner
-from buildkit.redaction import Redactor
 from buildkit.source.access import Access
 from buildkit.source.kinds import export_source
 from buildkit.source.patches import apply_patches

@@ -11,7 +11,7 @@ from pathlib import Path
 from buildkit.errors import InputError
 from buildkit.files import digest_of
 from buildkit.formats import Stored
-from buildkit.redaction import Redactor
+from buildkit.payload.redactor import Redactor
 from buildkit.site.layout import Layout
 from buildkit.site.manifest import Manifest, ResolvedManifest, load_manifest
 from buildkit.site.search import known_sites, site_folders

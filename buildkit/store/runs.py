@@ -14,7 +14,7 @@ from typing import Literal
 
 from buildkit import __version__
 from buildkit.formats import Frozen, Stored
-from buildkit.redaction import Redactor
+from buildkit.payload.redactor import Redactor
 from buildkit.site.layout import Layout
 from buildkit.store.permissions import make_shared_folder, share
 

@@ -19,7 +19,7 @@ from buildkit.payload.collector_parts.bundle_format import INDEX
 from buildkit.store.builds import Record
 from buildkit.store.runs import RunResult, StepResult
 from buildkit.support.archive import BadBundleError, is_plain_path, printable, unpack
-from buildkit.support.contents import Contents, Source
+from buildkit.support.contents import BundleContents, SourceFacts
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class Bundle:
     folder: Path
 
     @cached_property
-    def contents(self) -> Contents:
-        if not (contents := self._stored(Contents, INDEX)):
+    def contents(self) -> BundleContents:
+        if not (contents := self._stored(BundleContents, INDEX)):
             raise BadBundleError(self.archive, f"it has no {INDEX}")
         return contents
 
@@ -75,7 +75,7 @@ class Bundle:
 
     def apply_source(self, tree: Path) -> None:
         """Applies the user's edits to `tree`, which holds their base commit or is empty."""
-        source = self.contents.source or Source(path="")
+        source = self.contents.source or SourceFacts(path="")
         files = self.folder / "source/files"
         for name in source.deleted:
             remove(self._place_in(tree, name))

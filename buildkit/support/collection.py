@@ -11,19 +11,15 @@ from pathlib import Path
 from buildkit import __version__
 from buildkit.checks.diagnose.finding import Finding
 from buildkit.errors import InputError
-from buildkit.payload.collector import (
-    Collection,
-    Request,
-    RequestError,
-    collect_bundle,
-    listing,
-    validated_request,
-)
+from buildkit.payload.collector_parts.collection import Collection
+from buildkit.payload.collector_parts.listing import listing
+from buildkit.payload.collector_parts.main import collect_bundle
+from buildkit.payload.collector_parts.request import BundleRequest, RequestError, validated_request
 from buildkit.pipeline.autodetect import autodetected_host
 from buildkit.site.manifest import Manifest, load_manifest
 from buildkit.site.search import find_site, site_folders
 from buildkit.support.bundle import open_bundle
-from buildkit.support.contents import Contents
+from buildkit.support.contents import BundleContents
 from buildkit.support.diagnosis import diagnose_bundle
 from buildkit.support.inference import infer_manifest
 from buildkit.support.site_collector import SiteCollector
@@ -32,13 +28,13 @@ from buildkit.support.site_collector import SiteCollector
 @dataclass(frozen=True)
 class Collected:
     archive: Path
-    contents: Contents
+    contents: BundleContents
     findings: list[Finding]
     #: What is inside, for the user to read.
     listing: list[str]
 
 
-def collect_install(request: Request, environ: Mapping[str, str]) -> Collected:
+def collect_install(request: BundleRequest, environ: Mapping[str, str]) -> Collected:
     """Makes a bundle of the torch in `request.python`, however it was built."""
     with _as_input_errors():
         request = validated_request(request, environ)
@@ -49,7 +45,7 @@ def collect_install(request: Request, environ: Mapping[str, str]) -> Collected:
 
 def collect_site(
     site: str | Manifest,
-    request: Request,
+    request: BundleRequest,
     environ: Mapping[str, str],
     *,
     overrides: Sequence[str] = (),
@@ -100,4 +96,4 @@ def _finish(collection: Collection, output: Path) -> Collected:
     found = {"findings": [asdict(finding) for finding in findings]}
     collection.add("diagnosis.json", found, "the likely causes", kind="data")
     index = collection.write(output)
-    return Collected(output, Contents(**index), findings, listing(index, output))
+    return Collected(output, BundleContents(**index), findings, listing(index, output))

@@ -8,7 +8,7 @@ from buildkit.formats import Frozen, Stored
 from buildkit.payload.collector_parts import bundle_format
 
 
-class Entry(Frozen):
+class BundleFile(Frozen):
     """A file in the archive."""
 
     name: str
@@ -50,7 +50,7 @@ class LoadedMpi(Frozen):
     sha256: str
 
 
-class Torch(Frozen):
+class TorchFacts(Frozen):
     """The result of `import torch` in one Python."""
 
     python: str
@@ -82,7 +82,7 @@ class Torch(Frozen):
     libmpi: LoadedMpi | None = None
 
 
-class Source(Frozen):
+class SourceFacts(Frozen):
     """The user's source: `commit` of `url` with its submodules, and then source/files/ on top."""
 
     #: Its path on the user's machine.
@@ -119,7 +119,7 @@ class Attempt(Frozen):
     changes: list[str] = []
 
 
-class Contents(Stored):
+class BundleContents(Stored):
     FORMAT = bundle_format.FORMAT
     VERSION = bundle_format.VERSION
 
@@ -139,13 +139,13 @@ class Contents(Stored):
     modules: list[str] = []
     #: The programs found on PATH, by name, such as `mpirun`.
     tools: dict[str, Tool] = {}
-    torch: Torch | None = None
-    source: Source | None = None
+    torch: TorchFacts | None = None
+    source: SourceFacts | None = None
     attempt: Attempt | None = None
     #: Files that the build was linked with, such as libmpi, which are no longer there.
     lost: list[str] = []
     #: The libmpi that the build was linked with, with links resolved on the user's machine.
     linked_mpi: str | None = None
-    files: list[Entry] = []
+    files: list[BundleFile] = []
     #: What could not be collected, and why.
     notes: list[str] = []

@@ -14,7 +14,7 @@ from buildkit.payload.collector_parts.bundle_format import INDEX
 from buildkit.payload.collector_parts.listing import short_list
 from buildkit.site.archs import vendor_of
 from buildkit.support.bundle import Bundle
-from buildkit.support.contents import Torch
+from buildkit.support.contents import TorchFacts
 from buildkit.support.inference import is_stock, real_settings
 from buildkit.support.job_script import launch_of
 from buildkit.support.mpi_facts import (
@@ -56,7 +56,7 @@ class FactFindings:
     def __init__(self, bundle: Bundle) -> None:
         self._bundle, self._contents = bundle, bundle.contents
         self._launch = launch_of(bundle)
-        self.torch = bundle.contents.torch or Torch(python="")
+        self.torch = bundle.contents.torch or TorchFacts(python="")
 
     def certain(self, *, has_failed: bool) -> Iterator[Finding]:
         attempt = self._contents.attempt

@@ -19,7 +19,7 @@ from buildkit.redaction import restored
 from buildkit.site.model import MANAGED_VARIABLES, Site
 from buildkit.site.variables import expand
 from buildkit.support.bundle import Bundle
-from buildkit.support.contents import Torch
+from buildkit.support.contents import TorchFacts
 from buildkit.support.job_script import launch_of
 from buildkit.toolchain.build_variables import is_true
 
@@ -112,7 +112,7 @@ class _Evidence:
     def __init__(self, bundle: Bundle, draft: Draft) -> None:
         self._bundle, self._draft = bundle, draft
         self._contents = bundle.contents
-        self._torch = bundle.contents.torch or Torch(python="")
+        self._torch = bundle.contents.torch or TorchFacts(python="")
         self._settings = real_settings(bundle)
 
     def _offer(self, values: dict[str, Entry], comment: str, replacing: str | None = None) -> None:

@@ -22,7 +22,7 @@ _OTHER_COMMANDS = {"collector.py", "bundle", "setup.py", "pip"}
 
 
 @dataclass(frozen=True)
-class Launch:
+class ScriptLaunch:
     #: As it is written in the script. None if the script used `buildkit launch`.
     launcher: str | None
     #: Only `--mpi=`. The other options place ranks on the user's nodes, and are dropped.
@@ -34,16 +34,16 @@ class Launch:
     env: dict[str, str]
 
 
-def launch_of(bundle: Bundle) -> Launch | None:
+def launch_of(bundle: Bundle) -> ScriptLaunch | None:
     """The last launch of a Python program in the bundle's scripts."""
-    launches: list[Launch] = []
+    launches: list[ScriptLaunch] = []
     for script in bundle.files("scripts"):
         with contextlib.suppress(InputError, UnclosedError, RecursionError):
             launches += list(_launches(bundle, script))
     return launches[-1] if launches else None
 
 
-def _launches(bundle: Bundle, script: Path) -> Iterator[Launch]:
+def _launches(bundle: Bundle, script: Path) -> Iterator[ScriptLaunch]:
     recipe = read_recipe(script)
     known = {**bundle.contents.variables, **bundle.contents.paths}
     for name, setting in recipe.variables.items():
@@ -62,7 +62,7 @@ def _launches(bundle: Bundle, script: Path) -> Iterator[Launch]:
         after = words.index("--") if uses_buildkit else launcher or 0
         start = next((i for i in range(after, len(words)) if _PROGRAM.fullmatch(names[i])), None)
         if start:
-            yield Launch(
+            yield ScriptLaunch(
                 launcher=None if uses_buildkit else words[after],
                 args=protocol_options(words[after:start]),
                 program=words[start:],

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from buildkit.lock.lockfile import LockFile
 from buildkit.mpi import FAMILIES
 from buildkit.support.bundle import Bundle
-from buildkit.support.job_script import Launch
+from buildkit.support.job_script import ScriptLaunch
 
 _MPI_MODULE = re.compile(r"(^|[/_-])(open|i|intel|o)?mpi(ch\d*)?\d*($|[/_-])|mvapich|hpcx", re.I)
 
@@ -30,7 +30,7 @@ def mpi_family(bundle: Bundle) -> str | None:
     return family_of(torch.libmpi.name) if torch and torch.libmpi else None
 
 
-def launcher_in_use(bundle: Bundle, launch: Launch | None) -> tuple[str, str] | None:
+def launcher_in_use(bundle: Bundle, launch: ScriptLaunch | None) -> tuple[str, str] | None:
     """The path and the family of the mpirun that the user's job gets."""
     name = launch.launcher if launch else "mpirun"
     if not name:

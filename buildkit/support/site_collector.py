@@ -12,18 +12,14 @@ from buildkit.errors import BuildkitError, InputError
 from buildkit.lock.changes import changed_inputs
 from buildkit.lock.lockfile import LockFile
 from buildkit.machine.environment import Environment, join_paths
-from buildkit.payload.collector import (
-    MAX_SOURCE_FILES,
-    Collection,
-    Request,
-    add_cmake_cache,
-    add_job,
-    add_log,
-    add_record,
-    add_source,
-    collect_bundle,
-    is_shared_remote,
-)
+from buildkit.payload.collector_parts.build_files import add_cmake_cache, add_record
+from buildkit.payload.collector_parts.checkout import MAX_SOURCE_FILES, is_shared_remote
+from buildkit.payload.collector_parts.collection import Collection
+from buildkit.payload.collector_parts.jobs import add_job
+from buildkit.payload.collector_parts.logs import add_log
+from buildkit.payload.collector_parts.main import collect_bundle
+from buildkit.payload.collector_parts.request import BundleRequest
+from buildkit.payload.collector_parts.source import add_source
 from buildkit.pipeline.pins import resolved_manifest
 from buildkit.pipeline.strategies.full import is_configured_for
 from buildkit.releases.activation import own_variables
@@ -54,7 +50,7 @@ class SiteCollector:
         check_owner(host_probe.manifest, self._layout.releases / self._layout.site, self._environ)
         self._subject: Subject = choose_subject(self._layout, self._environ, build_id)
 
-    def collect(self, request: Request) -> None:
+    def collect(self, request: BundleRequest) -> None:
         collection, host_probe, subject = self._collection, self._host_probe, self._subject
         layout, build, lock = self._layout, subject.build, subject.lock
         collection.environ = self._ranks_environment()

@@ -32,6 +32,7 @@ OTHERS = ("query", "hook_path", "proxy", "module", "build", "extra_env", "launch
 PRIVATE_FILES = (
     "jobs/*/settings.json",  # The resolved manifest, for a build's jobs.
     "jobs/*/flags.json",  # The values of --set and -x, for `launch --submit`.
+    "buildkit/secrets/*.sh",  # What `env` sources for a secret that the manifest itself holds.
     "*@login1.sh",  # The variables, for cron, which starts with none.
     "reproductions/*/test.yaml",  # The user's manifest with the staff member's own secrets.
 )
@@ -85,13 +86,13 @@ class Planted:
         password = password if in_manifest else quote(self.values[top], safe="")
         return f"http://ada:{password}@{self.server.address}/{top}/{path}"
 
-    def run(self, task, *arguments, wrapper=(), except_for="", **options):
+    def run(self, task, *arguments, wrapper=(), **options):
         strace = [components.program("strace"), "-f", "-qq", "--seccomp-bpf", "-s", "99999"]
         strace += ["-e", "trace=execve", "-e", "signal=none", "-o", str(self._trace)]
         result = self.kit.run(task, *arguments, wrapper=[*wrapper, *strace], **options)
         name = f"{task} (run {len(self.shown) // 2 + 1})"
         self.tasks.add(task)
-        self.shown[f"the output of {name}"] = os.fsencode(result.text.replace(except_for, ""))
+        self.shown[f"the output of {name}"] = os.fsencode(result.text)
         # The first line is the command as the user typed it.
         self.shown[f"a command line of {name}"] = self._trace.read_bytes().partition(b"\n")[2]
         return result
@@ -247,9 +248,15 @@ def _use_the_build(planted, build):
     run("launch", site, "-x", flag, "--dry-run", "--json", "--", "true")
     run("smoke", site, f"--set=launch.env.MY_KEY={values['typed']}")
     run("bench", site, "--per-node=2", "--max-bytes=8", code=None)  # The stand-in cannot time.
-    # The one exception in any output: `env` exists to hand launch.env to the user's own shell.
-    export = f"export RESULTS_PASSWORD={values['launch']}\n"
-    run("env", site, "--venv", "my-env", except_for=export)
+    lines = run("env", site, "--venv", "my-env").stdout
+    script = f"{lines}\npython -c 'import os; print(os.environ[\"RESULTS_PASSWORD\"][::-1])'"
+    environ = {name: value for name, value in planted.kit.env.items() if value}
+    traced = subprocess.run(
+        ["bash", "-ex"], input=script.encode(), env=environ, capture_output=True
+    )
+    assert values["launch"][::-1].encode() in traced.stdout, traced.stderr
+    planted.shown["the trace of env's lines"] = traced.stderr
+    run("env", site, f"--set=launch.env.MY_KEY={values['typed']}")
     run("shell", site, "--", "true")
     run("container", site)
     for task in ("pin", "unpin", "use"):

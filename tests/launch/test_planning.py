@@ -11,7 +11,7 @@ from buildkit.launch.launchers import Launcher
 from buildkit.launch.options import LaunchOptions
 from buildkit.launch.preparation import prepare_launch
 from buildkit.mpi import FAMILIES
-from buildkit.payload.node.rank import StartError, find_place, make_private
+from buildkit.payload.node.rank import StartError, find_ranks, make_private
 from buildkit.schedulers.allocation import Allocation
 from buildkit.site.manifest import load_manifest
 
@@ -135,7 +135,7 @@ def test_a_rank_believes_its_own_launcher_and_not_the_job(monkeypatch, kind, nam
     """These launchers cannot run here, so their variables are FAKE."""
     for name, value in zip((*names, "SLURM_PROCID", "SLURM_LOCALID"), "5100", strict=True):
         monkeypatch.setenv(name, value)
-    assert find_place(kind) == (5, 1)
+    assert find_ranks(kind) == (5, 1)
 
 
 def test_a_cache_that_another_user_could_swap_is_refused(tmp_path):

@@ -11,10 +11,10 @@ import pytest
 
 from buildkit.errors import InputError
 from buildkit.support.reproduce.paths import map_paths
-from buildkit.support.reproduce.plan import Request, plan_reproduction
+from buildkit.support.reproduce.plan import ReproductionRequest, plan_reproduction
 from buildkit.support.reproduce.replay import merged_modules
 from buildkit.support.reproduce.ticket import open_ticket
-from buildkit.support.reproduce.verdict import Failure, judge
+from buildkit.support.reproduce.verdict import FailureSummary, judge
 from buildkit.support.views import open_view
 from tests.driver import COMMAND, Kit
 from tests.source.history import force_push
@@ -157,7 +157,7 @@ def test_paths_are_ours_unless_only_theirs_exist(tmp_path):
 )
 def test_the_same_failure_has_the_same_step_and_cause(theirs, ours, verdict):
     expected = "same failure" if verdict else "another failure"
-    assert judge(Failure(*theirs), Failure(*ours)) == expected
+    assert judge(FailureSummary(*theirs), FailureSummary(*ours)) == expected
 
 
 def test_the_users_account_is_dropped_also_from_the_schedulers_options(tmp_path):
@@ -170,7 +170,9 @@ def test_the_users_account_is_dropped_also_from_the_schedulers_options(tmp_path)
     manifest = {"source": {"git": f"{tmp_path}/remote"}, "mpi": {}, "scheduler": scheduler}
     files, attempt = {"manifest.json": json.dumps(manifest)}, {"site": "a", "state": "failed"}
     with open_ticket(write_bundle(tmp_path / "b.tgz", files, attempt=attempt)) as ticket:
-        ours = plan_reproduction(ticket, Request(), {"BUILDKIT_HOME": str(tmp_path)}).site.scheduler
+        ours = plan_reproduction(
+            ticket, ReproductionRequest(), {"BUILDKIT_HOME": str(tmp_path)}
+        ).site.scheduler
     assert (ours.account, ours.options) == (None, ("--exclusive",))
     assert ours.prove.options == ("-C", "GPU-A")
 

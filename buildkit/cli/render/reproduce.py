@@ -11,9 +11,9 @@ from buildkit.cli.render.output import own_command
 from buildkit.support.archive import printable
 from buildkit.support.reproduce.confinement import Unmatched
 from buildkit.support.reproduce.execution import Result
-from buildkit.support.reproduce.plan import Plan
+from buildkit.support.reproduce.plan import ReproductionPlan
 from buildkit.support.reproduce.preview import patches_of, what_is_unmatched, what_is_used
-from buildkit.support.reproduce.verdict import Failure
+from buildkit.support.reproduce.verdict import FailureSummary
 
 _SHOWN = 15
 _HEADLINES = {
@@ -23,7 +23,7 @@ _HEADLINES = {
 }
 
 
-def print_preview(plan: Plan, out: Console, *, in_full: bool) -> dict[str, Any]:
+def print_preview(plan: ReproductionPlan, out: Console, *, in_full: bool) -> dict[str, Any]:
     used, unmatched = what_is_used(plan), what_is_unmatched(plan)
     _show_unmatched(out, unmatched)
     for title, values in used.items():
@@ -41,8 +41,8 @@ def print_preview(plan: Plan, out: Console, *, in_full: bool) -> dict[str, Any]:
     }
 
 
-def print_verdict(plan: Plan, result: Result, out: Console) -> dict[str, Any]:
-    def described(failure: Failure | None) -> list[str]:
+def print_verdict(plan: ReproductionPlan, result: Result, out: Console) -> dict[str, Any]:
+    def described(failure: FailureSummary | None) -> list[str]:
         if not failure:
             return ["no failure is recorded"]
         heading = ": ".join(filter(None, [failure.step, failure.cause]))

@@ -42,7 +42,7 @@ def bundle(
 
     Example: buildkit bundle --python ~/env/bin/python --script job.sh --log slurm-4211.out
     """
-    from buildkit.payload.collector import SECONDS, Request
+    from buildkit.payload.collector_parts.request import SECONDS, BundleRequest
     from buildkit.support.collection import collect_install, collect_site
     from buildkit.support.collector_file import write_collector
 
@@ -60,7 +60,7 @@ def bundle(
         raise InputError("--python does not go with --site, --build or --set.", fix="Use either.")
     if seconds and not seconds.isdecimal():
         raise InputError(f"--seconds {seconds} is no whole number.", fix="Give one such as 120.")
-    request = Request(python, script, log, source, job, note, output, int(seconds or SECONDS))
+    request = BundleRequest(python, script, log, source, job, note, output, int(seconds or SECONDS))
     if python:
         made = collect_install(request, os.environ)
     else:

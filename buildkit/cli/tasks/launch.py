@@ -154,8 +154,8 @@ def _submit(
 ) -> int:
     """Returns the program's status."""
     from buildkit.cli.render.progress import ConsoleReporter
+    from buildkit.payload.redactor import Redactor
     from buildkit.pipeline.jobs.launch_job import prepare_job
-    from buildkit.redaction import Redactor
 
     def show(chunk: bytes) -> None:
         sys.stdout.buffer.write(chunk)

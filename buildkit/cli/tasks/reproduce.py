@@ -40,14 +40,14 @@ def reproduce(
     from buildkit.cli.render.progress import ConsoleReporter
     from buildkit.cli.render.reproduce import print_preview, print_verdict
     from buildkit.support.reproduce import execution
-    from buildkit.support.reproduce.plan import Request, plan_reproduction
+    from buildkit.support.reproduce.plan import ReproductionRequest, plan_reproduction
     from buildkit.support.reproduce.ticket import open_ticket
 
     def absolute(path: str) -> Path:
         return Path(path).expanduser().absolute()
 
     folder = absolute(workspace) if workspace else None
-    request = Request(folder, set_, map_, [absolute(path) for path in borrow], here)
+    request = ReproductionRequest(folder, set_, map_, [absolute(path) for path in borrow], here)
     out = console(stderr=json_)
     with open_ticket(absolute(bundle)) as ticket:
         plan = plan_reproduction(ticket, request, os.environ)

@@ -17,8 +17,8 @@ from buildkit.files import write_atomically
 from buildkit.nightly.mail import printable
 from buildkit.nightly.report import plots
 from buildkit.nightly.report.history import HistoryEntry, SiteHistory, read_history
+from buildkit.payload.redactor import Redactor
 from buildkit.plot import Plot
-from buildkit.redaction import Redactor
 from buildkit.site.manifest import Manifest
 from buildkit.store.runs import now
 from buildkit.store.site_lookup import locate_site

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ..ranks import take_gpu
+from ..ranks import select_gpu
 
 Prepared = tuple[Callable[[], object], Callable[[], bool]]
 
@@ -179,6 +179,6 @@ OPERATIONS: dict[str, Callable[[World, int], Prepared]] = {
 
 def start(backend: str, on_gpu: bool) -> Any:
     """Joins the other ranks, and returns this one's GPU or the CPU."""
-    device = torch.device("cuda", take_gpu()) if on_gpu else torch.device("cpu")
+    device = torch.device("cuda", select_gpu()) if on_gpu else torch.device("cpu")
     dist.init_process_group(backend)
     return device

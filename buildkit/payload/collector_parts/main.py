@@ -19,7 +19,7 @@ from .jobs import add_job
 from .listing import listing
 from .logs import add_log
 from .machine import add_machine, add_start_up_lines, add_tools
-from .request import SECONDS, Request, RequestError, absolute_path, validated_request
+from .request import SECONDS, BundleRequest, RequestError, absolute_path, validated_request
 from .scripts import add_script
 from .source import add_source
 from .torch_install import add_torch
@@ -37,7 +37,7 @@ HELP = {
 
 
 def collect_bundle(
-    collection: Collection, request: Request, *more: Callable[[Collection], object]
+    collection: Collection, request: BundleRequest, *more: Callable[[Collection], object]
 ) -> None:
     """Gathers everything that a validated request asks for, and runs `more` at the same time."""
 
@@ -72,7 +72,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    defaults = Request(python=sys.executable)._asdict()
+    defaults = BundleRequest(python=sys.executable)._asdict()
     for flag, text in HELP.items():
         option = "--" + flag
         if flag + "s" in defaults:
@@ -82,7 +82,7 @@ def main() -> int:
             parser.add_argument(option, help=text, type=kind, default=defaults[flag])
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        request = validated_request(Request(**vars(parser.parse_args())), os.environ)
+        request = validated_request(BundleRequest(**vars(parser.parse_args())), os.environ)
         collection = Collection(os.environ, request.seconds)
         collect_bundle(collection, request)
         lines = listing(collection.write(Path(request.output)), Path(request.output))

@@ -17,7 +17,7 @@ class RequestError(Exception):
     """The request cannot be carried out. The two arguments are the cause and the fix."""
 
 
-class Request(NamedTuple):
+class BundleRequest(NamedTuple):
     python: str = ""
     scripts: Sequence[str] = ()
     logs: Sequence[str] = ()
@@ -39,7 +39,7 @@ def user_name() -> str:
         return str(os.getuid())
 
 
-def validated_request(request: Request, environ: Mapping[str, str]) -> Request:
+def validated_request(request: BundleRequest, environ: Mapping[str, str]) -> BundleRequest:
     """Refuses a bad request, or returns it with absolute paths and a name for the archive."""
     named = [("script", s) for s in request.scripts] + [("log", log) for log in request.logs]
     for flag, text in [*named, ("source", request.source or "/")]:

@@ -15,7 +15,7 @@ import sys
 import traceback
 
 from ..describe_torch import loaded_libraries
-from ..ranks import report, take_gpu
+from ..ranks import report, select_gpu
 
 
 def linked_libraries(distribution: importlib.metadata.Distribution) -> list[str]:
@@ -40,7 +40,7 @@ def main(name: str, device_kind: str, script: str | None = None) -> None:
     distribution = importlib.metadata.distribution(name)
     report(passed=False, libraries=mpi_libraries(linked_libraries(distribution)))
     importlib.import_module("torch")  # An extension finds torch's libraries only once it is loaded.
-    device = f"cuda:{take_gpu()}" if device_kind == "gpu" else "cpu"
+    device = f"cuda:{select_gpu()}" if device_kind == "gpu" else "cpu"
     if script:
         sys.argv = [script, device]
         try:

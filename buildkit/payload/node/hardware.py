@@ -17,7 +17,7 @@ class Core(NamedTuple):
     cpus: list[int]
 
 
-class Gpu(NamedTuple):
+class DetectedGpu(NamedTuple):
     model: str
     #: The hardware threads nearest to it. Empty if the system does not say.
     cpus: list[int]
@@ -73,7 +73,9 @@ def listed_devices(environ: Mapping[str, str], name: str) -> list[str]:
     return re.findall(r"(?:^|,) *(\d+|(?:GPU|MIG)-[\w/-]+)", environ.get(name, ""))
 
 
-def visible_gpus(vendor: str, environ: Mapping[str, str], system: Path = Path("/sys")) -> list[Gpu]:
+def visible_gpus(
+    vendor: str, environ: Mapping[str, str], system: Path = Path("/sys")
+) -> list[DetectedGpu]:
     """The GPUs that this process can use, in the order of the runtime's device numbers."""
     found = _amd_gpus(system) if vendor == "rocm" else _nvidia_gpus(environ)
     # HIP reads CUDA's variable only where its own is not set.
@@ -85,7 +87,7 @@ def visible_gpus(vendor: str, environ: Mapping[str, str], system: Path = Path("/
         elif listed:  # UUIDs tell how many GPUs are visible, but not which ones.
             found = [(model, "") for model, _ in found[:1]] * len(listed)
     return [
-        Gpu(model, numbers(read(system / "bus/pci/devices" / address / "local_cpulist")))
+        DetectedGpu(model, numbers(read(system / "bus/pci/devices" / address / "local_cpulist")))
         for model, address in found
     ]
 

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 #: Pairs of the rank's and the local rank's variable. Only those of the launcher in use are valid:
 #: under Hydra, Slurm's variables describe Hydra's proxy process.
-PLACE_VARIABLES = {
+RANK_VARIABLES = {
     "openmpi": [("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK")],
     "hydra": [("PMI_RANK", "MPI_LOCALRANKID"), ("PMI_ID", "MPI_LOCALRANKID")],
     "srun": [("SLURM_PROCID", "SLURM_LOCALID")],
     "pals": [("PALS_RANKID", "PALS_LOCAL_RANKID")],
 }
 #: ibrun calls the loaded MPI's own launcher.
-PLACE_VARIABLES["ibrun"] = [
-    *PLACE_VARIABLES["openmpi"],
+RANK_VARIABLES["ibrun"] = [
+    *RANK_VARIABLES["openmpi"],
     ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_LOCAL_RANK"),
     ("PMI_ID", "MVP_COMM_WORLD_LOCAL_RANK"),  # mpirun_rsh, from MVAPICH 3 on.
-    *PLACE_VARIABLES["hydra"],
-    *PLACE_VARIABLES["srun"],
+    *RANK_VARIABLES["hydra"],
+    *RANK_VARIABLES["srun"],
 ]
 #: For a program that is not told the launcher's kind. Slurm's comes last, for the reason above.
 LOCAL_RANK_VARIABLES = list(
-    dict.fromkeys(local for kind in ("pals", "ibrun") for _, local in PLACE_VARIABLES[kind])
+    dict.fromkeys(local for kind in ("pals", "ibrun") for _, local in RANK_VARIABLES[kind])
 )

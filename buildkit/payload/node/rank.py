@@ -13,7 +13,7 @@ from urllib.parse import unquote_to_bytes
 
 from .container import rank_settings
 from .hardware import VISIBLE_DEVICES, cores_in_slot, cores_of, listed_devices
-from .identity import PLACE_VARIABLES
+from .identity import RANK_VARIABLES
 from .watch import Watcher, end_job
 
 _CANNOT_START = 3
@@ -23,11 +23,11 @@ class StartError(Exception):
     pass
 
 
-def find_place(kind: str) -> tuple[int, int]:
-    for rank, local_rank in PLACE_VARIABLES[kind]:
+def find_ranks(kind: str) -> tuple[int, int]:
+    for rank, local_rank in RANK_VARIABLES[kind]:
         if rank in os.environ and local_rank in os.environ:
             return int(os.environ[rank]), int(os.environ[local_rank])
-    raise StartError(f"the launcher set no {PLACE_VARIABLES[kind][0][0]}, so it is not {kind}")
+    raise StartError(f"the launcher set no {RANK_VARIABLES[kind][0][0]}, so it is not {kind}")
 
 
 def read_slot(rankfile: Path, rank: int) -> tuple[str, int]:
@@ -102,7 +102,7 @@ def main(folder: Path) -> int:
     job = json.loads((folder / "job.json").read_text())
     rank = None
     try:
-        rank, local_rank = find_place(job["kind"])
+        rank, local_rank = find_ranks(job["kind"])
         if rank == 0:
             (folder / "started").touch()
         watcher = Watcher(folder, rank, job["ranks"], job["grace"])

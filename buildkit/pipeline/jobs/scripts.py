@@ -20,7 +20,7 @@ from buildkit.files import (
     write_atomically,
 )
 from buildkit.machine.environment import Environment
-from buildkit.redaction import Redactor
+from buildkit.payload.redactor import Redactor
 from buildkit.schedulers import batch_system
 from buildkit.schedulers.base import BatchSystem, JobShape
 from buildkit.site.layout import Layout

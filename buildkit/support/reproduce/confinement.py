@@ -22,7 +22,7 @@ class Unmatched:
 
 
 @dataclass(frozen=True)
-class Ranks:
+class RankRunner:
     #: The launcher with its options.
     launcher: Sequence[str]
     #: The command that starts a rank's Python. Its last word is the interpreter.

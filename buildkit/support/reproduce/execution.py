@@ -22,7 +22,8 @@ from buildkit.lock.lockfile import LockFile
 from buildkit.machine.environment import Environment
 from buildkit.machine.modules import load_modules
 from buildkit.machine.tools import find_python
-from buildkit.payload.collector import Request, user_folders
+from buildkit.payload.collector_parts.machine import user_folders
+from buildkit.payload.collector_parts.request import BundleRequest
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.options import BuildOptions, PriorWork
 from buildkit.pipeline.runner import run_build
@@ -46,10 +47,10 @@ from buildkit.support.collection import collect_install
 from buildkit.support.comparison import Difference, compare
 from buildkit.support.reproduce.confinement import Unmatched
 from buildkit.support.reproduce.manifest import write_manifest
-from buildkit.support.reproduce.plan import Plan
+from buildkit.support.reproduce.plan import ReproductionPlan
 from buildkit.support.reproduce.replay import Replay, Replaying
 from buildkit.support.reproduce.sources import pip_constraints, with_users_checkout
-from buildkit.support.reproduce.verdict import LAUNCH, Failure, Verdict, failure_in, judge
+from buildkit.support.reproduce.verdict import LAUNCH, FailureSummary, Verdict, failure_in, judge
 from buildkit.support.views import view_of
 
 #: The other checks are skipped, because the user's build passed them or never ran them.
@@ -61,15 +62,15 @@ _NO_VERDICT = {error.exit_code for error in (InputError, NotRunError, ProofUnava
 @dataclass(frozen=True)
 class Result:
     verdict: Verdict
-    theirs: Failure | None
-    ours: Failure | None
+    theirs: FailureSummary | None
+    ours: FailureSummary | None
     build: Build | None
     differences: list[Difference]
     #: What the launch showed to be unavailable here.
     unmatched: list[Unmatched]
 
 
-def reproduce(plan: Plan, reporter: Reporter) -> Result:
+def reproduce(plan: ReproductionPlan, reporter: Reporter) -> Result:
     """Raises where there can be no verdict: the source is lost, or the ranks cannot run here."""
     workspace = plan.workspace
     workspace.claim()
@@ -84,7 +85,7 @@ def reproduce(plan: Plan, reporter: Reporter) -> Result:
 
 
 class _Reproduction:
-    def __init__(self, plan: Plan, reporter: Reporter) -> None:
+    def __init__(self, plan: ReproductionPlan, reporter: Reporter) -> None:
         self._plan, self._reporter, self._layout = plan, reporter, plan.workspace.layout
         # BUILDKIT_HOME overrides the manifest's folders, so no real site's `current` can change.
         self._environ = {**plan.environ, "BUILDKIT_HOME": str(self._layout.workspace)}
@@ -93,7 +94,7 @@ class _Reproduction:
         self.build: Build | None = None
         self.unmatched: list[Unmatched] = []
 
-    def run(self, *, run_all_checks: bool) -> Failure | None:
+    def run(self, *, run_all_checks: bool) -> FailureSummary | None:
         plan = self._plan
         try:
             stock = plan.ticket.stock_version
@@ -115,14 +116,14 @@ class _Reproduction:
             return failure
         return None
 
-    def _last_failure(self) -> Failure | None:
+    def _last_failure(self) -> FailureSummary | None:
         """Reads it from the stored runs, because it may have happened in a scheduler's job."""
         for run in finished_runs(self._layout):
             if run.started < self._started:
                 break
-            if failure := Failure.of_run(run):
+            if failure := FailureSummary.of_run(run):
                 found = diagnose(Path(failure.log)) if failure.step == LAUNCH else []
-                return Failure.of_findings(LAUNCH, found, failure.log) if found else failure
+                return FailureSummary.of_findings(LAUNCH, found, failure.log) if found else failure
         return None
 
     def _rebuild(self, *, run_all_checks: bool) -> Path | None:
@@ -219,7 +220,9 @@ class _Reproduction:
         plan, ticket = self._plan, self._plan.ticket
         if self._launched:
             prefix, env = self._launched
-            request = Request(python=str(prefix / "bin/python"), output=str(plan.workspace.bundle))
+            request = BundleRequest(
+                python=str(prefix / "bin/python"), output=str(plan.workspace.bundle)
+            )
             with open_bundle(collect_install(request, env).archive) as bundle:
                 ours = view_of(bundle)
         elif newest := next(iter(self._layout.lock_files()), None):

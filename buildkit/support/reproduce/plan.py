@@ -21,7 +21,7 @@ _SWITCHES = ("USE_MPI", "USE_DISTRIBUTED")
 
 
 @dataclass(frozen=True)
-class Request:
+class ReproductionRequest:
     workspace: Path | None = None
     #: Manifest keys, as KEY=VALUE.
     overrides: Sequence[str] = ()
@@ -33,9 +33,9 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReproductionPlan:
     ticket: Ticket
-    request: Request
+    request: ReproductionRequest
     environ: Mapping[str, str]
     workspace: Workspace
     paths: PathMap
@@ -50,7 +50,9 @@ class Plan:
         return is_overridden(self.request.overrides, *keys)
 
 
-def plan_reproduction(ticket: Ticket, request: Request, environ: Mapping[str, str]) -> Plan:
+def plan_reproduction(
+    ticket: Ticket, request: ReproductionRequest, environ: Mapping[str, str]
+) -> ReproductionPlan:
     workspace, bundle = Workspace.choose(ticket, request.workspace, environ), ticket.bundle
     paths = map_paths(bundle.contents.paths if bundle else {}, environ, request.maps)
     site = choose_site(ticket, paths, workspace, environ, request.overrides)
@@ -63,11 +65,13 @@ def plan_reproduction(ticket: Ticket, request: Request, environ: Mapping[str, st
         if is_overridden(request.overrides, "modules"):
             replay = replace(replay, modules=list(site.modules), modules_win=True)
     fallback_caches = _fallback_caches(ticket, request, environ)
-    return Plan(ticket, request, environ, workspace, paths, site, as_built, fallback_caches, replay)
+    return ReproductionPlan(
+        ticket, request, environ, workspace, paths, site, as_built, fallback_caches, replay
+    )
 
 
 def _fallback_caches(
-    ticket: Ticket, request: Request, environ: Mapping[str, str]
+    ticket: Ticket, request: ReproductionRequest, environ: Mapping[str, str]
 ) -> tuple[Path, ...]:
     """The caches of the user's workspace, of the one around a record, and of our own."""
     theirs = ticket.bundle.contents.paths.get("workspace") if ticket.bundle else None

@@ -20,7 +20,7 @@ from buildkit.support.reproduce.manifest import (
     missing_secrets,
 )
 from buildkit.support.reproduce.paths import is_readable
-from buildkit.support.reproduce.plan import Plan
+from buildkit.support.reproduce.plan import ReproductionPlan
 
 _PROGRAM_KEYS = re.compile(
     r"modules|python|compilers\.|mpi\.(home|cc|cxx)|gpu\.home|launch\.launcher"
@@ -31,7 +31,7 @@ _NEEDED_KEYS = re.compile(
 )
 
 
-def what_is_used(plan: Plan) -> dict[str, list[str]]:
+def what_is_used(plan: ReproductionPlan) -> dict[str, list[str]]:
     """The lines to show, by heading. Every value of the manifest appears under some heading."""
     used: dict[str, list[str]] = {
         "source": list(_source(plan)),
@@ -63,13 +63,13 @@ def what_is_used(plan: Plan) -> dict[str, list[str]]:
     return {title: list(map(redactor.text, lines)) for title, lines in used.items() if lines}
 
 
-def patches_of(plan: Plan) -> list[Patch]:
+def patches_of(plan: ReproductionPlan) -> list[Patch]:
     lock = plan.ticket.lock
     extras = (patch for extra in (lock.extras if lock else ()) for patch in extra.patches)
     return [*own_patches(lock.patches if lock else ()), *extras]
 
 
-def _source(plan: Plan) -> Iterator[str]:
+def _source(plan: ReproductionPlan) -> Iterator[str]:
     ticket = plan.ticket
     if ticket.stock_version:
         yield f"torch {ticket.stock_version} from pip's index, with nothing compiled"
@@ -80,7 +80,7 @@ def _source(plan: Plan) -> Iterator[str]:
         yield f"commit {pin.commit}" if pin.commit else f"files with digest {pin.snapshot}"
 
 
-def _patches(plan: Plan) -> Iterator[str]:
+def _patches(plan: ReproductionPlan) -> Iterator[str]:
     for patch in patches_of(plan):
         files = re.findall(r"^(?:\+\+\+|---|rename to) (?:[ab]/)?(\S+)", patch.text, re.MULTILINE)
         yield f"{patch.name}: {', '.join(dict.fromkeys(f for f in files if f != '/dev/null'))}"
@@ -91,7 +91,7 @@ def _patches(plan: Plan) -> Iterator[str]:
         yield from [f"extras.{extra.name}: a check of the user's own"] if extra.check else []
 
 
-def _packages(plan: Plan) -> Iterator[str]:
+def _packages(plan: ReproductionPlan) -> Iterator[str]:
     if lock := plan.ticket.lock:
         pins = (f"{p.name} {p.version}" for one in package_sets(lock) for p in one.packages)
         yield from filter(None, [", ".join(dict.fromkeys(pins))])
@@ -99,12 +99,12 @@ def _packages(plan: Plan) -> Iterator[str]:
         yield f"those that are needed, in the user's versions ({len(torch.packages)} are known)"
 
 
-def what_is_unmatched(plan: Plan) -> list[Unmatched]:
+def what_is_unmatched(plan: ReproductionPlan) -> list[Unmatched]:
     """Runs nothing and loads no module, because staff have not confirmed the plan yet."""
     return [*_files(plan), *_modules(plan), *_machine(plan), *_left_out(plan)]
 
 
-def _files(plan: Plan) -> Iterator[Unmatched]:
+def _files(plan: ReproductionPlan) -> Iterator[Unmatched]:
     ticket, site = plan.ticket, plan.site
     for key, value in flattened(site.model_dump(exclude_none=True)):
         is_ours = value.startswith(str(plan.workspace.folder))
@@ -136,7 +136,7 @@ def _files(plan: Plan) -> Iterator[Unmatched]:
                 yield Unmatched(f"The user's {path} is not in reach.", f"--set {key}=PATH")
 
 
-def _modules(plan: Plan) -> Iterator[Unmatched]:
+def _modules(plan: ReproductionPlan) -> Iterator[Unmatched]:
     replayed = plan.replay.modules if plan.replay else []
     commands = [command.split() for command in dict.fromkeys([*plan.site.modules, *replayed])]
     folders = [folder for verb, *rest in commands if verb == "use" for folder in rest]
@@ -149,7 +149,7 @@ def _modules(plan: Plan) -> Iterator[Unmatched]:
             )
 
 
-def _machine(plan: Plan) -> Iterator[Unmatched]:
+def _machine(plan: ReproductionPlan) -> Iterator[Unmatched]:
     ticket, ours = plan.ticket, platform.machine()
     machine = ticket.bundle.contents.machine if ticket.bundle else None
     recorded = ticket.lock.toolchain.platform.partition(" ")[0] if ticket.lock else None
@@ -165,7 +165,7 @@ def _machine(plan: Plan) -> Iterator[Unmatched]:
         yield Unmatched("The user's torch is conda's, and pip's is taken.", "none")
 
 
-def _left_out(plan: Plan) -> Iterator[Unmatched]:
+def _left_out(plan: ReproductionPlan) -> Iterator[Unmatched]:
     for key in missing_secrets(plan.ticket, plan.site):
         yield Unmatched(f"{key} held a secret, which was removed.", f"--set {key}=VALUE")
     if (source := plan.ticket.source) and source.left_out:

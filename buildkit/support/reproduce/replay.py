@@ -33,7 +33,7 @@ from buildkit.site.values import ModuleCommand
 from buildkit.site.variables import NAME, UNEXPANDED
 from buildkit.support.bundle import Bundle
 from buildkit.support.job_script import launch_of
-from buildkit.support.reproduce.confinement import Ranks, Unmatched
+from buildkit.support.reproduce.confinement import RankRunner, Unmatched
 from buildkit.support.reproduce.paths import PathMap, paths_in
 from buildkit.support.reproduce.workspace import Workspace
 from buildkit.toolchain.build_variables import overlay, run_time_paths
@@ -191,7 +191,7 @@ class Replaying:
         exported = [name for name in env if not is_pass_through(name)]
         python = [*self._hiding(), str(self.prefix / "bin/python")]
         start = launcher.two_ranks(allocation, exported)
-        ranks = Ranks(start, python, self.folder, runner, self.site.launch.timeout)
+        ranks = RankRunner(start, python, self.folder, runner, self.site.launch.timeout)
         payload = [str(shipped.PAYLOAD / "run.py"), "allreduce", "gpu" if vendor else "cpu"]
         ran = ""
         if self.replay.program:

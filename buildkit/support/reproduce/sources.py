@@ -18,10 +18,10 @@ from buildkit.source.kinds import export_source, pin_source
 from buildkit.source.project import Project
 from buildkit.source.replay import repeat_source
 from buildkit.support.archive import is_plain_path
-from buildkit.support.reproduce.plan import Plan
+from buildkit.support.reproduce.plan import ReproductionPlan
 
 
-def with_users_checkout(plan: Plan, access: Access, reporter: Reporter) -> Site:
+def with_users_checkout(plan: ReproductionPlan, access: Access, reporter: Reporter) -> Site:
     """Makes an editable checkout with the bundle's edits, and returns a site that builds it."""
     site, theirs, bundle = plan.site, plan.ticket.source, plan.ticket.bundle
     checkout = plan.workspace.source
@@ -54,7 +54,7 @@ def _pin(source: Source, commit: str | None, access: Access) -> SourcePin:
     )
 
 
-def pip_constraints(plan: Plan, reporter: Reporter) -> dict[str, str]:
+def pip_constraints(plan: ReproductionPlan, reporter: Reporter) -> dict[str, str]:
     """For an install without a lock file: a PIP_CONSTRAINT that pins the user's versions."""
     torch, file = plan.ticket.torch, plan.workspace.versions
     if not (plan.ticket.is_by_hand and torch):
@@ -83,7 +83,7 @@ def _is_pinnable(name: str, version: str) -> bool:
     return bool(is_plain) and name not in ("torch", "pip") and version == version.strip()
 
 
-def _requirements(plan: Plan) -> list[str]:
+def _requirements(plan: ReproductionPlan) -> list[str]:
     tree = plan.workspace.source
     project = Project.in_folder(tree)
     return [*project.build_requirements(), *project.run_requirements()] if tree.exists() else []

@@ -11,7 +11,7 @@ from typing import Any
 
 from buildkit.lock.lockfile import LockFile
 from buildkit.support.bundle import Bundle, open_bundle
-from buildkit.support.contents import Source, Torch
+from buildkit.support.contents import SourceFacts, TorchFacts
 from buildkit.support.inference import is_stock, manifest_of
 from buildkit.support.records import is_json, load_record_or_lock, lock_of
 
@@ -34,12 +34,12 @@ class Ticket:
         return re.sub(r"[^\w-]+", "-", name, flags=re.ASCII).strip("-")[:60] or "by-hand"
 
     @property
-    def source(self) -> Source | None:
+    def source(self) -> SourceFacts | None:
         """The user's checkout, if the bundle holds its changes."""
         return self.bundle.contents.source if self.bundle and not self.stock_version else None
 
     @property
-    def torch(self) -> Torch | None:
+    def torch(self) -> TorchFacts | None:
         return self.bundle.contents.torch if self.bundle else None
 
     @property

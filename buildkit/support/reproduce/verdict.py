@@ -21,7 +21,7 @@ _BY_HAND, _BUILD_STEPS = "build", ("configure", "compile", "install")
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailureSummary:
     step: str
     #: The rule that explains it. Empty if none does.
     cause: str
@@ -34,7 +34,7 @@ class Failure:
     unexplained: Sequence[str] = ()
 
     @classmethod
-    def of_run(cls, run: RunResult) -> Failure | None:
+    def of_run(cls, run: RunResult) -> FailureSummary | None:
         if not (step := next((step for step in run.steps if step.status == "failed"), None)):
             return None
         found = step.diagnosis
@@ -44,7 +44,7 @@ class Failure:
         )
 
     @classmethod
-    def of_findings(cls, step: str, findings: Sequence[Finding], log: str = "") -> Failure:
+    def of_findings(cls, step: str, findings: Sequence[Finding], log: str = "") -> FailureSummary:
         first, *others = findings
         cause = "" if first.cause == UNKNOWN else first.cause
         text = (
@@ -55,25 +55,25 @@ class Failure:
         return cls(step, cause, text, log, also, unexplained)
 
 
-def failure_in(bundle: Bundle) -> Failure | None:
-    if bundle.run and (failure := Failure.of_run(bundle.run)):
+def failure_in(bundle: Bundle) -> FailureSummary | None:
+    if bundle.run and (failure := FailureSummary.of_run(bundle.run)):
         return failure
     attempt, torch = bundle.contents.attempt, bundle.contents.torch
     if attempt and attempt.problems and not bundle.lock:
-        return Failure("preflight", "", "\n".join(attempt.problems))
+        return FailureSummary("preflight", "", "\n".join(attempt.problems))
     if not (findings := diagnose_bundle(bundle)):
         return None
     is_installed = bundle.record or (torch and torch.file)
-    return Failure.of_findings(LAUNCH if is_installed else _BY_HAND, findings)
+    return FailureSummary.of_findings(LAUNCH if is_installed else _BY_HAND, findings)
 
 
-def judge(theirs: Failure | None, ours: Failure | None) -> Verdict:
+def judge(theirs: FailureSummary | None, ours: FailureSummary | None) -> Verdict:
     if not ours:
         return "works here"
     return "same failure" if theirs and _is_same(theirs, ours) else "another failure"
 
 
-def _is_same(theirs: Failure, ours: Failure) -> bool:
+def _is_same(theirs: FailureSummary, ours: FailureSummary) -> bool:
     if ours.step not in (_BUILD_STEPS if theirs.step == _BY_HAND else (theirs.step,)):
         return False
     has_same_words = bool(
