@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from invoke.collection import Collection
-from invoke.context import Context
 from invoke.exceptions import Exit
 
 from buildkit.cli.command import command
@@ -30,7 +29,7 @@ def _python(*arguments: str) -> int:
     gpu="Run the tests that need a GPU, in place of the others.",
     match="Run only the tests that match, as with pytest -k.",
 )
-def test(_: Context, slow: bool = False, gpu: bool = False, match: str = "") -> None:
+def test(slow: bool = False, gpu: bool = False, match: str = "") -> None:
     """Run the tests. One that lacks a component skips, or fails when $CI is set.
 
     Example: ./invoke test --match manifest
@@ -43,7 +42,7 @@ def test(_: Context, slow: bool = False, gpu: bool = False, match: str = "") -> 
 
 
 @command()
-def lint(_: Context) -> None:
+def lint() -> None:
     """Run ruff on all code, and strict mypy and import-linter on the source.
 
     Example: ./invoke lint
@@ -57,7 +56,7 @@ def lint(_: Context) -> None:
 
 
 @command()
-def docs(_: Context) -> None:
+def docs() -> None:
     """Write the generated files: the manifest's reference and JSON Schema, and collector.py.
 
     Example: ./invoke docs
@@ -81,7 +80,6 @@ def docs(_: Context) -> None:
     report="Run nothing, and only print the table.",
 )
 def benchmark(
-    _: Context,
     folder: str = "",
     scenario: str = "",
     side: str = "",

@@ -34,6 +34,10 @@ Body = Callable[..., None]
 
 
 class _Task(Task[Body]):
+    def argspec(self, body: Body) -> inspect.Signature:
+        # invoke would drop the first parameter as its Context, which our tasks do not take.
+        return inspect.signature(body)
+
     def arg_opts(self, name: str, default: str, taken_names: set[str]) -> dict[str, Any]:
         # invoke takes a flag's type from its default, and repeats only a list.
         options = super().arg_opts(name, default, taken_names)
@@ -52,7 +56,7 @@ def command(**flags: str) -> Callable[[Body], Task[Body]]:
                 if context.config.run.dry:
                     raise InputError("--dry is invoke's own flag.", fix="Use `plan` instead.")
                 with signals_as_exceptions():
-                    body(context, **arguments)
+                    body(**arguments)
             except BrokenPipeError:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
                 raise Exit(code=141) from None

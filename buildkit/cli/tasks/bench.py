@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from invoke.context import Context
 from invoke.exceptions import Exit
 
 from buildkit.cli.command import command
@@ -26,7 +25,6 @@ from buildkit.errors import InputError, ProofError
     plot="Write an SVG of the latencies and bandwidths to this new file. Default: beside the logs.",
 )
 def bench(
-    _: Context,
     site: str = "",
     set_: Sequence[str] = (),
     build: str = "",

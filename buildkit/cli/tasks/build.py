@@ -2,8 +2,6 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from invoke.context import Context
-
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site
 from buildkit.errors import InputError
@@ -20,7 +18,6 @@ from buildkit.errors import InputError
     skip="Leave out this check of `doctor`. Repeatable.",
 )
 def build(
-    _: Context,
     site: str = "",
     set_: Sequence[str] = (),
     ref: str = "",

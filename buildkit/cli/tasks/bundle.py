@@ -3,8 +3,6 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from invoke.context import Context
-
 from buildkit.cli.command import command
 from buildkit.cli.render.output import console, print_json
 from buildkit.errors import InputError
@@ -23,7 +21,6 @@ from buildkit.errors import InputError
     collector="Instead, write the single-file collector here, for a user who lacks this tool.",
 )
 def bundle(
-    _: Context,
     site: str = "",
     set_: Sequence[str] = (),
     build: str = "",

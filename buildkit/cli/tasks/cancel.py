@@ -1,15 +1,13 @@
 import os
 from collections.abc import Sequence
 
-from invoke.context import Context
-
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site
 from buildkit.cli.render.output import console, print_json
 
 
 @command()
-def cancel(_: Context, site: str = "", set_: Sequence[str] = (), json_: bool = False) -> None:
+def cancel(site: str = "", set_: Sequence[str] = (), json_: bool = False) -> None:
     """End the jobs that `build` or `nightly` submitted. What they compiled is kept.
 
     Example: buildkit cancel --site vista

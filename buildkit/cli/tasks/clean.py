@@ -2,7 +2,6 @@ import dataclasses
 import os
 from collections.abc import Sequence
 
-from invoke.context import Context
 from invoke.exceptions import Exit
 
 from buildkit.cli.command import command
@@ -19,7 +18,6 @@ from buildkit.errors import BuildkitError, InputError
     dry_run="Show what would be deleted, and delete nothing.",
 )
 def clean(
-    _: Context,
     site: str = "",
     set_: Sequence[str] = (),
     keep: str = "",

@@ -2,8 +2,6 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from invoke.context import Context
-
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_build
 from buildkit.cli.render.output import console
@@ -15,7 +13,6 @@ from buildkit.cli.render.output import console
     output="Write the file here, but never over one written or edited by hand. Default: stdout.",
 )
 def container(
-    _: Context,
     site: str = "",
     set_: Sequence[str] = (),
     build: str = "",

@@ -4,8 +4,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from invoke.context import Context
-
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site
 from buildkit.cli.render.failures import show_finding
@@ -22,7 +20,6 @@ _FINDINGS_SHOWN = 3
     site="Also use the rules that this site's manifest lists.",
 )
 def diagnose(
-    _: Context,
     log: str = "",
     rules: Sequence[str] = (),
     site: str = "",

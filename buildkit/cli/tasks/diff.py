@@ -1,7 +1,6 @@
 import dataclasses
 import os
 
-from invoke.context import Context
 from invoke.exceptions import Exit
 
 from buildkit.cli.command import command
@@ -14,9 +13,7 @@ from buildkit.cli.render.output import console, print_json
     site="The site whose builds are named by their id alone.",
     all_="List every difference, the noise too.",
 )
-def diff(
-    _: Context, a: str, b: str, site: str = "", all_: bool = False, json_: bool = False
-) -> None:
+def diff(a: str, b: str, site: str = "", all_: bool = False, json_: bool = False) -> None:
     """Compare two builds, records, bundles or sites. Returns 1 if they differ.
 
     Example: buildkit diff ticket-4211.tar.gz vista

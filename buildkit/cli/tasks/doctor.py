@@ -1,7 +1,6 @@
 import os
 from collections.abc import Sequence
 
-from invoke.context import Context
 from invoke.exceptions import Exit
 
 from buildkit.cli.command import command
@@ -15,7 +14,6 @@ from buildkit.errors import PreflightError
     container="Also check that the site's MPI can start the one in this image.",
 )
 def doctor(
-    _: Context,
     site: str = "",
     set_: Sequence[str] = (),
     ref: str = "",

@@ -2,8 +2,6 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from invoke.context import Context
-
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site
 from buildkit.cli.render.output import console
@@ -13,9 +11,7 @@ from buildkit.cli.render.output import console
     build="The build's id. Default: the current one.",
     venv="Make an environment of your own in this folder, on top of the build, and activate that.",
 )
-def env(
-    _: Context, site: str = "", set_: Sequence[str] = (), build: str = "", venv: str = ""
-) -> None:
+def env(site: str = "", set_: Sequence[str] = (), build: str = "", venv: str = "") -> None:
     """Print the shell lines that activate a build.
 
     Example: eval "$(buildkit env --site vista --venv ~/my-env)"

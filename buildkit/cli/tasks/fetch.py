@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from invoke.context import Context
-
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site
 from buildkit.cli.render.output import console, own_command, print_json, size_text
@@ -28,7 +26,6 @@ if TYPE_CHECKING:
     with_tool="With --to, also bring the Python packages that buildkit itself needs.",
 )
 def fetch(
-    _: Context,
     site: str = "",
     set_: Sequence[str] = (),
     ref: str = "",

@@ -6,7 +6,6 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from invoke.context import Context
 from rich.console import Console
 
 from buildkit.cli.command import command
@@ -30,7 +29,6 @@ _SHOWN_WIDTH = 100
     releases="The folder for finished builds.",
 )
 def init(
-    _: Context,
     extends: str = "",
     from_script: str = "",
     name: str = "",

@@ -1,15 +1,13 @@
 import os
 from pathlib import Path
 
-from invoke.context import Context
-
 from buildkit.cli.command import command
 from buildkit.cli.render.output import console
 from buildkit.errors import InputError
 
 
 @command(chain="The chain's folder.", name="The job: check, compile-1 and so on, or prove.")
-def job(_: Context, chain: str = "", name: str = "") -> None:
+def job(chain: str = "", name: str = "") -> None:
     """Do one job of a submitted build. The job scripts call this.
 
     Example: buildkit job --chain $WORK/buildkit/vista/jobs/ID --name prove

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from invoke.context import Context
 from invoke.exceptions import Exit
 
 from buildkit.cli.command import command, disable_garbage_collection
@@ -50,7 +49,6 @@ if TYPE_CHECKING:
     json_="With --dry-run: print one JSON document on stdout.",
 )
 def launch(
-    _: Context,
     site: str = "",
     set_: Sequence[str] = (),
     build: str = "",

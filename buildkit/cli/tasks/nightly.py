@@ -3,7 +3,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from invoke.context import Context
 from invoke.exceptions import Exit
 
 from buildkit.cli.command import command
@@ -28,7 +27,6 @@ _DEFAULT_TIME = "02:00"
     remove_cron="Remove the crontab line of these sites.",
 )
 def nightly(
-    _: Context,
     site: Sequence[str] = (),
     set_: Sequence[str] = (),
     account: str = "",

@@ -1,17 +1,13 @@
 import getpass
 from collections.abc import Sequence
 
-from invoke.context import Context
-
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_build
 from buildkit.cli.render.output import console
 
 
 @command(build="The build's id. Default: the current one.", why="A reason, for `status` to show.")
-def pin(
-    _: Context, site: str = "", set_: Sequence[str] = (), build: str = "", why: str = ""
-) -> None:
+def pin(site: str = "", set_: Sequence[str] = (), build: str = "", why: str = "") -> None:
     """Keep a build from `clean`, until `unpin`.
 
     Example: buildkit pin --site vista --build 2.8.0-5f3a9c1e --why "the runs for our paper"

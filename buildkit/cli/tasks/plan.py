@@ -1,8 +1,6 @@
 import os
 from collections.abc import Sequence
 
-from invoke.context import Context
-
 from buildkit.cli.command import command, disable_garbage_collection
 from buildkit.cli.flags import open_site
 from buildkit.cli.render.output import print_json
@@ -10,7 +8,6 @@ from buildkit.cli.render.output import print_json
 
 @command(script="Print the build as a bash script that needs no buildkit.")
 def plan(
-    _: Context,
     site: str = "",
     set_: Sequence[str] = (),
     ref: str = "",

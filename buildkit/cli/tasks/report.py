@@ -2,8 +2,6 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from invoke.context import Context
-
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site
 from buildkit.cli.render.output import console
@@ -16,7 +14,6 @@ from buildkit.errors import InputError
     days="How many days to look back. Default: 90.",
 )
 def report(
-    _: Context,
     site: Sequence[str] = (),
     set_: Sequence[str] = (),
     output: str = "report.html",

@@ -4,8 +4,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from invoke.context import Context
-
 from buildkit.cli.command import command
 from buildkit.cli.render.output import console, print_json
 from buildkit.errors import BuildkitError, InputError
@@ -22,7 +20,6 @@ from buildkit.errors import BuildkitError, InputError
     yes="Agree beforehand to build and run what the bundle names.",
 )
 def reproduce(
-    _: Context,
     bundle: str,
     workspace: str = "",
     set_: Sequence[str] = (),

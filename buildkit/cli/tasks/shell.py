@@ -1,8 +1,6 @@
 import os
 from collections.abc import Sequence
 
-from invoke.context import Context
-
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site, program_words
 from buildkit.cli.render.output import console
@@ -13,7 +11,7 @@ from buildkit.cli.render.output import console
     compile_="Take the compile's variables in place of the ranks', and start in its tree.",
 )
 def shell(
-    _: Context, site: str = "", set_: Sequence[str] = (), build: str = "", compile_: bool = False
+    site: str = "", set_: Sequence[str] = (), build: str = "", compile_: bool = False
 ) -> None:
     """Open a shell in a build's exact environment, or run the command after `--` in it.
 

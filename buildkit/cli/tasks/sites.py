@@ -1,14 +1,12 @@
 import os
 
-from invoke.context import Context
-
 from buildkit.cli.command import command
 from buildkit.cli.render.output import print_json, print_rows
 from buildkit.errors import InputError
 
 
 @command()
-def sites(_: Context, json_: bool = False) -> None:
+def sites(json_: bool = False) -> None:
     """List the manifests that --site finds by name.
 
     Example: buildkit sites

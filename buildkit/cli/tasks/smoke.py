@@ -4,8 +4,6 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from invoke.context import Context
-
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site
 
@@ -21,7 +19,6 @@ if TYPE_CHECKING:
     full="Then check every operation, dtype and device, on all the ranks of a plain launch.",
 )
 def smoke(
-    _: Context,
     site: str = "",
     set_: Sequence[str] = (),
     build: str = "",

@@ -2,8 +2,6 @@ import functools
 import os
 from collections.abc import Sequence
 
-from invoke.context import Context
-
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site
 from buildkit.errors import InputError
@@ -11,7 +9,7 @@ from buildkit.errors import InputError
 
 @command(follow="Show the submitted jobs to their end, and exit as `build` would.")
 def status(
-    _: Context, site: str = "", set_: Sequence[str] = (), follow: bool = False, json_: bool = False
+    site: str = "", set_: Sequence[str] = (), follow: bool = False, json_: bool = False
 ) -> None:
     """List a site's builds, newest first, its last run, and its scheduler's jobs.
 

@@ -1,17 +1,13 @@
 import getpass
 from collections.abc import Sequence
 
-from invoke.context import Context
-
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_build, require_build
 from buildkit.cli.render.output import console
 
 
 @command(build="The build's id, from `status`.", user="Whose pin. Default: your own.")
-def unpin(
-    _: Context, site: str = "", set_: Sequence[str] = (), build: str = "", user: str = ""
-) -> None:
+def unpin(site: str = "", set_: Sequence[str] = (), build: str = "", user: str = "") -> None:
     """Remove a pin that `pin` set, and the pins of your deleted environments.
 
     Example: buildkit unpin --site vista --build 2.8.0-5f3a9c1e

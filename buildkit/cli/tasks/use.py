@@ -1,15 +1,13 @@
 import os
 from collections.abc import Sequence
 
-from invoke.context import Context
-
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site, require_build
 from buildkit.cli.render.output import console
 
 
 @command(build="The build's id, from `status`.")
-def use(_: Context, site: str = "", set_: Sequence[str] = (), build: str = "") -> None:
+def use(site: str = "", set_: Sequence[str] = (), build: str = "") -> None:
     """Make a proved build the current one, as to roll back.
 
     Example: buildkit use --site vista --build 2.8.0-5f3a9c1e
