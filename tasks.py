@@ -97,14 +97,14 @@ def benchmark(
         raise InputError("The benchmark needs a folder.", fix="Add --folder with a new one.")
     sys.path.insert(0, str(ROOT))
     from benchmarks.rebuilds import table
-    from benchmarks.rebuilds.subject import Subject
+    from benchmarks.rebuilds.workload import Workload
 
     mpi = other_mpi or ("mpi.cc=mpicc.mpich", "launch.launcher=mpirun.mpich")
     jobs = jobs or len(os.sched_getaffinity(0))
-    subject = Subject(Path(folder).resolve(), site, jobs, file, mpi)
+    workload = Workload(Path(folder).resolve(), site, jobs, file, mpi)
     if not report:
-        table.measure(subject, scenario, side)
-    print("\n".join(table.report(subject.folder)))
+        table.measure(workload, scenario, side)
+    print("\n".join(table.report(workload.folder)))
 
 
 namespace = Collection(*TASKS, test, lint, docs, benchmark)

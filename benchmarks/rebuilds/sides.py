@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.rebuilds.subject import Subject
+from benchmarks.rebuilds.workload import Workload
 from buildkit.files import remove
 from buildkit.machine.environment import pass_through
 from buildkit.process import Runner
@@ -34,7 +34,7 @@ _CLEANING = (
 class Trial:
     """One scenario on one side."""
 
-    subject: Subject
+    workload: Workload
     scenario: str
     side: str
     overrides: Sequence[str]
@@ -43,7 +43,7 @@ class Trial:
 
     @property
     def log(self) -> Path:
-        return self.subject.folder / "results" / f"{self.scenario}-{self.side}.log"
+        return self.workload.folder / "results" / f"{self.scenario}-{self.side}.log"
 
 
 @dataclass(frozen=True)
@@ -55,20 +55,20 @@ class TimedBuild:
 
 def published_script(trial: Trial) -> TimedBuild:
     """With buildkit's variables and packages. Its steps are joined by `;`, and some always fail."""
-    subject, lock = trial.subject, trial.subject.lock(trial.overrides)
-    home = subject.folder / trial.side
+    workload, lock = trial.workload, trial.workload.lock(trial.overrides)
+    home = workload.folder / trial.side
     tree, venv, statistics = home / "pytorch", home / "venv", trial.log.with_suffix(".ccache")
-    setup = Runner(os.environ, subject.folder / "setup.log")
+    setup = Runner(os.environ, workload.folder / "setup.log")
     if trial.scenario == "cold" and not trial.resumes:
         remove(home)
         packages = {p.name: p for p in [*lock.build_packages.packages, *lock.run_packages.packages]}
-        wheelhouse = Wheelhouse(subject.downloads / "cache", lock.toolchain.python, setup)
+        wheelhouse = Wheelhouse(workload.downloads / "cache", lock.toolchain.python, setup)
         wheelhouse.make_venv(venv, packages.values())
-        setup.run(["git", "clone", "--quiet", "--branch", trial.side, subject.repository, tree])
+        setup.run(["git", "clone", "--quiet", "--branch", trial.side, workload.repository, tree])
     (home / "mpi.cmake").write_text(mpi_pins(lock.toolchain.mpi))
     own = {
         "PATH": str(venv / "bin"),
-        "MAX_JOBS": str(subject.jobs),
+        "MAX_JOBS": str(workload.jobs),
         "CMAKE_TOOLCHAIN_FILE": str(home / "mpi.cmake"),
         "USE_CCACHE": "OFF",
     }
@@ -100,21 +100,21 @@ def published_script(trial: Trial) -> TimedBuild:
 
 def buildkit(trial: Trial) -> TimedBuild:
     """Unlike the script's, its time includes `doctor` and the proof on two ranks."""
-    subject = trial.subject
+    workload = trial.workload
     is_fresh = trial.scenario in ("colleague", "backend")
-    home = subject.folder / (trial.scenario if is_fresh else trial.side)
+    home = workload.folder / (trial.scenario if is_fresh else trial.side)
     if not trial.resumes and (is_fresh or trial.scenario == "cold"):
         remove(home)
     if not trial.resumes and trial.scenario == "cold":
-        remove(subject.folder / "wheels")
-    overrides = [f"build.jobs={subject.jobs}"]
+        remove(workload.folder / "wheels")
+    overrides = [f"build.jobs={workload.jobs}"]
     if trial.scenario == "backend":
-        subject.buildkit(home, subject.folder / "setup.log", "fetch", "--site=local")
+        workload.buildkit(home, workload.folder / "setup.log", "fetch", "--site=local")
         arguments = ["--site=local", "--offline"]
     else:
-        overrides += [f"cache.wheels={subject.folder / 'wheels'}", *trial.overrides]
-        source = f"--source={subject.repository.as_uri()}"
-        arguments = [f"--site={subject.site}", source, "--ref=buildkit", "--promote", "--here"]
+        overrides += [f"cache.wheels={workload.folder / 'wheels'}", *trial.overrides]
+        source = f"--source={workload.repository.as_uri()}"
+        arguments = [f"--site={workload.site}", source, "--ref=buildkit", "--promote", "--here"]
     arguments += [f"--set={override}" for override in overrides]
 
     def count() -> tuple[int, dict[str, float]]:
@@ -129,7 +129,7 @@ def buildkit(trial: Trial) -> TimedBuild:
 
     if not trial.resumes:
         trial.log.with_suffix(".begun").touch()
-    return TimedBuild(lambda: subject.buildkit(home, trial.log, "build", *arguments), count)
+    return TimedBuild(lambda: workload.buildkit(home, trial.log, "build", *arguments), count)
 
 
 def _objects_built(log: Path) -> list[str]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.rebuilds import sides
-from benchmarks.rebuilds.subject import Subject
 from benchmarks.rebuilds.timing import Timing, attempt
+from benchmarks.rebuilds.workload import Workload
 from buildkit.errors import InputError
 
 #: For each scenario: how many times faster buildkit should be than each other side.
@@ -36,40 +36,40 @@ def _finished(folder: Path, scenario: str, side: str) -> Timing | None:
     return cell if cell and cell.is_done else None
 
 
-def measure(subject: Subject, scenario: str, side: str) -> None:
+def measure(workload: Workload, scenario: str, side: str) -> None:
     """Runs the cells that match and are not done. An empty name matches all."""
     chosen = [cell for cell in CELLS if scenario in ("", cell[0]) and side in ("", cell[1])]
     if not chosen:
         listed = ", ".join(" ".join(cell) for cell in CELLS)
         raise InputError("There is no such scenario and side.", fix=f"The pairs are: {listed}.")
-    mark = subject.folder / "results"
-    if not mark.is_dir() and any(subject.folder.glob("*")):
-        raise InputError(f"{subject.folder} holds other files.", fix="Give a new or empty folder.")
+    mark = workload.folder / "results"
+    if not mark.is_dir() and any(workload.folder.glob("*")):
+        raise InputError(f"{workload.folder} holds other files.", fix="Give a new or empty folder.")
     mark.mkdir(parents=True, exist_ok=True)
     for cell in chosen:
-        _measure_cell(subject, *cell)
+        _measure_cell(workload, *cell)
 
 
-def _measure_cell(subject: Subject, scenario: str, side: str) -> None:
-    folder, path = subject.folder, _path(subject.folder, scenario, side)
+def _measure_cell(workload: Workload, scenario: str, side: str) -> None:
+    folder, path = workload.folder, _path(workload.folder, scenario, side)
     if _finished(folder, scenario, side):
         return
     if scenario != "backend":
-        subject.make_repository()
+        workload.make_repository()
     if scenario not in ("cold", "backend"):
-        _measure_cell(subject, "cold", side)
+        _measure_cell(workload, "cold", side)
     print(f"Running {scenario} on {side}; its log is {path.with_suffix('.log')}", flush=True)
     # A side stays on the other MPI once it has moved there.
     has_moved = scenario == "mpi" or (scenario != "cold" and _path(folder, "mpi", side).exists())
     trial = sides.Trial(
-        subject, scenario, side, subject.other_mpi if has_moved else (), resumes=path.exists()
+        workload, scenario, side, workload.other_mpi if has_moved else (), resumes=path.exists()
     )
     if not trial.resumes:
         trial.log.unlink(missing_ok=True)
         if scenario == "commit":
-            subject.commit_a_change(side)
+            workload.commit_a_change(side)
     work = sides.buildkit(trial) if side == "buildkit" else sides.published_script(trial)
-    with attempt(path, subject.jobs):
+    with attempt(path, workload.jobs):
         work.run()
     compiled, steps = work.count()
     results = {"compiled": compiled, "steps": steps, "is_done": True}

@@ -84,7 +84,7 @@ def _measurement(series: str, report: dict[str, Any], ranks: int) -> Measurement
 
 
 @dataclass(frozen=True)
-class Verdict:
+class AlgorithmResult:
     algorithm: str
     #: How many times faster than the site's settings, as a geometric mean over the sizes.
     #: None if it failed.
@@ -97,7 +97,7 @@ class Verdict:
 
 def compare(
     before: Sequence[Measurement], after: Sequence[Measurement], tried: Sequence[Measurement]
-) -> Verdict:
+) -> AlgorithmResult:
     """`before` and `after` are the site's settings, measured just before and just after."""
     name = tried[0].series
     first, last, own = (
@@ -105,7 +105,7 @@ def compare(
     )
     sizes = sorted(first.keys() & last.keys() & own.keys())
     if not sizes or any(measurement.status != "ok" for measurement in tried):
-        return Verdict(name, None, 0.0, wins=False)
+        return AlgorithmResult(name, None, 0.0, wins=False)
     drift = (
         statistics.geometric_mean(max(first[s] / last[s], last[s] / first[s]) for s in sizes) - 1
     )
@@ -114,18 +114,18 @@ def compare(
     speedup = statistics.geometric_mean(ratios)
     # Gradients are large, so a gain on small messages must not slow down large ones.
     wins = speedup > 1 + max(noise, _LEAST_GAIN) and ratios[-1] > 1 - noise
-    return Verdict(name, speedup, noise, wins)
+    return AlgorithmResult(name, speedup, noise, wins)
 
 
 def interleave(
     timed: Callable[[str], list[Measurement]], algorithms: Iterable[str], rounds: int
-) -> tuple[list[Measurement], list[Verdict]]:
+) -> tuple[list[Measurement], list[AlgorithmResult]]:
     """Times each algorithm between two runs of the site's settings, and the winners again.
 
     An MPI reads its algorithm once, so each run is a launch. Load that comes and goes can favour
     one run over both of its neighbours, but hardly in every round.
     """
-    trials: dict[str, list[Verdict]] = {name: [] for name in algorithms}
+    trials: dict[str, list[AlgorithmResult]] = {name: [] for name in algorithms}
     runs = [timed(AS_SET)]
     for _ in range(rounds):
         for name, earlier in trials.items():
@@ -135,7 +135,7 @@ def interleave(
     return _typical(runs), [_overall(verdicts) for verdicts in trials.values()]
 
 
-def _overall(verdicts: Sequence[Verdict]) -> Verdict:
+def _overall(verdicts: Sequence[AlgorithmResult]) -> AlgorithmResult:
     last = replace(verdicts[-1], rounds=len(verdicts))
     if last.speedup is None:
         return last

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from buildkit.bench.benchmark import AS_SET, Measurement, Verdict, interleave, measure
+from buildkit.bench.benchmark import AS_SET, AlgorithmResult, Measurement, interleave, measure
 from buildkit.bench.cell import Cell
 from buildkit.bench.matrix import check_operations
 from buildkit.bench.ranks import RankProgram, at_least_two
@@ -23,7 +23,7 @@ from buildkit.store.builds import Build
 @dataclass(frozen=True)
 class Tuning:
     measurements: list[Measurement]
-    verdicts: list[Verdict]
+    verdicts: list[AlgorithmResult]
     #: The winner's lines for launch.env, where None removes an inherited one. Empty if none won.
     adopt: dict[str, str | None]
 

@@ -13,7 +13,7 @@ from buildkit.files import is_inside
 from buildkit.gpu import gpu_vendor
 from buildkit.gpu.health import missing_driver
 from buildkit.lock.lockfile import LockFile
-from buildkit.mpi.detection import Mpi
+from buildkit.mpi.detection import FoundMpi
 from buildkit.payload.build_patterns import MPI_LIBRARY
 from buildkit.payload.ranks import marked_lines
 from buildkit.process import Runner
@@ -73,7 +73,7 @@ def _torch_faults(facts: dict[str, Any], build: Build) -> Iterator[str]:
         yield "torch.distributed.is_mpi_available() is False."
 
 
-def other_mpis(libraries: Iterable[str], mpi: Mpi) -> list[Path]:
+def other_mpis(libraries: Iterable[str], mpi: FoundMpi) -> list[Path]:
     files = {Path(file).resolve() for file in libraries} - {Path(mpi.library).resolve()}
     return sorted(file for file in files if MPI_LIBRARY.match(file.name))
 
@@ -82,7 +82,7 @@ def _loads(facts: dict[str, Any], library: str) -> bool:
     return Path(library).resolve() in {Path(file).resolve() for file in facts["libraries"]}
 
 
-def _mpi_faults(facts: dict[str, Any], mpi: Mpi) -> Iterator[str]:
+def _mpi_faults(facts: dict[str, Any], mpi: FoundMpi) -> Iterator[str]:
     wanted, has_wanted = Path(mpi.library).resolve(), _loads(facts, mpi.library)
     others = other_mpis(facts["libraries"], mpi)
     for other in others:

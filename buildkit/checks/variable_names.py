@@ -60,7 +60,7 @@ _RUN_TIME = re.compile(
 )
 
 
-def meant_name(name: str) -> str | None:
+def corrected_name(name: str) -> str | None:
     """The name that PyTorch reads, if `name` is a misspelling of one."""
     if name in _READ or is_run_time_variable(name):
         return None

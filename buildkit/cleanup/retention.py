@@ -18,7 +18,7 @@ from buildkit.releases.leases import leases_of
 from buildkit.releases.pins import pins_of
 from buildkit.releases.publication import Publisher
 from buildkit.site.layout import Layout
-from buildkit.store.builds import Build, Builds, Record, Retirement, State, first_name
+from buildkit.store.builds import Build, Builds, Record, Retirement, State, first_build_id
 from buildkit.store.inventory import Inventory
 from buildkit.store.runs import finished_runs, now
 
@@ -138,7 +138,7 @@ class Retention:
             LockFile.load_if_intact(p) for p in locks if not p.with_name("result.json").exists()
         )
         named = {run.build for run in finished_runs(self.layout)}
-        return named | {first_name(lock) for lock in killed if lock}
+        return named | {first_build_id(lock) for lock in killed if lock}
 
 
 def held_by(build: Build, runner: Runner) -> str | None:

@@ -25,7 +25,7 @@ def open_site(
     account: str = "",
 ) -> Manifest:
     """Loads the manifest that the flags describe."""
-    from buildkit.site.manifest import charging, load_manifest
+    from buildkit.site.manifest import load_manifest, with_account
     from buildkit.site.search import default_site
 
     settings = list(overrides)
@@ -37,7 +37,7 @@ def open_site(
     manifest = load_manifest(site or default_site(os.environ), os.environ, settings)
     if account and not manifest.resolve(os.environ)[0].scheduler:
         raise InputError(f"{manifest.name} has no scheduler to charge.", fix="Leave out --account.")
-    return charging(manifest, account, os.environ)
+    return with_account(manifest, account, os.environ)
 
 
 def open_build(site: str, overrides: Sequence[str], build_id: str) -> Build:

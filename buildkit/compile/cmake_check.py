@@ -11,7 +11,7 @@ from buildkit.errors import CompileError
 from buildkit.files import is_inside
 from buildkit.gpu import VENDORS, gpu_vendor
 from buildkit.gpu.toolkit import Toolkit
-from buildkit.mpi.detection import Mpi
+from buildkit.mpi.detection import FoundMpi
 from buildkit.payload.build_patterns import CMAKE_CACHE_ENTRY
 from buildkit.site.model import Site
 from buildkit.toolchain.build_variables import is_true
@@ -101,7 +101,7 @@ def missing_libraries(found: Configuration, site: Site) -> list[str]:
     return [name for name in wanted if not has[name]]
 
 
-def _mpi_faults(found: Configuration, mpi: Mpi, headers: Path | None) -> Iterator[str]:
+def _mpi_faults(found: Configuration, mpi: FoundMpi, headers: Path | None) -> Iterator[str]:
     if not (found.is_on("USE_MPI") and found.is_on("USE_DISTRIBUTED")):
         yield f"MPI came out off (USE_MPI): CMake could not use the MPI of {mpi.cxx.path}."
         return

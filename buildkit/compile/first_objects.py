@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from buildkit.errors import CommandError, CompileError
-from buildkit.mpi.detection import Mpi
+from buildkit.mpi.detection import FoundMpi
 from buildkit.payload.build_patterns import CMAKE_CACHE_ENTRY
 from buildkit.process import Runner
 
@@ -54,7 +54,7 @@ _LINKS_TORCH = re.compile(r"-o \S*libtorch_cpu\.so")
 _RULES = "first-objects.ninja"
 
 
-def compile_first_objects(folder: Path, mpi: Mpi, runner: Runner) -> None:
+def compile_first_objects(folder: Path, mpi: FoundMpi, runner: Runner) -> None:
     """`folder` is CMake's build folder, and `runner` has the compile's variables."""
     has_been_built = (folder / "install_manifest.txt").exists()
     is_configured = all((folder / name).is_file() for name in ("build.ninja", "CMakeCache.txt"))
@@ -134,7 +134,7 @@ def _compile(chosen: dict[str, Risk], ninja: list[str], runner: Runner) -> None:
         ) from error
 
 
-def _refuse_another_mpi_header(dependencies: str, folder: Path, mpi: Mpi) -> None:
+def _refuse_another_mpi_header(dependencies: str, folder: Path, mpi: FoundMpi) -> None:
     """Such an object compiles, and fails only when libtorch is linked or when it runs."""
     for name in re.findall(r"^    (.*/mpi\.h)$", dependencies, re.MULTILINE):
         header = (folder / name).resolve()

@@ -12,7 +12,7 @@ from elftools.elf.elffile import ELFFile
 
 from buildkit.compile.cmake_check import Configuration
 from buildkit.errors import CompileError
-from buildkit.mpi.detection import Mpi
+from buildkit.mpi.detection import FoundMpi
 from buildkit.payload.build_patterns import MPI_LIBRARY
 from buildkit.process import Runner
 
@@ -21,7 +21,7 @@ _SHARED_LIBRARY = re.compile(r"/.*\.so[.\d]*")
 _NEEDED = re.compile(r"^\s+(\S+) => (.+?)(?: \(0x\w+\))?$", re.MULTILINE)
 
 
-def refuse_second_mpi(folder: Path, found: Configuration, mpi: Mpi, runner: Runner) -> None:
+def refuse_second_mpi(folder: Path, found: Configuration, mpi: FoundMpi, runner: Runner) -> None:
     """`folder` is CMake's build folder, and `runner` has the compile's variables."""
     own = {
         Path(file).resolve() for file in (*mpi.c.libraries.values(), *mpi.cxx.libraries.values())

@@ -15,7 +15,7 @@ from packaging.version import InvalidVersion, Version
 from buildkit.compile.progress import Progress
 from buildkit.errors import InputError, SourceError
 from buildkit.extras.failures import about_extra
-from buildkit.extras.recipes import Torch, choose_origin, compile_variables, read_recipe
+from buildkit.extras.recipes import TargetTorch, choose_origin, compile_variables, read_recipe
 from buildkit.extras.requirements import (
     UNKNOWN_VERSION,
     Resolve,
@@ -53,8 +53,8 @@ class _Draft:
 
 
 @dataclass(frozen=True)
-class ExtraPinning:
-    torch: Torch
+class ExtraPinner:
+    torch: TargetTorch
     #: The interpreter whose pip finds a release's source.
     python: str
     access: Access
@@ -62,7 +62,7 @@ class ExtraPinning:
     #: Recorded builds' extras, newest first. Their releases stay, also after a purge.
     earlier: Sequence[ExtraPin] = ()
     #: Takes the newest releases in place of those.
-    afresh: bool = False
+    take_newest: bool = False
     #: Sources from an offline folder, which have been copied into the workspace.
     carried: Mapping[str, SourcePin] = field(default_factory=dict)
     #: Those of a build to repeat, whose sources, patches and checks are taken again.
@@ -141,9 +141,11 @@ class ExtraPinning:
             return self.carried[name]
         if isinstance(origin, Source):
             return pin_source(origin, self.access)
-        sources = (pin.source for pin in self.earlier if pin.name == name and not self.afresh)
+        sources = (pin.source for pin in self.earlier if pin.name == name and not self.take_newest)
         kept = next((source.ref for source in sources if source and source.kind == SDIST), None)
-        return pin_sdist(name, origin or kept, self.python, self.access, afresh=self.afresh)
+        return pin_sdist(
+            name, origin or kept, self.python, self.access, take_newest=self.take_newest
+        )
 
     def _repeat(self, old: SourcePin, origin: Source | str | None) -> SourcePin:
         if isinstance(origin, Source):

@@ -48,7 +48,7 @@ class ExtraRecipe(Frozen):
 
 
 @dataclass(frozen=True)
-class Torch:
+class TargetTorch:
     """The PyTorch that extras are for."""
 
     #: The version of each package that the build has without its extras, torch among them.
@@ -59,7 +59,7 @@ class Torch:
     tree: Project | None
 
     @classmethod
-    def of(cls, lock: LockFile, tree: Project) -> Torch:
+    def of(cls, lock: LockFile, tree: Project) -> TargetTorch:
         foreign = lock.foreign_torch.paths if lock.foreign_torch else []
         found = [(d.name, d.version) for d in importlib.metadata.distributions(path=foreign[::-1])]
         found += [(package.name, package.version) for package in lock.run_packages.packages]
@@ -81,7 +81,7 @@ def read_recipe(name: str) -> ExtraRecipe:
 
 
 def choose_origin(
-    name: str, extra: Extra, recipe: ExtraRecipe, torch: Torch
+    name: str, extra: Extra, recipe: ExtraRecipe, torch: TargetTorch
 ) -> Source | str | None:
     """A source, or else the version to take from pip's index: None for the newest."""
     if extra.source:
@@ -108,7 +108,7 @@ def choose_origin(
     return Source.model_validate({k: v.format_map(facts) for k, v in recipe.source.items()})
 
 
-def compile_variables(extra: Extra, recipe: ExtraRecipe, torch: Torch) -> dict[str, str]:
+def compile_variables(extra: Extra, recipe: ExtraRecipe, torch: TargetTorch) -> dict[str, str]:
     """The recipe's, then the site's, which are taken as written."""
     offered = recipe.env | getattr(recipe, torch.vendor, {})
     filled = {

@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from buildkit.checks.variable_names import is_build_variable, is_run_time_variable, meant_name
+from buildkit.checks.variable_names import corrected_name, is_build_variable, is_run_time_variable
 from buildkit.errors import InputError
 from buildkit.init.draft import FORK, UPSTREAM, Draft, Entry
 from buildkit.init.from_site import Choices
@@ -94,7 +94,7 @@ class _Import:
     def _gather(self) -> None:
         recipe = self._recipe
         for name, setting in recipe.variables.items():
-            meant, is_exported = meant_name(name), name in recipe.exported
+            meant, is_exported = corrected_name(name), name in recipe.exported
             is_helper = name in recipe.used and not is_build_variable(name)
             is_path = name in SEARCH_PATHS or name.endswith(("_HOME", "_ROOT"))
             if is_secret_name(name.upper()):

@@ -24,7 +24,7 @@ from buildkit.launch.detection import find_launcher
 from buildkit.machine.environment import SYSTEM_PATH, Environment
 from buildkit.machine.modules import load_modules
 from buildkit.machine.tools import find_python
-from buildkit.mpi.detection import Mpi, find_mpi
+from buildkit.mpi.detection import FoundMpi, find_mpi
 from buildkit.schedulers import SCHEDULERS
 from buildkit.schedulers.allocation import find_cluster
 from buildkit.schedulers.base import Cluster
@@ -199,7 +199,7 @@ def _nccl(draft: Draft, environment: Environment) -> None:
             return
 
 
-def _mpi(draft: Draft, environment: Environment, chosen: str) -> Mpi | None:
+def _mpi(draft: Draft, environment: Environment, chosen: str) -> FoundMpi | None:
     variables = environment.variables
     # This also finds an active conda's MPI, which the manifest then names by its path.
     wrapper = shutil.which("mpicc", path=variables.get("PATH")) or environment.which("mpicc")
@@ -230,7 +230,7 @@ def _mpi(draft: Draft, environment: Environment, chosen: str) -> Mpi | None:
 def _launch(
     draft: Draft,
     environment: Environment,
-    mpi: Mpi | None,
+    mpi: FoundMpi | None,
     cluster: Cluster | None,
     vendor: GpuVendor | None,
 ) -> None:

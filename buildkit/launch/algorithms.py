@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from buildkit.errors import InputError
 from buildkit.mpi.base import MpiFamily, Variables
-from buildkit.mpi.detection import Mpi
+from buildkit.mpi.detection import FoundMpi
 
 _SHORT_NAMES = {"recursive": "recursive_doubling"}
 
 
-def select_algorithm(name: str, family: MpiFamily, mpi: Mpi | None) -> Variables:
+def select_algorithm(name: str, family: MpiFamily, mpi: FoundMpi | None) -> Variables:
     """The name `mpi` leaves the choice to the library."""
     if name == "mpi":
         return {}

@@ -42,7 +42,10 @@ def definition_for(build: Build, base: str | None = None) -> str:
     }
     sections = {
         # %files would follow links, and so copy a virtual environment's libraries twice.
-        "setup": ['root="${APPTAINER_ROOTFS:-${SINGULARITY_ROOTFS:?}}"', *map(copying, folders)],
+        "setup": [
+            'root="${APPTAINER_ROOTFS:-${SINGULARITY_ROOTFS:?}}"',
+            *map(copy_command, folders),
+        ],
         "post": [] if base else _install_command(packages),
         "environment": [
             f'export {name}={shlex.quote(value)}"${{{name}:+:${name}}}"'
@@ -80,7 +83,7 @@ def write_definition(path: Path, text: str) -> None:
     write_atomically(path, text)
 
 
-def copying(folder: str) -> str:
+def copy_command(folder: str) -> str:
     """A shell command. An unprivileged image build cannot preserve the files' owners."""
     source, target = shlex.quote(f"{folder}/."), f'"$root"{shlex.quote(folder)}'
     return f"mkdir -p {target} && cp -a --no-preserve=ownership {source} {target}"

@@ -11,13 +11,13 @@ from buildkit.errors import CommandError, PreflightError
 from buildkit.launch.launchers import Kind, Launcher
 from buildkit.machine.environment import Environment
 from buildkit.mpi.base import MpiFamily
-from buildkit.mpi.detection import Mpi
+from buildkit.mpi.detection import FoundMpi
 from buildkit.site.model import Launch
 
 _PALS_FOLDER = re.compile(r"/cray/(pe/)?pals/")
 
 
-def find_launcher(launch: Launch, mpi: Mpi, environment: Environment) -> Launcher:
+def find_launcher(launch: Launch, mpi: FoundMpi, environment: Environment) -> Launcher:
     path = _locate(launch.launcher, mpi, environment)
     kind = _kind_by_name(path, mpi.family) or _kind_by_asking(path, mpi, environment)
     own = _srun_needs(path, launch, mpi, environment) if kind == "srun" else []
@@ -32,7 +32,7 @@ def presumed_launcher(launch: Launch, family: MpiFamily, home: str | None) -> La
     return Launcher(path, kind, (*_own_args(kind, family), *launch.args))
 
 
-def _locate(name: str, mpi: Mpi, environment: Environment) -> str:
+def _locate(name: str, mpi: FoundMpi, environment: Environment) -> str:
     if name not in ("mpirun", "mpiexec") or mpi.family.launcher == "pals":
         return environment.require(name, "launch.launcher")
     # Another MPI's launcher starts every process as rank 0 of 1, so PATH is not asked.
@@ -55,7 +55,7 @@ def _kind_by_name(path: str, family: MpiFamily) -> Kind | None:
     return kinds.get(Path(path).name, "pals" if is_pals else None)
 
 
-def _kind_by_asking(path: str, mpi: Mpi, environment: Environment) -> Kind:
+def _kind_by_asking(path: str, mpi: FoundMpi, environment: Environment) -> Kind:
     output = environment.runner().capture([path, "--version"], timeout=20, check=False).output
     if "HYDRA" in output:
         return "hydra"
@@ -67,7 +67,7 @@ def _own_args(kind: Kind, family: MpiFamily) -> Sequence[str]:
     return family.launcher_args if kind == family.launcher else ()
 
 
-def _srun_needs(path: str, launch: Launch, mpi: Mpi, environment: Environment) -> list[str]:
+def _srun_needs(path: str, launch: Launch, mpi: FoundMpi, environment: Environment) -> list[str]:
     # Under `srun --pty bash`, a further step would wait for the shell's to end.
     args = ["--overlap"] if "SLURM_STEP_ID" in environment.environ else []
     if not any(word.startswith("--mpi") for word in launch.args) and _lacks_protocol(

@@ -10,7 +10,7 @@ from buildkit import shipped
 from buildkit.errors import PreflightError
 from buildkit.launch.containers import Container
 from buildkit.launch.folder import LaunchFolder
-from buildkit.mpi.detection import Mpi
+from buildkit.mpi.detection import FoundMpi
 from buildkit.payload.ranks import marked_lines
 from buildkit.process import Runner
 from buildkit.store.builds import Build
@@ -60,7 +60,7 @@ def inspect_image(
     )
 
 
-def judge_mpi_inside(inside: str, outside: Mpi, image: str) -> str | None:
+def judge_mpi_inside(inside: str, outside: FoundMpi, image: str) -> str | None:
     """Raises where the ranks would each be rank 0 of 1. Returns a note where they may be slow."""
     ours = f"{outside.flavor} {outside.version}"
     open_mpi = re.match(r"Open MPI v(\d+)", inside)

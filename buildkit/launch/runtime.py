@@ -13,7 +13,7 @@ from buildkit.launch.options import LaunchOptions
 from buildkit.machine.environment import Environment, join_paths
 from buildkit.machine.modules import load_modules
 from buildkit.mpi.base import MpiFamily
-from buildkit.mpi.detection import Mpi, find_mpi, presumed_family
+from buildkit.mpi.detection import FoundMpi, find_mpi, presumed_family
 from buildkit.releases.activation import own_variables
 from buildkit.releases.selection import Selection, refuse_other_environment, select_build
 from buildkit.site.layout import Layout, layout_of, user_cache
@@ -34,7 +34,7 @@ class Runtime:
     #: None in a dry run, or for an image that brings its own torch.
     selection: Selection | None
     #: None only in a dry run.
-    mpi: Mpi | None
+    mpi: FoundMpi | None
     dry_run: bool
 
     @property

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from buildkit.files import digest_of
 from buildkit.gpu import gpu_vendor
 from buildkit.machine.tools import Compiler, Python
-from buildkit.mpi.detection import Mpi, MpiWrapper
+from buildkit.mpi.detection import FoundMpi, MpiWrapper
 from buildkit.toolchain.host_probe import Toolchain
 
 if TYPE_CHECKING:
@@ -120,7 +120,7 @@ def _compiler(compiler: Compiler) -> dict[str, str]:
     return {"path": compiler.path, "version": compiler.version, "digest": compiler.digest}
 
 
-def _mpi(mpi: Mpi) -> dict[str, object]:
+def _mpi(mpi: FoundMpi) -> dict[str, object]:
     def wrapper(one: MpiWrapper) -> dict[str, object]:
         return {"path": one.path, "include_dirs": one.include_dirs, "libraries": one.libraries}
 

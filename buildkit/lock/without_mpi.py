@@ -10,7 +10,7 @@ from buildkit.files import digest_of
 from buildkit.lock.keys import checksums, toolchain_inputs
 from buildkit.lock.lockfile import LockFile
 from buildkit.machine.environment import join_paths
-from buildkit.mpi.detection import Mpi
+from buildkit.mpi.detection import FoundMpi
 from buildkit.mpi.headers import header_folders, holds_only_mpi
 
 _HEADER_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
@@ -20,7 +20,7 @@ _MPI_VARIABLE = re.compile(
 )
 
 
-def without_mpi_headers(variables: Mapping[str, str], mpi: Mpi) -> dict[str, str]:
+def without_mpi_headers(variables: Mapping[str, str], mpi: FoundMpi) -> dict[str, str]:
     """Takes the MPI's folders off CPATH, where a module puts them for every command to see."""
     own = header_folders(mpi)
     if not holds_only_mpi(own[0]):

@@ -12,7 +12,7 @@ from buildkit.machine.environment import Environment
 from buildkit.site.model import Flavor
 
 if TYPE_CHECKING:
-    from buildkit.mpi.detection import Mpi
+    from buildkit.mpi.detection import FoundMpi
 
 Variables = Mapping[str, str]
 MPICH_ALGORITHM = "MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM"
@@ -51,7 +51,7 @@ class MpiFamily:
     reports_unread_tuning = True
     gpu_switch_advice = "see its manual"
 
-    def installed_algorithms(self, mpi: Mpi) -> Mapping[str, Variables]:
+    def installed_algorithms(self, mpi: FoundMpi) -> Mapping[str, Variables]:
         return self.algorithms
 
     @property
@@ -71,10 +71,10 @@ class MpiFamily:
         """A further library that programs must link in order to pass GPU buffers."""
         return None
 
-    def is_built_for(self, mpi: Mpi, vendor: GpuVendor, ucx_info: Callable[[], str]) -> bool:
+    def is_built_for(self, mpi: FoundMpi, vendor: GpuVendor, ucx_info: Callable[[], str]) -> bool:
         """Judges by the files, because a GPU-aware library may not load on a login node."""
         return library_mentions(Path(mpi.library), *vendor.mpich_marks)
 
-    def gpu_switches(self, mpi: Mpi, vendor: GpuVendor) -> list[str]:
+    def gpu_switches(self, mpi: FoundMpi, vendor: GpuVendor) -> list[str]:
         """Variables that must be 1, because GPU support is off by default."""
         return []

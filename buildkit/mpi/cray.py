@@ -12,7 +12,7 @@ from buildkit.machine.environment import Environment
 from buildkit.mpi.base import MPICH_ALGORITHM, MpiFamily
 
 if TYPE_CHECKING:
-    from buildkit.mpi.detection import Mpi
+    from buildkit.mpi.detection import FoundMpi
 
 
 class CrayMpich(MpiFamily):
@@ -28,10 +28,10 @@ class CrayMpich(MpiFamily):
     aborts_on_unknown_algorithm = False
     gpu_switch_advice = "MPICH_GPU_SUPPORT_ENABLED=1"
 
-    def is_built_for(self, mpi: Mpi, vendor: GpuVendor, ucx_info: Callable[[], str]) -> bool:
+    def is_built_for(self, mpi: FoundMpi, vendor: GpuVendor, ucx_info: Callable[[], str]) -> bool:
         return mpi.gtl is not None
 
-    def gpu_switches(self, mpi: Mpi, vendor: GpuVendor) -> list[str]:
+    def gpu_switches(self, mpi: FoundMpi, vendor: GpuVendor) -> list[str]:
         return ["MPICH_GPU_SUPPORT_ENABLED"]
 
     def find_gpu_transport(

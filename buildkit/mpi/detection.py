@@ -26,7 +26,7 @@ class MpiWrapper(Frozen):
     libraries: dict[str, str]
 
 
-class Mpi(Frozen):
+class FoundMpi(Frozen):
     home: str
     flavor: model.Flavor
     version: str
@@ -70,7 +70,7 @@ def is_system_library_folder(folder: str) -> bool:
     return re.fullmatch(r"(/usr)?/lib(64|/\w+-linux-gnu)?", folder) is not None
 
 
-def find_mpi(wanted: model.Mpi, vendor: GpuVendor | None, environment: Environment) -> Mpi:
+def find_mpi(wanted: model.Mpi, vendor: GpuVendor | None, environment: Environment) -> FoundMpi:
     cc = _find_c_wrapper(wanted, environment)
     is_cray = Path(cc).name == "cc"
     c = _ask_wrapper(cc, environment, is_cray=is_cray)
@@ -85,7 +85,7 @@ def find_mpi(wanted: model.Mpi, vendor: GpuVendor | None, environment: Environme
     family = FAMILIES[wanted.flavor] if wanted.flavor else family
     gtl = family.find_gpu_transport(vendor, c.libraries, library, environment) if vendor else None
     files = {header, *c.libraries.values(), *cxx.libraries.values(), *filter(None, [gtl])}
-    return Mpi(
+    return FoundMpi(
         home=wanted.home or str(Path(header if is_cray else cc).parent.parent),
         flavor=family.name,
         version=version,

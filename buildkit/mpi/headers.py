@@ -6,21 +6,21 @@ import os
 import re
 from pathlib import Path
 
-from buildkit.mpi.detection import Mpi
+from buildkit.mpi.detection import FoundMpi
 
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*(?:[<"]([^>"]+)|\s\w)', re.MULTILINE)
 #: What MPIs put in their include folder, with the libraries that they bundle.
 _OWN_ENTRY = re.compile(r"mpi|pmi|shmem|^(mpp|opa|prte|primitives|hwloc|ev(ent|dns|http|rpc|util))")
 
 
-def header_folders(mpi: Mpi) -> list[Path]:
+def header_folders(mpi: FoundMpi) -> list[Path]:
     """The folder of mpi.h, and those of the wrappers' that lie in it."""
     top = Path(mpi.header).parent
     named = map(Path, [*mpi.c.include_dirs, *mpi.cxx.include_dirs])
     return list(dict.fromkeys([top, *(folder for folder in named if folder.is_relative_to(top))]))
 
 
-def mpi_headers(mpi: Mpi) -> dict[str, Path] | None:
+def mpi_headers(mpi: FoundMpi) -> dict[str, Path] | None:
     """mpi*.h and all of the MPI's that they include, by the name that they are included under.
 
     None if a copy of them would not work in another folder.

@@ -12,7 +12,7 @@ from buildkit.mpi.base import MPICH_ALGORITHM, MpiFamily, Variables
 from buildkit.site.model import Flavor
 
 if TYPE_CHECKING:
-    from buildkit.mpi.detection import Mpi
+    from buildkit.mpi.detection import FoundMpi
 
 _ALGORITHMS = (
     "smp recursive_doubling recursive_multiplying reduce_scatter_allgather tree recexch ring "
@@ -33,7 +33,7 @@ class Mpich(MpiFamily):
     }
     gpu_switch_advice = "MPIR_CVAR_ENABLE_GPU=1"
 
-    def installed_algorithms(self, mpi: Mpi) -> Mapping[str, Variables]:
+    def installed_algorithms(self, mpi: FoundMpi) -> Mapping[str, Variables]:
         with (
             Path(mpi.library).open("rb") as file,
             mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,

@@ -9,7 +9,7 @@ from buildkit.mpi.mpich import Mpich
 from buildkit.site.model import Flavor
 
 if TYPE_CHECKING:
-    from buildkit.mpi.detection import Mpi
+    from buildkit.mpi.detection import FoundMpi
 
 
 class Mvapich(Mpich):
@@ -21,5 +21,5 @@ class Mvapich(Mpich):
     no_binding = {"MV2_ENABLE_AFFINITY": "0", "MVP_ENABLE_AFFINITY": "0"}
     gpu_switch_advice = "MPIR_CVAR_ENABLE_GPU=1, or MV2_USE_CUDA=1 for MVAPICH2"
 
-    def gpu_switches(self, mpi: Mpi, vendor: GpuVendor) -> list[str]:
+    def gpu_switches(self, mpi: FoundMpi, vendor: GpuVendor) -> list[str]:
         return [f"MV2_USE_{vendor.name.upper()}"] if mpi.version.startswith("2.") else []

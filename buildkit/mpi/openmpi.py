@@ -11,7 +11,7 @@ from buildkit.gpu.base import GpuVendor
 from buildkit.mpi.base import MpiFamily, Variables
 
 if TYPE_CHECKING:
-    from buildkit.mpi.detection import Mpi
+    from buildkit.mpi.detection import FoundMpi
 
 _ALGORITHMS = "basic_linear nonoverlapping recursive_doubling ring segmented_ring rabenseifner"
 
@@ -37,12 +37,12 @@ class OpenMpi(MpiFamily):
     def tcp_variables(self, vendor: GpuVendor | None) -> Variables:
         return {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "^openib,uct,ofi,usnic"}
 
-    def is_built_for(self, mpi: Mpi, vendor: GpuVendor, ucx_info: Callable[[], str]) -> bool:
+    def is_built_for(self, mpi: FoundMpi, vendor: GpuVendor, ucx_info: Callable[[], str]) -> bool:
         option = vendor.ucx_option
         return declares_support(mpi, vendor.name) or bool(option and option in ucx_info())
 
 
-def declares_support(mpi: Mpi, vendor: str) -> bool:
+def declares_support(mpi: FoundMpi, vendor: str) -> bool:
     """Whether the headers set MPIX_CUDA_AWARE_SUPPORT, or its like for ROCm, as Open MPI's do."""
     header = Path(mpi.header)
     extension = header.parent / "openmpi" / "mpiext" / f"mpiext_{vendor}_c.h"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from buildkit.nightly.nights import Commit
 from buildkit.process import Runner
-from buildkit.site.model import Source
+from buildkit.site.source import Source
 from buildkit.source.access import Access
 from buildkit.source.mirror import Mirror
 

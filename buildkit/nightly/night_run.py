@@ -32,7 +32,7 @@ from buildkit.pipeline.options import BuildOptions, PriorWork
 from buildkit.pipeline.runner import run_build
 from buildkit.process import Runner
 from buildkit.site.layout import Layout
-from buildkit.site.manifest import Manifest, charging, load_manifest
+from buildkit.site.manifest import Manifest, load_manifest, with_account
 from buildkit.site.model import Site
 from buildkit.site.nightly import Nightly
 from buildkit.site.search import SUFFIXES
@@ -59,7 +59,7 @@ class NightOptions:
     skip: tuple[str, ...] = ()
 
     def manifest(self, site: str, environ: Mapping[str, str]) -> Manifest:
-        return charging(load_manifest(site, environ, self.overrides), self.account, environ)
+        return with_account(load_manifest(site, environ, self.overrides), self.account, environ)
 
 
 def site_name(site: str) -> str:

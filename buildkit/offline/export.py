@@ -14,8 +14,8 @@ from packaging.requirements import Requirement
 
 from buildkit import shipped
 from buildkit.errors import CommandError, InputError, SourceError
-from buildkit.extras.fetch import ExtraPinning
-from buildkit.extras.recipes import Torch
+from buildkit.extras.fetch import ExtraPinner
+from buildkit.extras.recipes import TargetTorch
 from buildkit.files import scratch_beside
 from buildkit.gpu import VENDORS
 from buildkit.lock.lockfile import PackageSet, SourcePin
@@ -32,12 +32,12 @@ from buildkit.site.manifest import Manifest
 from buildkit.site.model import Site
 from buildkit.source.access import Access
 from buildkit.source.additions import pin_additions
+from buildkit.source.build_downloads import BuildDownloads, find_build_downloads
 from buildkit.source.git import fallback_warning
 from buildkit.source.kinds import pin_source, read_source_file
 from buildkit.source.local import refuse_unbuilt_edits
-from buildkit.source.mid_build import Wanted, find_wanted
 from buildkit.source.offline_folder import (
-    Contents,
+    FolderContents,
     Target,
     claim_folder,
     describe_extras,
@@ -76,7 +76,7 @@ class Destination:
 
 @dataclass(frozen=True)
 class Packed:
-    contents: Contents
+    contents: FolderContents
     size: int
 
 
@@ -130,7 +130,7 @@ def fetch_to(
             extras |= _bring_packages(site, project, toolkit, downloader, access, reporter)
             if destination.with_tool:
                 downloader.resolve(_own_requirements())
-        contents = Contents(
+        contents = FolderContents(
             site=manifest.name,
             asked=describe_source(site.source),
             strategy=site.build.strategy,
@@ -202,13 +202,15 @@ def _pin_source(
             refuse_unbuilt_edits(Path(pin.location), only, access)
         return pin, project
     read, variables = as_patched(project.read, patches, access), intended_variables(site)
-    wanted = find_wanted(read, variables, toolkit)
+    wanted = find_build_downloads(read, variables, toolkit)
     for name, fix in wanted.left_to_compile.items():
         reporter.note(f"The compile will still download {name}. {fix}")
     versions = [toolkit] if toolkit else _CUDA_VERSIONS
-    variants = (find_wanted(read, {"CUDA_VERSION": v} | variables, toolkit) for v in versions)
+    variants = (
+        find_build_downloads(read, {"CUDA_VERSION": v} | variables, toolkit) for v in versions
+    )
     clones = dict.fromkeys(clone for one in (wanted, *variants) for clone in one.clones)
-    pin = pin_additions(pin, Wanted(list(clones), wanted.downloads), access)
+    pin = pin_additions(pin, BuildDownloads(list(clones), wanted.downloads), access)
     if (patched := Project(read)).static_requirements() is not None:
         return pin, patched
     wheelhouse = Wheelhouse(access.cache, find_python(None, environment), access.runner)
@@ -236,8 +238,10 @@ def _bring_packages(
     if site.mpi.wheel:
         downloader.resolve([site.mpi.wheel])
     versions |= {package.name: package.version for pins in sets for package in pins.packages}
-    torch = Torch(versions, site.gpu.vendor, intended_variables(site), project if is_full else None)
-    pinning = ExtraPinning(torch, sys.executable, access, downloader.resolve, reporter=reporter)
+    torch = TargetTorch(
+        versions, site.gpu.vendor, intended_variables(site), project if is_full else None
+    )
+    pinning = ExtraPinner(torch, sys.executable, access, downloader.resolve, reporter=reporter)
     extras = pinning.pin(site.extras)
     return {extra.name: extra.source for extra in extras if extra.source}
 

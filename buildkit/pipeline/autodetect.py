@@ -19,7 +19,7 @@ from buildkit.pipeline.events import Reporter
 from buildkit.process import Runner
 from buildkit.site.layout import Layout, layout_of
 from buildkit.site.manifest import Manifest
-from buildkit.source.offline_folder import open_carried
+from buildkit.source.offline_folder import open_offline_folder
 from buildkit.store.builds import Builds
 from buildkit.store.inventory import Inventory, is_complete
 from buildkit.store.packages import Wheelhouse
@@ -46,7 +46,7 @@ def install_mpi_wheel(
         return
     runner = Runner(host_probe.environment.runner().env, log)
     wheelhouse = Wheelhouse(layout.cache, host_probe.python, runner)
-    if folder := open_carried(carried, layout, offline=offline):
+    if folder := open_offline_folder(carried, layout, offline=offline):
         wheelhouse = folder.wheelhouse(wheelhouse)
     try:
         pins = wheelhouse.resolve([wheel], options=["--only-binary=:all:"], offline=offline)

@@ -18,9 +18,9 @@ from buildkit.pipeline.step_log import recorded_run
 from buildkit.pipeline.steps import STEP_NAMES
 from buildkit.redaction import restored
 from buildkit.releases.activation import activation_script
-from buildkit.releases.publication import Publisher, withdrawing_unproved
+from buildkit.releases.publication import Publisher, unpublish_unproved_afterwards
 from buildkit.releases.repair import repair
-from buildkit.releases.user_venvs import build_beneath, make_overlay, reopen_overlay
+from buildkit.releases.user_venvs import base_build_of, make_overlay, reopen_overlay
 from buildkit.site.layout import Layout
 from buildkit.site.manifest import Manifest
 from buildkit.site.model import Launch, Site
@@ -84,7 +84,10 @@ def use_build(
     site, layout = locate_site(manifest, environ)
     builds = Builds(layout)
     build = builds.get(build_id)
-    with SiteLock(layout.site_lock, Environment(environ).runner()), withdrawing_unproved(layout):
+    with (
+        SiteLock(layout.site_lock, Environment(environ).runner()),
+        unpublish_unproved_afterwards(layout),
+    ):
         if (repaired := repair(build, layout)) and reporter:
             reporter.note(repaired)
         if (state := builds.state(build)) != "proved":
@@ -112,7 +115,7 @@ def activation_for(
     `venv` is made on top of the build. If it exists, it keeps the build that it was made on.
     """
     site, layout = locate_site(manifest, environ)
-    beneath = build_beneath(venv) if venv else None
+    beneath = base_build_of(venv) if venv else None
     build = beneath or Builds(layout).chosen(build_id)
     if beneath and build_id not in ("", beneath.id):
         raise InputError(f"{venv} stands on build {beneath.id}.", fix="Give --venv a new folder.")

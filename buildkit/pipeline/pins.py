@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from buildkit.checks.doctor.minimums import refuse_old_tools, tool_versions
-from buildkit.extras.fetch import ExtraPinning
-from buildkit.extras.recipes import Torch
+from buildkit.extras.fetch import ExtraPinner
+from buildkit.extras.recipes import TargetTorch
 from buildkit.lock.lockfile import KEY_VERSION, LockFile, PackageSet
 from buildkit.pipeline.contexts import LockContext
 from buildkit.pipeline.strategies import strategy_of
@@ -18,11 +18,11 @@ from buildkit.process import Runner
 from buildkit.source.access import Access
 from buildkit.source.additions import pin_additions
 from buildkit.source.addresses import without_credentials
+from buildkit.source.build_downloads import find_build_downloads, own_patches
 from buildkit.source.git import fallback_warning
 from buildkit.source.kinds import pin_source, read_source_file
 from buildkit.source.local import refuse_unbuilt_edits
-from buildkit.source.mid_build import find_wanted, own_patches
-from buildkit.source.offline_folder import open_carried
+from buildkit.source.offline_folder import open_offline_folder
 from buildkit.source.patches import as_patched, choose_backend_patches, choose_patches
 from buildkit.source.private_patches import refuse_private_patches
 from buildkit.source.project import Project
@@ -39,7 +39,9 @@ def pin_inputs(ctx: LockContext, log: Path) -> LockFile:
     """Pins the source, the patches, the Python packages and the extras, for this host's tools."""
     host_probe, layout, reporter, repeat = ctx.host, ctx.layout, ctx.reporter, ctx.prior.repeat
     strategy, offline = strategy_of(host_probe.site), ctx.options.offline
-    afresh = ctx.options.force and not repeat  # Take the newest packages, not the earlier pins.
+    take_newest = (
+        ctx.options.force and not repeat
+    )  # Take the newest packages, not the earlier pins.
     trial = ctx.options.keep_current is not None  # A trial takes them for itself alone.
     site, toolchain = host_probe.site, host_probe.toolchain()
     runner = Runner(host_probe.environment.runner().env, log)
@@ -49,15 +51,15 @@ def pin_inputs(ctx: LockContext, log: Path) -> LockFile:
         folders = [layout.workspace, layout.builds]
         folders += [Path(site.cache.wheels)] if site.cache.wheels else []
         refuse_private_patches([*site.patches, *entries], folders)
-    folder = None if repeat else open_carried(ctx.options.carried, layout, offline=offline)
+    folder = None if repeat else open_offline_folder(ctx.options.carried, layout, offline=offline)
     builds = Builds(layout)
     trials_last = sorted(builds.recorded(), key=builds.is_trial)
     recorded = {build.id: build.record.lock for build in trials_last}
     last_good = recorded.get(current.id) if (current := builds.current()) else None
     only = strategy.source_files
     if folder:
-        folder.check_suits(site, toolchain)
-        pin = folder.unload(site.source, access)
+        folder.check_matches(site, toolchain)
+        pin = folder.import_sources(site.source, access)
     elif repeat:
         pin = repeat_source(repeat.source, site.source, access, only)
     else:
@@ -86,7 +88,7 @@ def pin_inputs(ctx: LockContext, log: Path) -> LockFile:
         if checks_minimums(ctx):  # Before the downloads, which take minutes.
             refuse_old_tools(host_probe, project, tool_versions(host_probe, variables))
         toolkit = toolchain.toolkit.version if toolchain.toolkit else None
-        wanted = find_wanted(project.read, variables, toolkit)
+        wanted = find_build_downloads(project.read, variables, toolkit)
         pin = pin_additions(pin, wanted, access, repeat.source.clones if repeat else ())
         patches = [*patches, *wanted.redirect]
 
@@ -104,13 +106,15 @@ def pin_inputs(ctx: LockContext, log: Path) -> LockFile:
             options=options,
             earlier=earlier,
             offline=offline,
-            afresh=afresh,
+            take_newest=take_newest,
             trial=trial,
         )
 
     project = FetchedProject(project.read, pin, patches, variables, wheelhouse, access)
     packages = strategy.pin_packages(
-        PackageContext(site, toolchain, project, wheelhouse, reporter, offline, resolve, afresh)
+        PackageContext(
+            site, toolchain, project, wheelhouse, reporter, offline, resolve, take_newest
+        )
     )
     if checks_minimums(ctx) and (cmake := packages.build.version_of("cmake")):
         refuse_old_tools(host_probe, project, {"CMake": cmake})
@@ -130,13 +134,13 @@ def pin_inputs(ctx: LockContext, log: Path) -> LockFile:
     )
     if not site.extras:
         return lock
-    pinning = ExtraPinning(
-        Torch.of(lock, project),
+    pinning = ExtraPinner(
+        TargetTorch.of(lock, project),
         toolchain.python.base,
         access,
         resolve,
         earlier=[extra for old in recorded.values() for extra in old.extras],
-        afresh=afresh,
+        take_newest=take_newest,
         carried=folder.contents.extras if folder else {},
         repeated=repeat.extras if repeat else (),
         reporter=reporter,

@@ -34,13 +34,13 @@ def with_finished_wheel(ctx: CompileContext) -> CompileContext:
         return replace(ctx, compiled=own)
     shared = _shared_wheels(ctx.lock)
     try:
-        if shared and (offered := shared.described(key)):
+        if shared and (offered := shared.read_entry(key)):
             outdated_by = offered.outdated_by(wheelhouse.cache)
         else:
             offered = None
         if offered and outdated_by:
             ctx = replace(ctx, replaces_shared_wheel=True)
-        elif shared and (taken := shared.take(key, wheelhouse)):
+        elif shared and (taken := shared.copy_to_workspace(key, wheelhouse)):
             return replace(ctx, compiled=taken, wheel_origin=shared.folder)
     except DamagedEntryError as error:
         ctx = replace(ctx, replaces_shared_wheel=True)
@@ -65,7 +65,7 @@ def share_wheel(ctx: CompileContext) -> None:
     try:
         is_wanted = replaces or not shared.has(lock.compile_key)
         if is_wanted and (compiled := find_compiled(wheelhouse, lock.compile_key)):
-            shared.give(
+            shared.publish(
                 lock, compiled, wheelhouse.path(compiled.wheel), replace=replaces, trial=ctx.trial
             )
     except OSError as error:

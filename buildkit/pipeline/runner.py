@@ -21,13 +21,13 @@ from buildkit.pipeline.reuse import with_finished_wheel
 from buildkit.pipeline.step_log import StepError, StepLog, recorded_run
 from buildkit.pipeline.steps import COMPILE_STEPS, LOCK_STEPS, PROOF_STEPS, names_until
 from buildkit.pipeline.steps.base import ContextT, Step
-from buildkit.releases.publication import withdrawing_unproved
+from buildkit.releases.publication import unpublish_unproved_afterwards
 from buildkit.releases.repair import repair
 from buildkit.schedulers.allocation import outside_allocation
 from buildkit.site.layout import Layout, layout_of
 from buildkit.site.manifest import Manifest
 from buildkit.site.variables import UNEXPANDED
-from buildkit.store.builds import Build, Builds, is_name_for
+from buildkit.store.builds import Build, Builds, is_build_id_for
 from buildkit.store.chains import Chain
 from buildkit.store.locks import SiteLock
 from buildkit.store.ownership import check_owner, claim_site
@@ -70,10 +70,10 @@ def run_build(
         if not chain or not is_same_request(chain, host, options, busy):
             raise
         reporter.note(
-            f"This command's jobs of {chain.order.submitted:%Y-%m-%d %H:%M} UTC are still there, "
-            f"for {chain.order.source}. To build newer changes, `cancel` them first."
+            f"This command's jobs of {chain.spec.submitted:%Y-%m-%d %H:%M} UTC are still there, "
+            f"for {chain.spec.source}. To build newer changes, `cancel` them first."
         )
-        outcome = Outcome(layout, Path(chain.order.logs), chain=chain)
+        outcome = Outcome(layout, Path(chain.spec.logs), chain=chain)
     if not outcome.chain or options.detach:
         return outcome
     rules, patience = host.site.rules, options.queue_seconds
@@ -102,7 +102,7 @@ def _build(
     if submits and (not is_made or "verify" in wanted):
         with log.step("submit", PreflightError.exit_code) as report:
             chain = ChainSubmission(ctx).submit(build if is_made else None, site_lock)
-            report.detail = ", ".join(f"{job.name} {job.id}" for job in chain.order.jobs)
+            report.detail = ", ".join(f"{job.name} {job.id}" for job in chain.spec.jobs)
         return Outcome(layout, run.logs, chain=chain), None
     environment, keep_current = ctx.host.environment, options.keep_current
     request = ProofRequest(build, site, layout, environment, site_lock, keep_current)
@@ -133,7 +133,9 @@ def _compile_context(ctx: LockContext, lock: LockFile, build: Build) -> CompileC
 def _build_for(lock: LockFile, ctx: LockContext) -> Build:
     builds = Builds(ctx.layout)
     # By name, since `clean` may have deleted the build that was rolled back.
-    if (current := builds.current()) and any(is_name_for(n, lock) for n in ctx.prior.rolled_back):
+    if (current := builds.current()) and any(
+        is_build_id_for(n, lock) for n in ctx.prior.rolled_back
+    ):
         return current
     return (None if ctx.options.force else builds.matching(lock)) or builds.reserve(lock)
 
@@ -167,7 +169,7 @@ def run_proof(
     current = Builds(request.layout).current()
     would_move_current = current != request.build and not (current and request.keep_current)
     checks_first = "promote" in wanted and would_move_current
-    with withdrawing_unproved(request.layout):
+    with unpublish_unproved_afterwards(request.layout):
         try:
             return _prove_once(request, steps, reporter, logs, checks_contents=checks_first)
         except StepError as error:

@@ -12,14 +12,14 @@ from buildkit.payload.secret_patterns import REMOVED
 from buildkit.site.manifest import Unset
 from buildkit.site.model import Site
 from buildkit.site.variables import UNEXPANDED
-from buildkit.source.patches import Series
+from buildkit.source.patches import PatchSeries
 from buildkit.toolchain.build_variables import SEARCH_PATHS
 
 
 @dataclass(frozen=True)
 class ScriptWriter:
     site: Site
-    series: Sequence[Series]
+    series: Sequence[PatchSeries]
     build_variables: Mapping[str, str]
     #: The manifest's variables that only the cluster can fill in.
     unset: Sequence[Unset]

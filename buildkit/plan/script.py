@@ -10,10 +10,10 @@ from buildkit.pipeline.script_writer import ScriptWriter
 from buildkit.pipeline.steps import STEPS
 from buildkit.plan.plan import make_plan
 from buildkit.site.manifest import Manifest
-from buildkit.source.patches import Series
+from buildkit.source.patches import PatchSeries
 
 
-def as_script(manifest: Manifest, environ: Mapping[str, str], series: Sequence[Series]) -> str:
+def as_script(manifest: Manifest, environ: Mapping[str, str], series: Sequence[PatchSeries]) -> str:
     """The script holds no secret. It reads each from its environment, and stops without it."""
     redactor = Redactor(environ, *manifest.resolve(environ)[0].variable_sections)
     # A manifest's ${TOKEN} stays as it is written.

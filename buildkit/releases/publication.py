@@ -119,7 +119,7 @@ def _read(path: Path) -> str:
 
 
 @contextlib.contextmanager
-def withdrawing_unproved(layout: Layout) -> Iterator[None]:
+def unpublish_unproved_afterwards(layout: Layout) -> Iterator[None]:
     """Wraps a run that may fail a build or move `current`, then unpublishes unproved builds.
 
     `current` keeps its module after a failed proof: one bad node must not stop every user's job.

@@ -11,7 +11,7 @@ from typing import Literal
 from buildkit.errors import InputError
 from buildkit.files import is_inside
 from buildkit.machine.environment import Environment
-from buildkit.releases.user_venvs import build_beneath
+from buildkit.releases.user_venvs import base_build_of
 from buildkit.site.layout import Layout
 from buildkit.store.builds import Build, Builds
 
@@ -48,7 +48,7 @@ def select_build(
     builds = Builds(layout)
     named = builds.get(build_id) if build_id else None
     folder = Path(environ["VIRTUAL_ENV"]) if environ.get("VIRTUAL_ENV") else None
-    if folder and (base := build_beneath(folder)):
+    if folder and (base := base_build_of(folder)):
         build = _of_this_site(base, folder, layout)
         if named and named != build:
             raise InputError(

@@ -33,7 +33,7 @@ def add_search_folders(venv: Path, name: str, folders: list[str]) -> None:
     write_atomically(site_packages(venv) / f"{name}.pth", "".join(lines))
 
 
-def build_beneath(venv: Path) -> Build | None:
+def base_build_of(venv: Path) -> Build | None:
     overlay = Overlay.load_if_intact(venv / _MARK)
     return Build(Path(overlay.prefix)) if overlay else None
 
@@ -115,7 +115,7 @@ def _venv(pin: Path, build: Build) -> tuple[str, bool]:
         if not (overlay := Overlay.load_if_intact(pin)):
             return name, False
         name = printable(overlay.venv)
-        base = build_beneath(Path(overlay.venv))
+        base = base_build_of(Path(overlay.venv))
         return name, base is not None and base.prefix.resolve() == build.prefix.resolve()
     except PermissionError:  # Another user's, so it may well be there.
         return name, True

@@ -109,7 +109,7 @@ def load_manifest(site: str, environ: Mapping[str, str], overrides: Sequence[str
     return manifest
 
 
-def charging(manifest: Manifest, account: str, environ: Mapping[str, str]) -> Manifest:
+def with_account(manifest: Manifest, account: str, environ: Mapping[str, str]) -> Manifest:
     """The manifest with every job charged to `account`, if one is given and it has jobs."""
     if not account or not (scheduler := manifest.resolve(environ)[0].scheduler):
         return manifest

@@ -14,8 +14,7 @@ from buildkit.site.extras import Extras
 from buildkit.site.nightly import Nightly
 from buildkit.site.scheduler import Scheduler
 from buildkit.site.section import Section
-from buildkit.site.source import SOURCE_KINDS as SOURCE_KINDS
-from buildkit.site.source import Source as Source
+from buildkit.site.source import Source
 from buildkit.site.values import (
     AnyCase,
     Archs,

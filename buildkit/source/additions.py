@@ -13,13 +13,13 @@ from buildkit.files import file_digest, scratch_beside
 from buildkit.lock.lockfile import Clone, Download, SourcePin
 from buildkit.source.access import Access
 from buildkit.source.addresses import without_credentials
+from buildkit.source.build_downloads import BuildDownloads, WantedClone
 from buildkit.source.download import download
-from buildkit.source.mid_build import Wanted, WantedClone
 from buildkit.source.mirror import Mirror
 
 
 def pin_additions(
-    pin: SourcePin, wanted: Wanted, access: Access, earlier: Sequence[Clone] = ()
+    pin: SourcePin, wanted: BuildDownloads, access: Access, earlier: Sequence[Clone] = ()
 ) -> SourcePin:
     """`earlier` says which commits the tags stood for in a build that is being repeated."""
     own = {submodule.path for submodule in pin.submodules}

@@ -51,7 +51,7 @@ class Target(Frozen):
         return f"Python {self.python} on {self.arch}"
 
 
-class Contents(Frozen):
+class FolderContents(Frozen):
     site: str
     #: The manifest's source, in words.
     asked: str
@@ -74,7 +74,7 @@ class Index(Stored):
     created: datetime
     tool: str
     #: None until every file is written.
-    contents: Contents | None
+    contents: FolderContents | None
     #: Each file's SHA-256.
     files: dict[str, str]
 
@@ -122,7 +122,7 @@ def _read_index(folder: Path) -> Index:
     return index
 
 
-def _save_index(folder: Path, contents: Contents | None, files: dict[str, str]) -> None:
+def _save_index(folder: Path, contents: FolderContents | None, files: dict[str, str]) -> None:
     Index(created=now(), tool=__version__, contents=contents, files=files).save(folder / INDEX)
 
 
@@ -141,7 +141,9 @@ def claim_folder(folder: Path) -> None:
         ) from error
 
 
-def write_folder(folder: Path, contents: Contents, wheels: Iterable[Path], access: Access) -> int:
+def write_folder(
+    folder: Path, contents: FolderContents, wheels: Iterable[Path], access: Access
+) -> int:
     """Fills a claimed folder from the workspace. Returns its size in bytes."""
     writers: dict[str, Callable[[Path], object]] = {
         f"packages/{wheel.name}": partial(shutil.copyfile, wheel) for wheel in wheels
@@ -175,7 +177,9 @@ def _write_tar(tree: Path, archive: Path) -> None:
         tar.add(tree, "source")
 
 
-def open_carried(folder: Path | None, layout: Layout, *, offline: bool) -> OfflineFolder | None:
+def open_offline_folder(
+    folder: Path | None, layout: Layout, *, offline: bool
+) -> OfflineFolder | None:
     """Opens the folder given with --from, or the workspace itself if `fetch --to` wrote it."""
     if not folder and not (offline and (layout.workspace / INDEX).exists()):
         return None
@@ -194,10 +198,10 @@ def open_carried(folder: Path | None, layout: Layout, *, offline: bool) -> Offli
 @dataclass(frozen=True)
 class OfflineFolder:
     folder: Path
-    contents: Contents
+    contents: FolderContents
     files: dict[str, str]
 
-    def check_suits(self, site: Site, toolchain: Toolchain) -> None:
+    def check_matches(self, site: Site, toolchain: Toolchain) -> None:
         contents = self.contents
         has = f"{contents.asked} for the {contents.strategy} strategy"
         needs = f"{describe_source(site.source)} for the {site.build.strategy} strategy"
@@ -245,7 +249,7 @@ class OfflineFolder:
                 fix=_COPY_AGAIN,
             )
 
-    def unload(self, source: Source, access: Access) -> SourcePin:
+    def import_sources(self, source: Source, access: Access) -> SourcePin:
         """Checks every file, and fills the workspace from them. The folder is only read."""
         self._check_files()
         for pin in self.contents.pins:

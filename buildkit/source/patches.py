@@ -31,7 +31,7 @@ _COPY_AGAIN = "Take the file as `git diff` wrote it: editors, mail and web pages
 
 
 @dataclass(frozen=True)
-class Series:
+class PatchSeries:
     name: str
     patches: list[tuple[Patch, SpecifierSet]]
 
@@ -53,7 +53,7 @@ def series_files(entry: str) -> list[Path]:
     return [file for file in files if file == path or not file.name.startswith(".")]  # As macOS's.
 
 
-def read_series(entry: str) -> Series:
+def read_series(entry: str) -> PatchSeries:
     if not (files := series_files(entry)):
         names = sorted(folder.name for folder in shipped.PATCHES.iterdir() if folder.is_dir())
         close = difflib.get_close_matches(entry, names, n=1)
@@ -61,7 +61,7 @@ def read_series(entry: str) -> Series:
             f"patches: `{entry}` is not a shipped series, a patch, or a folder of .patch files.",
             fix=f"Did you mean `{close[0]}`?" if close else f"Shipped are {', '.join(names)}.",
         )
-    return Series(Path(entry).name, [_read_patch(file) for file in files])
+    return PatchSeries(Path(entry).name, [_read_patch(file) for file in files])
 
 
 def choose_patches(entries: Sequence[str], release: str) -> list[Patch]:

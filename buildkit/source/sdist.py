@@ -20,12 +20,12 @@ SDIST = "sdist"
 
 
 def pin_sdist(
-    name: str, version: str | None, python: str, access: Access, *, afresh: bool = False
+    name: str, version: str | None, python: str, access: Access, *, take_newest: bool = False
 ) -> SourcePin:
-    """Without `version`, the release taken before stays, unless `afresh` asks for the newest."""
+    """Without `version`, the release taken before stays, unless `take_newest` is set."""
     snapshots = Snapshots(access.cache)
     earlier = snapshots.recall([SDIST, name, version])
-    if earlier and (version or access.offline or not afresh):
+    if earlier and (version or access.offline or not take_newest):
         return earlier
     wanted, found = f"{name}=={version}" if version else name, ""
     access.require_network(f"The source of {wanted}")

@@ -149,7 +149,7 @@ class Tree:
         return generated.files if generated else {}
 
     @contextlib.contextmanager
-    def regenerating(self) -> Iterator[None]:
+    def removing_stale_generated_files(self) -> Iterator[None]:
         """Wraps CMake, which never removes a file that only an earlier commit generated.
 
         All generated files are removed first. A file that is generated unchanged gets its old time

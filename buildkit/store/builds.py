@@ -173,15 +173,15 @@ def grace_of(site: Site) -> timedelta:
     return timedelta(seconds=wall_seconds(grace)) if grace else longest_job(site)
 
 
-def first_name(lock: LockFile) -> str:
+def first_build_id(lock: LockFile) -> str:
     """The id of the first build of these inputs. Later ones add -2, -3 and so on."""
     version = lock.stock_version or lock.release
     return f"{version.partition('+')[0]}-{lock.build_key[:8]}"
 
 
-def is_name_for(build_id: str, lock: LockFile) -> bool:
+def is_build_id_for(build_id: str, lock: LockFile) -> bool:
     """Whether a build of these inputs could have this id."""
-    return re.fullmatch(rf"{re.escape(first_name(lock))}(-\d+)?", build_id) is not None
+    return re.fullmatch(rf"{re.escape(first_build_id(lock))}(-\d+)?", build_id) is not None
 
 
 class Retirement(Stored):
@@ -242,7 +242,7 @@ class Builds:
 
     def reserve(self, lock: LockFile) -> Build:
         """The folder for a new build: one that an unfinished attempt left, or an unused one."""
-        stem = first_name(lock)
+        stem = first_build_id(lock)
         names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
         taken = {run.build for run in finished_runs(self._layout, "proof")}
         builds = (Build(self._layout.builds / name) for name in names if name not in taken)

@@ -14,7 +14,7 @@ from buildkit.site.scheduler import SchedulerKind
 from buildkit.store.runs import Proof
 
 
-class Job(Frozen):
+class ChainJob(Frozen):
     name: str
     task: Task
     #: The scheduler's job id. It is empty until the job is submitted.
@@ -34,7 +34,7 @@ class ChainSpec(Stored):
     scheduler: SchedulerKind
     #: A digest of the manifest and flags, by which the same command finds its jobs again.
     request: str
-    jobs: list[Job]
+    jobs: list[ChainJob]
     workspace: str
     releases: str
     logs: str
@@ -52,7 +52,7 @@ class ChainSpec(Stored):
     rolled_back: list[str]
 
 
-class Settings(Stored):
+class ChainSettings(Stored):
     """The resolved manifest. It may hold secrets, so only its owner can read it."""
 
     FORMAT = "buildkit-chain-settings"
@@ -83,7 +83,7 @@ class JobResult(Stored):
 @dataclass(frozen=True)
 class Chain:
     folder: Path
-    order: ChainSpec
+    spec: ChainSpec
 
     @classmethod
     def open(cls, folder: Path) -> Chain:
@@ -92,27 +92,27 @@ class Chain:
     @classmethod
     def latest(cls, layout: Layout) -> Chain | None:
         for path in sorted(layout.jobs.glob("*/chain.json"), reverse=True):
-            if (order := ChainSpec.load_if_intact(path)) and order.jobs[0].id:
-                return cls(path.parent, order)
+            if (spec := ChainSpec.load_if_intact(path)) and spec.jobs[0].id:
+                return cls(path.parent, spec)
         return None
 
     def save(self) -> None:
-        self.order.save(self.folder / "chain.json")
+        self.spec.save(self.folder / "chain.json")
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.order.site, Path(self.order.workspace), Path(self.order.releases), None)
+        return Layout(self.spec.site, Path(self.spec.workspace), Path(self.spec.releases), None)
 
     @property
     def ids(self) -> list[str]:
-        return [job.id for job in self.order.jobs if job.id]
+        return [job.id for job in self.spec.jobs if job.id]
 
     @property
     def settings(self) -> Path:
         return self.folder / "settings.json"
 
-    def file(self, job: Job, suffix: Literal["sh", "out", "events", "json"]) -> Path:
+    def file(self, job: ChainJob, suffix: Literal["sh", "out", "events", "json"]) -> Path:
         return self.folder / f"{job.name}.{suffix}"
 
-    def result(self, job: Job) -> JobResult | None:
+    def result(self, job: ChainJob) -> JobResult | None:
         return JobResult.load_if_intact(self.file(job, "json"))

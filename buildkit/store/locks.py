@@ -120,7 +120,7 @@ class SiteLock:
         return holder if holder and self._is_alive(holder) else None
 
     @contextlib.contextmanager
-    def handing_over(self) -> Iterator[Callable[[Allocation], None]]:
+    def transfer_to_jobs(self) -> Iterator[Callable[[Allocation], None]]:
         """Yields a function that passes the lock to one more job. The jobs wait until the end."""
 
         def hand_to(job: Allocation) -> None:

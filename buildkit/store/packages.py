@@ -87,16 +87,16 @@ class Wheelhouse:
         options: Sequence[str] = (),
         earlier: Sequence[PackageSet] = (),
         offline: bool = False,
-        afresh: bool = False,
+        take_newest: bool = False,
         trial: bool = False,
     ) -> PackageSet:
         """The same requirements keep their versions, so a new release causes no rebuild.
 
         `earlier` holds the pins of recorded builds, which outlive a purged workspace. The newer
-        versions that a `trial` takes `afresh` do not replace any that were pinned before.
+        versions that a `trial` takes `take_newest` do not replace any that were pinned before.
         """
         request = self.request(requirements, options)
-        held = self.pinned(request) if offline or not afresh else None
+        held = self.pinned(request) if offline or not take_newest else None
         if held and (offline or not self.may_be_replaced(request)):
             return held
         if offline and requirements:
@@ -104,7 +104,7 @@ class Wheelhouse:
                 "The Python packages are not in the workspace.",
                 fix="Run `fetch` where there is a network.",
             )
-        known = held or next((p for p in earlier if p.request == request and not afresh), None)
+        known = held or next((p for p in earlier if p.request == request and not take_newest), None)
         versions = (
             [f"{package.name}=={package.version}" for package in known.packages] if known else []
         )
@@ -120,7 +120,7 @@ class Wheelhouse:
         pins = PackageSet(request=request, packages=packages)
         file = self._resolution(request)
         was_pinned = file.exists() or any(old.request == request for old in earlier)
-        if not (trial and afresh and was_pinned):
+        if not (trial and take_newest and was_pinned):
             Resolution(pins=pins, origins=origins).save(file)
         return pins
 

@@ -68,12 +68,12 @@ def shared_pins(folder: str | None) -> list[PackageSet]:
 class SharedWheels:
     folder: Path
 
-    def take(self, key: str, wheelhouse: Wheelhouse) -> Compiled | None:
+    def copy_to_workspace(self, key: str, wheelhouse: Wheelhouse) -> Compiled | None:
         """Copies the wheel into the workspace."""
         entry = self.folder / key
         if not entry.is_dir():
             return None
-        if not (compiled := self.described(key)):
+        if not (compiled := self.read_entry(key)):
             raise DamagedEntryError(entry)
         with scratch_beside(wheelhouse.cache / "packages" / "shared") as scratch:
             copy = shutil.copyfile(entry / compiled.wheel.file, scratch / compiled.wheel.file)
@@ -82,15 +82,15 @@ class SharedWheels:
             return keep_compiled(wheelhouse, key, copy, compiled.lacks, compiled.outside)
 
     def has(self, key: str) -> bool:
-        return self.described(key) is not None
+        return self.read_entry(key) is not None
 
-    def described(self, key: str) -> Compiled | None:
+    def read_entry(self, key: str) -> Compiled | None:
         compiled = _read(Compiled, self.folder / key / "compiled.json")
         is_named = compiled and _WHEEL_NAME.fullmatch(compiled.wheel.file)
         is_there = compiled and is_named and (self.folder / key / compiled.wheel.file).is_file()
         return compiled if is_there else None
 
-    def give(
+    def publish(
         self, lock: LockFile, compiled: Compiled, wheel: Path, *, replace: bool, trial: bool = False
     ) -> None:
         """Adds a wheel. If several runs add the same key at once, the first entry stays."""

@@ -107,10 +107,10 @@ class SiteCollector:
             for log in sorted(folder.glob("*.log")):
                 add_log(collection, log, "a step's log", "steps/")
         chain = Chain.latest(self._layout)
-        if chain and Path(chain.order.logs) in subject.log_folders:
+        if chain and Path(chain.spec.logs) in subject.log_folders:
             for file in sorted([*chain.folder.glob("*.sh"), *chain.folder.glob("*.out")]):
                 add_log(collection, file, "a job's script or output", "jobs/")
-            ended = [job for job in chain.order.jobs if job.id and chain.file(job, "out").exists()]
+            ended = [job for job in chain.spec.jobs if job.id and chain.file(job, "out").exists()]
             if ended and subject.state != "proved" and "job" not in collection.index:
                 add_job(collection, ended[-1].id, scripts=False)
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from buildkit.mpi.detection import Mpi
+from buildkit.mpi.detection import FoundMpi
 from buildkit.mpi.headers import header_folders
 
 
-def mpi_pins(mpi: Mpi, copy: Path | None = None) -> str:
+def mpi_pins(mpi: FoundMpi, copy: Path | None = None) -> str:
     """`copy` is a folder with the MPI's headers, to stand in for the MPI's own folders."""
     replaced = header_folders(mpi) if copy else []
     pins: dict[str, str] = {}

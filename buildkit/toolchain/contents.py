@@ -10,7 +10,7 @@ from buildkit.files import digest_of, file_digest
 from buildkit.gpu.toolkit import Toolkit
 from buildkit.machine.environment import Environment, pass_through
 from buildkit.machine.tools import Compiler
-from buildkit.mpi.detection import Mpi
+from buildkit.mpi.detection import FoundMpi
 from buildkit.mpi.headers import mpi_headers
 
 _GCC_PROPER = {"c": "cc1", "cxx": "cc1plus"}
@@ -37,7 +37,7 @@ def compiler_content(compiler: Compiler, language: str, environment: Environment
     return _content(map(Path, filter(None, files)))
 
 
-def mpi_content(mpi: Mpi) -> str:
+def mpi_content(mpi: FoundMpi) -> str:
     headers = mpi_headers(mpi)
     return _content(headers.values() if headers else sorted(Path(mpi.header).parent.glob("*.h")))
 

@@ -17,7 +17,7 @@ from buildkit.gpu.toolkit import Toolkit, find_toolkit
 from buildkit.machine.environment import Environment
 from buildkit.machine.modules import load_modules
 from buildkit.machine.tools import Compiler, Python, find_compiler, find_python
-from buildkit.mpi.detection import Mpi, find_mpi
+from buildkit.mpi.detection import FoundMpi, find_mpi
 from buildkit.site import model
 from buildkit.site.manifest import Manifest, Unset
 from buildkit.toolchain.contents import compiler_content, mpi_content, toolkit_content
@@ -49,7 +49,7 @@ class Toolchain(Frozen):
     python: Python
     c: Compiler
     cxx: Compiler
-    mpi: Mpi
+    mpi: FoundMpi
     toolkit: Toolkit | None
     libraries: dict[str, FoundLibrary]
     #: For `c`, `cxx`, `mpi` and `toolkit`: a digest of the further files that it works with.
@@ -68,7 +68,7 @@ class HostProbe:
     python: Python | None = None
     c: Compiler | None = None
     cxx: Compiler | None = None
-    mpi: Mpi | None = None
+    mpi: FoundMpi | None = None
     toolkit: Toolkit | None = None
     libraries: Mapping[str, FoundLibrary] = field(default_factory=dict)
 

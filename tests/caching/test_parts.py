@@ -146,13 +146,13 @@ def give(folder, lock, scratch, *, replace=False):
     with zipfile.ZipFile(wheel, "w") as archive:
         archive.writestr("lib.so", os.urandom(200_000))
     compiled = Compiled(wheel=describe_wheel(wheel), lacks=[], outside=None)
-    SharedWheels(folder).give(lock, compiled, wheel, replace=replace)
+    SharedWheels(folder).publish(lock, compiled, wheel, replace=replace)
     return compiled
 
 
 def take(folder, lock, cache):
     wheelhouse = Wheelhouse(cache, lock.toolchain.python, Runner({}))
-    compiled = SharedWheels(folder).take(lock.compile_key, wheelhouse)
+    compiled = SharedWheels(folder).copy_to_workspace(lock.compile_key, wheelhouse)
     assert not compiled or wheelhouse.holds(compiled.wheel)
     return compiled
 

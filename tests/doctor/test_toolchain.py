@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from buildkit.checks.doctor.toolchain import printed_json
-from buildkit.checks.variable_names import meant_name
+from buildkit.checks.variable_names import corrected_name
 from buildkit.process import Completed
 from tests import components
 from tests.doctor.conftest import after_mounting, script, shared_library
@@ -115,7 +115,7 @@ def test_variables_that_would_be_ignored(doctor):
     ],
 )
 def test_a_real_name_is_not_taken_for_a_slip(name):
-    assert meant_name(name) is None
+    assert corrected_name(name) is None
 
 
 def test_a_checkout_with_empty_submodules_and_too_new_a_cmake(kit, doctor, project):

@@ -3,8 +3,8 @@
 import pytest
 
 from buildkit.errors import InputError, SourceError
-from buildkit.extras.fetch import ExtraPinning
-from buildkit.extras.recipes import Torch, choose_origin, compile_variables, read_recipe
+from buildkit.extras.fetch import ExtraPinner
+from buildkit.extras.recipes import TargetTorch, choose_origin, compile_variables, read_recipe
 from buildkit.site.extras import Extra
 from buildkit.site.manifest import load_manifest
 from buildkit.source.project import Project
@@ -77,7 +77,7 @@ def test_a_mistake_is_named_with_its_line(extras, text, advice):
 
 
 def origin(name, release, tree=None, **settings):
-    torch = Torch({"torch": release}, "none", {}, tree and Project(tree.get))
+    torch = TargetTorch({"torch": release}, "none", {}, tree and Project(tree.get))
     return choose_origin(name, Extra(**settings), read_recipe(name), torch)
 
 
@@ -98,7 +98,7 @@ def test_triton_is_the_one_that_the_tree_pins():
 
 def test_horovod_gets_the_sites_nccl_only_on_gpus():
     def variables(vendor, **known):
-        torch = Torch({"torch": "2.0.1"}, vendor, known, None)
+        torch = TargetTorch({"torch": "2.0.1"}, vendor, known, None)
         return compile_variables(Extra(env={"A": "{B}"}), read_recipe("horovod"), torch)
 
     on_gpus = variables("cuda", NCCL_LIB_DIR="/nccl/lib")
@@ -109,6 +109,6 @@ def test_horovod_gets_the_sites_nccl_only_on_gpus():
 
 
 def test_horovod_is_refused_on_a_newer_torch_before_anything_is_fetched():
-    pinning = ExtraPinning(Torch({"torch": "2.8.0"}, "none", {}, None), None, None, None)
+    pinning = ExtraPinner(TargetTorch({"torch": "2.8.0"}, "none", {}, None), None, None, None)
     with pytest.raises(SourceError, match=r"extras.horovod: It works with PyTorch <2.1"):
         pinning.pin({"horovod": Extra()})

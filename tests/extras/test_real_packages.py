@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from buildkit.compile.context import BuildContext
-from buildkit.extras.fetch import ExtraPinning
+from buildkit.extras.fetch import ExtraPinner
 from buildkit.extras.install import install_extras
 from buildkit.extras.proof import check_extras
-from buildkit.extras.recipes import Torch
+from buildkit.extras.recipes import TargetTorch
 from buildkit.lock.lockfile import LockFile
 from buildkit.pipeline.events import Reporter
 from buildkit.site.extras import Extra
@@ -61,8 +61,8 @@ def test_horovod_on_a_torch_that_it_supports(kit, manifest):
     layout, log = Layout("test", kit.home, kit.home, None), kit.folder / "horovod.log"
     build = Build(layout.builds / "horovod")
     wheelhouse = BuildContext(lock, layout, build, kit.env).wheelhouse(log)
-    pins = ExtraPinning(
-        Torch.of(lock, None),
+    pins = ExtraPinner(
+        TargetTorch.of(lock, None),
         sys.executable,
         Access(layout.cache, wheelhouse.runner),
         lambda requirements, options: wheelhouse.resolve(requirements, options=options),

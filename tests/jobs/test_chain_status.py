@@ -4,10 +4,10 @@ import pytest
 
 from buildkit.pipeline.jobs.status import chain_status
 from buildkit.schedulers.base import JobState
-from buildkit.store.chains import Chain, ChainSpec, Job, JobResult
+from buildkit.store.chains import Chain, ChainJob, ChainSpec, JobResult
 
 JOBS = [
-    Job(name=name, task=name.partition("-")[0], id=name)
+    ChainJob(name=name, task=name.partition("-")[0], id=name)
     for name in ("compile-1", "compile-2", "prove")
 ]
 DONE, KILLED = JobResult(), JobResult(exit_code=143, was_stopped=True)

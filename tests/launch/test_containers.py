@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from buildkit.launch.containers import Container
-from buildkit.launch.definition import copying, image_of_this_system
+from buildkit.launch.definition import copy_command, image_of_this_system
 from buildkit.payload.node.container import rank_settings
 from tests import components
 from tests.launch.test_cluster import AWKWARD, BOTH, SRUN
@@ -59,7 +59,7 @@ def test_a_user_can_copy_the_files_of_others_into_an_image(tmp_path):
     (tmp_path / "mpi").mkdir()
     (tmp_path / "mpi/libmpi.so").write_text("staff's")
     os.chown(tmp_path / "mpi/libmpi.so", 1234, 1234)
-    script = f"root={tmp_path}/image; {copying(f'{tmp_path}/mpi')}"
+    script = f"root={tmp_path}/image; {copy_command(f'{tmp_path}/mpi')}"
     # The namespace that Apptainer makes for a user's build.
     subprocess.run(["unshare", "--map-root-user", "sh", "-ec", script], check=True)
     assert Path(f"{tmp_path}/image{tmp_path}/mpi/libmpi.so").read_text() == "staff's"

@@ -14,7 +14,7 @@ from buildkit.nightly.slowness import AllreduceHistory
 from buildkit.nightly.step_collector import StepCollector
 from buildkit.pipeline.events import Reporter
 from buildkit.process import Runner
-from buildkit.site.model import Source
+from buildkit.site.source import Source
 from buildkit.source.access import Access
 from buildkit.store.runs import CacheUse, StepResult
 from tests.nightly.history import allreduce, made_up

@@ -19,7 +19,7 @@ from buildkit.pipeline.operations import use_build
 from buildkit.process import Runner
 from buildkit.releases.pins import remove_pin
 from buildkit.releases.user_venvs import make_overlay
-from buildkit.store.builds import Builds, first_name
+from buildkit.store.builds import Builds, first_build_id
 from buildkit.store.inventory import Inventory
 from buildkit.store.locks import SiteLock
 from tests.releases.conftest import ago
@@ -134,7 +134,7 @@ def test_a_switch_counts_even_if_its_run_was_killed(site):
 def test_an_unfinished_build_goes_only_when_no_run_holds_the_site(site):
     lock = fake_lock("test")
     lock.save(site.layout.runs / "20200101-000000.000-build-0000/lock.json")
-    killed = make(site.layout.builds / f"{first_name(lock)}-2")
+    killed = make(site.layout.builds / f"{first_build_id(lock)}-2")
     fake_run(site.layout, "build", ago(1), "edited")
     make(site.layout.builds / "edited/src")
     with SiteLock(site.layout.site_lock, Runner({})):

@@ -8,7 +8,7 @@ import pytest
 from buildkit.errors import SourceError
 from buildkit.lock.lockfile import Patch
 from buildkit.nightly.commits import commits_between
-from buildkit.site.model import Source
+from buildkit.site.source import Source
 from buildkit.source.git import mark_commit
 from buildkit.source.kinds import pin_source, read_source_file
 from buildkit.source.patches import apply_patches

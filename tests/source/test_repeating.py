@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from buildkit.errors import InputError
-from buildkit.site.model import Source
+from buildkit.site.source import Source
 from buildkit.source.kinds import export_source, pin_source, read_source_file
 from buildkit.source.replay import LostSourceError, repeat_source
 from tests.projects import Repository

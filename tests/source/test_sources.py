@@ -6,7 +6,7 @@ import pytest
 
 from buildkit.errors import CommandError, SourceError
 from buildkit.files import file_digest, list_files
-from buildkit.site.model import Source
+from buildkit.site.source import Source
 from buildkit.source import kinds as pinning
 from buildkit.source.addresses import resolve_submodule_url, without_credentials
 from buildkit.source.kinds import export_source, pin_source, read_source_file

@@ -16,7 +16,7 @@ from buildkit.gpu.base import GpuVendor
 from buildkit.gpu.toolkit import Toolkit
 from buildkit.machine.environment import SYSTEM_PATH, pass_through
 from buildkit.machine.tools import find_python
-from buildkit.mpi.detection import Mpi
+from buildkit.mpi.detection import FoundMpi
 from buildkit.process import Runner
 from buildkit.releases.activation import own_variables, run_time_variables
 from buildkit.schedulers.allocation import Allocation, current_allocation
@@ -71,7 +71,7 @@ class CheckContext:
         return bool(self.site.scheduler) and not self.allocation
 
     @property
-    def mpi(self) -> Mpi:
+    def mpi(self) -> FoundMpi:
         if self.awaits_mpi:
             raise not_tested(f"There is no MPI yet: `build` installs {self.site.mpi.wheel}.")
         return self.need(self.host_probe.mpi, "the MPI")

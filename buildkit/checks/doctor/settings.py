@@ -7,7 +7,7 @@ from pathlib import Path
 
 from buildkit.checks.doctor.context import CheckContext
 from buildkit.checks.doctor.verdict import Verdict, combine, not_tested
-from buildkit.checks.variable_names import is_build_switch, is_run_time_variable, meant_name
+from buildkit.checks.variable_names import corrected_name, is_build_switch, is_run_time_variable
 from buildkit.machine.binaries import library_mentions
 from buildkit.site.model import MANAGED_VARIABLES
 from buildkit.site.variables import UNEXPANDED
@@ -40,7 +40,7 @@ def _where_to_set(name: str) -> str:
 
 def _misnamed(ctx: CheckContext) -> Iterator[Verdict]:
     for name in ctx.site.build.env:
-        if meant := meant_name(name):
+        if meant := corrected_name(name):
             detail = f"PyTorch ignores {name} in build.env: the name is {meant}."
             yield Verdict("warn", detail, f"Remove {name}, and {_where_to_set(meant)}.")
         elif is_run_time_variable(name):
@@ -53,7 +53,7 @@ def _ignored_exports(ctx: CheckContext) -> Iterator[Verdict]:
     environment = ctx.host_probe.environment
     passed = {**environment.from_modules, **intended_variables(ctx.site)}
     for name, value in environment.environ.items() if ctx.is_full else ():
-        meant = meant_name(name) if "ARCH" in name or name.startswith("USE_") else None
+        meant = corrected_name(name) if "ARCH" in name or name.startswith("USE_") else None
         if meant and is_build_switch(meant):
             detail = f"PyTorch ignores the exported {name}: the name is {meant}."
             yield Verdict("warn", detail, f"Unset {name}, and {_where_to_set(meant)}.")

@@ -17,7 +17,7 @@ from buildkit.gpu.official_builds import official_toolkits
 from buildkit.lock.lockfile import Patch
 from buildkit.machine.environment import Environment
 from buildkit.mpi.openmpi import declares_support
-from buildkit.source.mid_build import find_wanted
+from buildkit.source.build_downloads import find_build_downloads
 from buildkit.source.patches import read_series
 from buildkit.source.project import names_of
 
@@ -171,7 +171,7 @@ def downloads(ctx: CheckContext) -> Verdict | None:
     if not ctx.source.project:
         raise _not_fetched()
     toolkit = ctx.host_probe.toolkit.version if ctx.host_probe.toolkit else None
-    wanted = find_wanted(ctx.source.read, env, toolkit).left_to_compile
+    wanted = find_build_downloads(ctx.source.read, env, toolkit).left_to_compile
     verdicts = (
         Verdict("warn", f"The compile downloads {name}, so it needs a network or a proxy.", fix)
         for name, fix in wanted.items()

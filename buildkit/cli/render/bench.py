@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from buildkit.bench.benchmark import Measurement, Verdict
+from buildkit.bench.benchmark import AlgorithmResult, Measurement
 from buildkit.bench.cell import Cell
 from buildkit.bench.sessions import Tuning
 from buildkit.cli.render.output import console, print_rows, size_text
@@ -42,7 +42,7 @@ def print_measurements(found: Sequence[Measurement]) -> None:
 
 
 def print_tuning(tuning: Tuning) -> None:
-    def won(verdict: Verdict) -> str:
+    def won(verdict: AlgorithmResult) -> str:
         return f"{verdict.rounds - (not verdict.wins)} of {verdict.rounds}"
 
     rows = (

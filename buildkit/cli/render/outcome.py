@@ -55,7 +55,7 @@ def _print_outcome_json(outcome: Outcome, cells: Sequence[Cell]) -> None:
             "lacks": build.record.lacks if build else [],
             "proof": outcome.proof and outcome.proof.model_dump(),
             "logs": outcome.logs,
-            "jobs": [job.model_dump() for job in outcome.chain.order.jobs] if outcome.chain else [],
+            "jobs": [job.model_dump() for job in outcome.chain.spec.jobs] if outcome.chain else [],
             "cells": [dataclasses.asdict(cell) for cell in cells],
         }
     )
@@ -65,7 +65,7 @@ def _print_outcome(outcome: Outcome, cells: Sequence[Cell], site_flags: list[str
     out, build = console(), outcome.build
     if not build:
         out.print(f"\nLogs: {outcome.logs}")
-        if outcome.chain and not outcome.chain.result(outcome.chain.order.jobs[0]):
+        if outcome.chain and not outcome.chain.result(outcome.chain.spec.jobs[0]):
             out.print(f"Job scripts and their output: {outcome.chain.folder}")
             out.print(f"Follow the jobs: {own_command('status', *site_flags, '--follow')}")
             out.print(f"Or end them: {own_command('cancel', *site_flags)}")

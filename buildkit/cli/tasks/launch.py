@@ -17,7 +17,7 @@ from buildkit.process import end_tagged, own_tag
 
 if TYPE_CHECKING:
     from buildkit.launch.options import LaunchOptions
-    from buildkit.pipeline.jobs.launch_job import Submission
+    from buildkit.pipeline.jobs.launch_job import LaunchSubmission
     from buildkit.site.manifest import Manifest
 
 
@@ -115,11 +115,11 @@ def launch(
         dry_run=dry_run,
     )
     if submit and not json_:
-        from buildkit.pipeline.jobs.launch_job import LaunchFlags, Submission
+        from buildkit.pipeline.jobs.launch_job import LaunchFlags, LaunchSubmission
 
         manifest = open_site(site, set_, account=account)
         flags = LaunchFlags(overrides=list(set_), exports=list(x))
-        submission = Submission(_job_arguments(), flags, time, partition)
+        submission = LaunchSubmission(_job_arguments(), flags, time, partition)
         raise Exit(code=_submit(manifest, options, submission, detach=detach))
     if not submit and (time or partition or account or detach):
         raise InputError(
@@ -148,7 +148,7 @@ def _split_mpiargs(mpiargs: Sequence[str]) -> tuple[str, ...]:
 
 
 def _submit(
-    manifest: Manifest, options: LaunchOptions, submission: Submission, *, detach: bool
+    manifest: Manifest, options: LaunchOptions, submission: LaunchSubmission, *, detach: bool
 ) -> int:
     """Returns the program's status."""
     from buildkit.cli.render.progress import ConsoleReporter

@@ -92,13 +92,13 @@ def follow(
     if result.exit_code:
         raise failure(chain, result, [Path(file) for file in rules])
     build = Build(chain.layout.builds / result.build) if result.build else None
-    return Outcome(chain.layout, Path(chain.order.logs), build, result.proof, chain=chain)
+    return Outcome(chain.layout, Path(chain.spec.logs), build, result.proof, chain=chain)
 
 
 def _watch_to_end(
     chain: Chain, watch: Watch, reporter: Reporter, queue_seconds: int | None
 ) -> ChainStatus:
-    receivers = [Receiver(chain.file(job, "events"), reporter) for job in chain.order.jobs]
+    receivers = [Receiver(chain.file(job, "events"), reporter) for job in chain.spec.jobs]
     shown, since = None, time.monotonic()
     while True:
         if not chain_status(chain, {}).is_over:
@@ -143,7 +143,7 @@ def _conclude(chain: Chain, end: ChainStatus, batch: BatchSystem, watch: Watch) 
     if result != own:
         with contextlib.suppress(OSError):  # A follower may be another user.
             result.save(chain.file(end.job, "json"))
-            run = Run.begin(chain.layout, "build", Path(chain.order.logs))
+            run = Run.begin(chain.layout, "build", Path(chain.spec.logs))
             run.finish(result.exit_code, result.error)
     return result
 

@@ -68,7 +68,7 @@ class LaunchFlags(Stored):
 
 
 @dataclass(frozen=True)
-class Submission:
+class LaunchSubmission:
     """What `launch --submit` was given."""
 
     #: The flags and the program for the job's own `launch`, without --set and -x.
@@ -155,7 +155,10 @@ class ReadyJob:
 
 
 def prepare_job(
-    manifest: Manifest, environ: Mapping[str, str], wanted: LaunchOptions, submission: Submission
+    manifest: Manifest,
+    environ: Mapping[str, str],
+    wanted: LaunchOptions,
+    submission: LaunchSubmission,
 ) -> ReadyJob:
     """The job runs `launch` again. A dry run needs no build or scheduler."""
     limit, partition = submission.time, submission.partition

@@ -14,7 +14,7 @@ from buildkit.machine.environment import Environment
 from buildkit.pipeline.step_log import StepError
 from buildkit.schedulers import batch_system
 from buildkit.schedulers.base import CORRECT_SETTINGS, BatchSystem, JobState, State
-from buildkit.store.chains import Chain, Job, JobResult
+from buildkit.store.chains import Chain, ChainJob, JobResult
 from buildkit.store.locks import release_jobs
 
 _EXIT_CODES = {
@@ -29,19 +29,19 @@ _RESUME = "The same command goes on from here."
 @dataclass(frozen=True)
 class ChainStatus:
     #: The job whose turn it is, or the one with which the chain ended.
-    job: Job
+    job: ChainJob
     is_over: bool
     #: How it ended.
     result: JobResult | None = None
 
 
 def batch_of(chain: Chain, environ: Mapping[str, str]) -> BatchSystem:
-    return batch_system(chain.order.scheduler, Environment(environ).runner())
+    return batch_system(chain.spec.scheduler, Environment(environ).runner())
 
 
 def chain_status(chain: Chain, states: Mapping[str, JobState]) -> ChainStatus:
     """A job that `states` lacks counts as live until it has written its result."""
-    jobs, last = chain.order.jobs, None
+    jobs, last = chain.spec.jobs, None
     for job in jobs:
         if last and last.job.task == job.task:
             continue  # A spare compile job.
@@ -64,10 +64,10 @@ def chain_status(chain: Chain, states: Mapping[str, JobState]) -> ChainStatus:
     return last
 
 
-def job_states(chain: Chain, states: Mapping[str, JobState]) -> Iterator[tuple[Job, JobState]]:
+def job_states(chain: Chain, states: Mapping[str, JobState]) -> Iterator[tuple[ChainJob, JobState]]:
     """Each job's state, also once the scheduler has forgotten it."""
     now = chain_status(chain, states)
-    for job in chain.order.jobs:
+    for job in chain.spec.jobs:
         result = now.result if job == now.job else chain.result(job)
         if result and not result.exit_code:
             yield job, JobState("completed")
@@ -83,15 +83,17 @@ def job_states(chain: Chain, states: Mapping[str, JobState]) -> Iterator[tuple[J
             yield job, states.get(job.id, JobState("unknown", "the scheduler does not answer"))
 
 
-def has_started(chain: Chain, job: Job) -> bool:
+def has_started(chain: Chain, job: ChainJob) -> bool:
     return chain.file(job, "events").exists()
 
 
-def later_jobs(chain: Chain, job: Job) -> list[Job]:
-    return chain.order.jobs[chain.order.jobs.index(job) + 1 :]
+def later_jobs(chain: Chain, job: ChainJob) -> list[ChainJob]:
+    return chain.spec.jobs[chain.spec.jobs.index(job) + 1 :]
 
 
-def _result_by_state(chain: Chain, job: Job, state: JobState, *, was_stopped: bool) -> JobResult:
+def _result_by_state(
+    chain: Chain, job: ChainJob, state: JobState, *, was_stopped: bool
+) -> JobResult:
     has_run = has_started(chain, job)
     code, what, fix = _EXIT_CODES[job.task], f"ended as {state}, with no result", _RESUME
     if not job.id:
@@ -128,7 +130,7 @@ def failure(chain: Chain, result: JobResult, rules: list[Path]) -> BuildkitError
         error = CommandError(result.error, fix=result.fix, output="\n".join(result.tail))
     error.exit_code = result.exit_code
     if result.step:
-        log = Path(chain.order.logs, f"{result.step}.log")
+        log = Path(chain.spec.logs, f"{result.step}.log")
         return StepError(result.step, result.exit_code, error, log, rules)
     return error
 

@@ -28,7 +28,7 @@ from buildkit.schedulers.job_shapes import build_job_shape, build_jobs
 from buildkit.site.model import Site
 from buildkit.site.scheduler import Scheduler
 from buildkit.store.builds import Build
-from buildkit.store.chains import Chain, ChainSpec, Job, Settings
+from buildkit.store.chains import Chain, ChainJob, ChainSettings, ChainSpec
 from buildkit.store.locks import HeldByJobsError, SiteLock
 from buildkit.toolchain.host_probe import HostProbe
 
@@ -55,7 +55,7 @@ def is_same_request(
 ) -> bool:
     """Whether the site is busy with the jobs that this very command submitted earlier."""
     holds_site = isinstance(busy, HeldByJobsError) and busy.jobs == chain.ids
-    return holds_site and chain.order.request == _request_of(host_probe, options)
+    return holds_site and chain.spec.request == _request_of(host_probe, options)
 
 
 def _request_of(host_probe: HostProbe, options: BuildOptions) -> str:
@@ -85,7 +85,7 @@ class ChainSubmission:
         """`built` needs only its proof. The site's lock passes to the jobs."""
         assert self.ctx.lock
         options, (scheduler, batch) = self.ctx.options, self._system
-        order = ChainSpec(
+        spec = ChainSpec(
             site=self.ctx.layout.site,
             submitted=self.ctx.run.start.started,
             scheduler=scheduler.kind,
@@ -105,22 +105,22 @@ class ChainSubmission:
             skip=list(options.skip),
             rolled_back=list(self.ctx.prior.rolled_back),
         )
-        chain = Chain(self._folder, order)
+        chain = Chain(self._folder, spec)
         manifest = self.ctx.host.site.model_dump(mode="json", by_alias=True, exclude_none=True)
-        settings = Settings(manifest=manifest, as_built=dict(self.ctx.prior.as_built))
+        settings = ChainSettings(manifest=manifest, as_built=dict(self.ctx.prior.as_built))
         settings.save(chain.settings, private=True)
         tool = keep_tool(self.ctx.layout)
-        for job in order.jobs:
+        for job in spec.jobs:
             command = tool_command(tool, "job", "--chain", str(chain.folder), "--name", job.name)
             script = job_script(batch, self._shape(job), self._environ, f"exec {command}")
             write_atomically(chain.file(job, "sh"), script)
         chain.save()
-        with site_lock.handing_over() as hand_to:
+        with site_lock.transfer_to_jobs() as hand_to:
             try:
-                for index, job in enumerate(order.jobs):
-                    shape, after = self._shape(job), _after(job, order.jobs[:index])
+                for index, job in enumerate(spec.jobs):
+                    shape, after = self._shape(job), _after(job, spec.jobs[:index])
                     job_id = batch.submit(shape, chain.file(job, "sh"), self._environ, after)
-                    order.jobs[index] = job.model_copy(update={"id": job_id})
+                    spec.jobs[index] = job.model_copy(update={"id": job_id})
                     hand_to(Allocation(scheduler=scheduler.kind, job=job_id, nodes=shape.nodes))
                     chain.save()
             except BaseException as error:
@@ -144,18 +144,18 @@ class ChainSubmission:
     def _folder(self) -> Path:
         return self.ctx.layout.jobs / self.ctx.run.start.id
 
-    def _jobs(self, *, compiles: bool) -> list[Job]:
+    def _jobs(self, *, compiles: bool) -> list[ChainJob]:
         proves = "verify" in self.ctx.wanted
         jobs = build_jobs(self.ctx.host.site, self._system[0], compiles=compiles, proves=proves)
-        return [Job(name=name, task=task) for name, task in jobs.items()]
+        return [ChainJob(name=name, task=task) for name, task in jobs.items()]
 
-    def _shape(self, job: Job) -> JobShape:
+    def _shape(self, job: ChainJob) -> JobShape:
         return build_job_shape(
             self.ctx.host.site, self._system[0], job.name, job.task, self._folder
         )
 
 
-def _after(job: Job, earlier: list[Job]) -> After:
+def _after(job: ChainJob, earlier: list[ChainJob]) -> After:
     """A compile job starts only if the earlier ones failed. Any of them may finish the work."""
     checks = [other.id for other in earlier if other.task == "check"]
     compiles = [other.id for other in earlier if other.task == "compile"]

@@ -28,7 +28,7 @@ from buildkit.schedulers.base import BatchSystem
 from buildkit.site.manifest import ResolvedManifest
 from buildkit.site.model import Site
 from buildkit.store.builds import Builds
-from buildkit.store.chains import Chain, Job, JobResult, Settings
+from buildkit.store.chains import Chain, ChainJob, ChainSettings, JobResult
 from buildkit.store.locks import SiteLock, exclusive
 
 #: Each check runs in the job whose nodes it applies to.
@@ -41,8 +41,8 @@ def run_job(folder: Path, name: str, environ: Mapping[str, str], reporter: Repor
     """Does one job's part, if it is that job's turn or its script was submitted again by hand."""
     with exclusive(Chain.open(folder).layout.site_lock):  # The submitter may not have finished.
         chain = Chain.open(folder)
-    if not (job := next((job for job in chain.order.jobs if job.name == name), None)):
-        names = ", ".join(job.name for job in chain.order.jobs)
+    if not (job := next((job for job in chain.spec.jobs if job.name == name), None)):
+        names = ", ".join(job.name for job in chain.spec.jobs)
         raise InputError(f"{folder} has no job `{name}`.", fix=f"Use one of {names}.")
     batch, allocation = batch_of(chain, environ), current_allocation(environ)
     is_original = allocation is not None and allocation.job == job.id
@@ -77,8 +77,8 @@ def run_job(folder: Path, name: str, environ: Mapping[str, str], reporter: Repor
                 end_chain(chain, now, batch)
 
 
-def _has_turn(chain: Chain, job: Job, batch: BatchSystem) -> bool:
-    earlier = [other.id for other in chain.order.jobs[: chain.order.jobs.index(job)]]
+def _has_turn(chain: Chain, job: ChainJob, batch: BatchSystem) -> bool:
+    earlier = [other.id for other in chain.spec.jobs[: chain.spec.jobs.index(job)]]
     now = chain_status(chain, {})
     if not now.is_over and now.job.id in earlier:  # It wrote no result.
         try:
@@ -92,21 +92,21 @@ def _has_turn(chain: Chain, job: Job, batch: BatchSystem) -> bool:
     return not now.is_over and now.job == job
 
 
-def _work(chain: Chain, job: Job, environ: Mapping[str, str], reporter: Reporter) -> JobResult:
-    order, settings = chain.order, Settings.load(chain.settings)
-    layout = {"workspace": order.workspace, "releases": order.releases}
+def _work(chain: Chain, job: ChainJob, environ: Mapping[str, str], reporter: Reporter) -> JobResult:
+    spec, settings = chain.spec, ChainSettings.load(chain.settings)
+    layout = {"workspace": spec.workspace, "releases": spec.releases}
     site = Site.model_validate(settings.manifest | layout)
     environ = {name: value for name, value in environ.items() if name != "BUILDKIT_HOME"}
     options = BuildOptions(
-        until=order.until,
-        force=order.force,
+        until=spec.until,
+        force=spec.force,
         here=True,
         offline=True,
-        trial=order.trial,
-        promote=order.promote,
-        skip=tuple(order.skip),
-        carried=Path(order.carried) if order.carried else None,
-        logs=Path(order.logs),
+        trial=spec.trial,
+        promote=spec.promote,
+        skip=tuple(spec.skip),
+        carried=Path(spec.carried) if spec.carried else None,
+        logs=Path(spec.logs),
     )
     if job.task == "prove":
         return _prove(chain, site, environ, options, reporter)
@@ -114,14 +114,14 @@ def _work(chain: Chain, job: Job, environ: Mapping[str, str], reporter: Reporter
         skip = (*options.skip, *_CHECKS_FOR_THE_COMPILE)
         options = replace(options, until="preflight", skip=skip)
     else:
-        until = min(order.until, "install", key=STEP_NAMES.index)
+        until = min(spec.until, "install", key=STEP_NAMES.index)
         skip = (*options.skip, *_CHECKS_OF_RANKS)
         options = replace(options, until=until, skip=skip)
-    manifest = ResolvedManifest(order.site, chain.settings, {}, site=site)
+    manifest = ResolvedManifest(spec.site, chain.settings, {}, site=site)
     prior = PriorWork(
-        pinned=LockFile.load(Path(order.lock)),
+        pinned=LockFile.load(Path(spec.lock)),
         resumes=job.name != "compile-1",
-        rolled_back=tuple(order.rolled_back),
+        rolled_back=tuple(spec.rolled_back),
         as_built=settings.as_built,
     )
     build = run_build(manifest, environ, options, prior, reporter).build
@@ -131,8 +131,8 @@ def _work(chain: Chain, job: Job, environ: Mapping[str, str], reporter: Reporter
 def _prove(
     chain: Chain, site: Site, environ: Mapping[str, str], options: BuildOptions, reporter: Reporter
 ) -> JobResult:
-    compiled = (chain.result(job) for job in chain.order.jobs if job.task == "compile")
-    if not (build_id := next((r.build for r in compiled if r and r.build), chain.order.build)):
+    compiled = (chain.result(job) for job in chain.spec.jobs if job.task == "compile")
+    if not (build_id := next((r.build for r in compiled if r and r.build), chain.spec.build)):
         raise InputError("No job of this chain has finished the compile.", fix="Run one first.")
     build = Builds(chain.layout).get(build_id)
     environment = load_modules(site.modules, environ)

@@ -33,7 +33,7 @@ class PackageContext:
     #: Pins requirements, given further options for pip.
     resolve: Callable[[Sequence[str], Sequence[str]], PackageSet]
     #: Whether the newest packages are wanted in place of those pinned before.
-    afresh: bool = False
+    take_newest: bool = False
 
 
 @dataclass(frozen=True)

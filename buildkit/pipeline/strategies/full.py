@@ -91,7 +91,11 @@ class Full(Strategy):
         folder.clear_if_untrusted(runner, StaleObjects(ctx))
         mpi_headers = write_cmake_inputs(ctx)
         # In a develop tree, a new file may be the user's.
-        regenerating = contextlib.nullcontext() if ctx.is_develop else ctx.tree.regenerating()
+        regenerating = (
+            contextlib.nullcontext()
+            if ctx.is_develop
+            else ctx.tree.removing_stale_generated_files()
+        )
         with folder.in_use(), regenerating:
             # While it exists, changed variables are ignored.
             remove(folder.path / "CMakeCache.txt")

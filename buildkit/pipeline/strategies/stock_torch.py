@@ -67,7 +67,7 @@ def pin_stock_torch(ctx: PackageContext) -> PackageSet:
     for offer in offers:
         request = wheelhouse.request(offer.requirements, offer.options)
         if pins := wheelhouse.pinned(request):
-            is_stale = not ctx.offline and (ctx.afresh or wheelhouse.may_be_replaced(request))
+            is_stale = not ctx.offline and (ctx.take_newest or wheelhouse.may_be_replaced(request))
             return ctx.resolve(offer.requirements, offer.options) if is_stale else pins
     for offer in [] if ctx.offline else offers:
         if (report := _dry_run(offer, ctx)) and _suits_toolkit(report, ctx):

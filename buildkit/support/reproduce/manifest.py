@@ -19,7 +19,7 @@ from buildkit.payload.secret_patterns import REMOVED
 from buildkit.redaction import restored
 from buildkit.site.manifest import Manifest, load_manifest
 from buildkit.site.model import Site
-from buildkit.source.mid_build import own_patches
+from buildkit.source.build_downloads import own_patches
 from buildkit.support.archive import printable
 from buildkit.support.reproduce.paths import PathMap, is_readable
 from buildkit.support.reproduce.ticket import Ticket

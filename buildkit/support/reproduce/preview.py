@@ -10,7 +10,7 @@ from pathlib import Path
 
 from buildkit.lock.lockfile import Patch
 from buildkit.payload.redactor import Redactor
-from buildkit.source.mid_build import own_patches
+from buildkit.source.build_downloads import own_patches
 from buildkit.source.replay import package_sets
 from buildkit.support.reproduce.confinement import Unmatched
 from buildkit.support.reproduce.manifest import (

@@ -11,7 +11,8 @@ from packaging.version import InvalidVersion, Version
 from buildkit.files import remove, scratch_beside, write_atomically
 from buildkit.lock.lockfile import SourcePin
 from buildkit.pipeline.events import Reporter
-from buildkit.site.model import Site, Source
+from buildkit.site.model import Site
+from buildkit.site.source import Source
 from buildkit.source.access import Access
 from buildkit.source.git import mark_commit
 from buildkit.source.kinds import export_source, pin_source

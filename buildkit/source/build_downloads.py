@@ -39,7 +39,7 @@ class WantedClone:
 
 
 @dataclass
-class Wanted:
+class BuildDownloads:
     clones: list[WantedClone] = field(default_factory=list)
     downloads: list[Download] = field(default_factory=list)
     redirect: list[Patch] = field(default_factory=list)
@@ -48,17 +48,19 @@ class Wanted:
 
 
 def own_patches(patches: Sequence[Patch]) -> list[Patch]:
-    """A lock file's patches, without the one that `find_wanted` writes."""
+    """A lock file's patches, without the one that `find_build_downloads` writes."""
     return [patch for patch in patches if patch.name != _REDIRECT]
 
 
-def find_wanted(read: Read, variables: Mapping[str, str], toolkit: str | None) -> Wanted:
+def find_build_downloads(
+    read: Read, variables: Mapping[str, str], toolkit: str | None
+) -> BuildDownloads:
     """`variables` are the compile's. Without a `toolkit`, every version's files are listed."""
 
     def is_on(name: str, default: str = "1") -> bool:
         return is_true(variables.get(name, default))
 
-    wanted = Wanted()
+    wanted = BuildDownloads()
     scripts = "\n".join(read(script) or "" for script in _CLONING_SCRIPTS)
 
     def clone(name: str, pin: str | None, *, marker: str) -> None:
@@ -92,7 +94,7 @@ def _nccl_pin(read: Read, variables: Mapping[str, str]) -> str | None:
 
 
 def _add_aotriton(
-    wanted: Wanted, text: str, read: Read, variables: Mapping[str, str], toolkit: str | None
+    wanted: BuildDownloads, text: str, read: Read, variables: Mapping[str, str], toolkit: str | None
 ) -> None:
     code = re.sub(r"#.*", "", text)
 

@@ -21,7 +21,7 @@ _GIT = ("git", "-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.
 
 
 @dataclass(frozen=True)
-class Subject:
+class Workload:
     folder: Path
     site: str
     jobs: int

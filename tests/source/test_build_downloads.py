@@ -11,8 +11,8 @@ from buildkit.lock.keys import source_inputs
 from buildkit.lock.lockfile import Patch
 from buildkit.site.source import Source
 from buildkit.source.additions import pin_additions
+from buildkit.source.build_downloads import find_build_downloads
 from buildkit.source.kinds import export_source, pin_source, read_source_file
-from buildkit.source.mid_build import find_wanted
 from buildkit.source.patches import apply_patches, as_patched
 from tests import components
 from tests.projects import Repository, git
@@ -57,7 +57,7 @@ set(__AOTRITON_BASE_URL "{base}")
     ],
 )
 def test_clones_follow_the_tree_and_the_settings(files, variables, refs):
-    assert [c.ref for c in find_wanted((TREE | files).get, variables, None).clones] == refs
+    assert [c.ref for c in find_build_downloads((TREE | files).get, variables, None).clones] == refs
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_clones_follow_the_tree_and_the_settings(files, variables, refs):
     ],
 )
 def test_aotriton_is_chosen_by_toolkit_and_architecture(images, toolkit, ends):
-    wanted = find_wanted({AOTRITON: aotriton(images=images)}.get, ROCM, toolkit)
+    wanted = find_build_downloads({AOTRITON: aotriton(images=images)}.get, ROCM, toolkit)
     for file, end in zip(wanted.downloads, ends, strict=True):
         assert file.url.startswith(f"{BASE}0.9b/aotriton-0.9b-")
         assert file.url.endswith(f"{end}.tar.gz")
@@ -83,15 +83,20 @@ def test_aotriton_of_older_trees_and_of_the_site():
         AOTRITON: f'string(CONCAT URL "{BASE}" "${{FILE}}")\n',
         ".ci/docker/aotriton_version.txt": f"0.8b\nmanylinux_2_28\nrocm6.2\ncommit\n{'d' * 64}\n",
     }
-    (file,) = find_wanted(files.get, ROCM, "6.2").downloads
+    (file,) = find_build_downloads(files.get, ROCM, "6.2").downloads
     assert file.url == f"{BASE}0.8b/aotriton-0.8b-manylinux_2_28_x86_64-rocm6.2-shared.tar.gz"
-    assert not find_wanted(files.get, ROCM | {"AOTRITON_INSTALLED_PREFIX": "/x"}, "6.2").downloads
+    assert not find_build_downloads(
+        files.get, ROCM | {"AOTRITON_INSTALLED_PREFIX": "/x"}, "6.2"
+    ).downloads
 
 
 def test_a_patch_may_move_a_pin(access):
     name = f"{PINS}/nccl.txt"
     patch = Patch(name="p", text=f"--- a/{name}\n+++ b/{name}\n@@ -1 +1 @@\n-v2.29\n+v3\n")
-    assert find_wanted(as_patched(TREE.get, [patch], access), CUDA, None).clones[0].ref == "v3"
+    assert (
+        find_build_downloads(as_patched(TREE.get, [patch], access), CUDA, None).clones[0].ref
+        == "v3"
+    )
 
 
 def test_cmake_finds_it_all_once_the_servers_are_gone(tmp_path, access):
@@ -116,7 +121,9 @@ def test_cmake_finds_it_all_once_the_servers_are_gone(tmp_path, access):
             'INSTALL_COMMAND "")',
         }
         bare = pin_source(Source(git=Repository(tmp_path / "remote/torch", files).url), access)
-        wanted = find_wanted(lambda path: read_source_file(bare, access, path), ROCM | CUDA, "6.4")
+        wanted = find_build_downloads(
+            lambda path: read_source_file(bare, access, path), ROCM | CUDA, "6.4"
+        )
         good = archive.read_bytes()
         archive.write_text("A proxy's login page")
         with pytest.raises(SourceError, match="has checksum"):
