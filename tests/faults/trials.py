@@ -75,10 +75,10 @@ class Victim:
             return ["use", "--build", other], self.revision(other)
         if operation == "first build":
             kept = ["!", "-name", "packages"]
-            layout = [self.kit.home / "cache", self.kit.home / "test/trees"]
+            folders = [self.kit.home / "cache", self.kit.home / "test/trees"]
             self.inside(
                 "find",
-                *layout,
+                *folders,
                 "-mindepth",
                 "1",
                 "-maxdepth",
@@ -102,39 +102,43 @@ class Victim:
         return self._moments[operation]
 
     def trial(self, seed, operation, fault, step=None):
-        """Returns the step in which the fault struck, or None if the command had ended."""
+        """Returns the step in which the fault struck."""
         chance, moments = random.Random(seed), self.moments(operation)
         step = step or chance.choice(sorted(moments))
         notes = self.kit.folder / "struck.json"
         notes.unlink(missing_ok=True)
         self._checks(skipped=step != "preflight")
-        plan = {"notes": str(notes), "fault": fault, "step": step}
-        plan |= {"moment": chance.randrange(moments[step]), "delay": chance.uniform(0, 0.6) ** 2}
-        command, wanted = self.prepare(operation)
-        before = self.revision()
-        try:
-            result = self.run(*command, plan=plan, code=None)
-        finally:
-            self._mend_disk(fault)
-        struck = json.loads(notes.read_text() or "null") if notes.exists() else None
+        moment, delay = chance.randrange(moments[step]), chance.uniform(0, 0.6) ** 2
+        # A command may end before a late moment comes. Then the step's first moment is taken.
+        for timing in ({"moment": moment, "delay": delay}, {"moment": 0, "delay": 0}):
+            plan = {"notes": str(notes), "fault": fault, "step": step, **timing}
+            command, wanted = self.prepare(operation)
+            before = self.revision()
+            try:
+                result = self.run(*command, plan=plan, code=None)
+            finally:
+                self._mend_disk(fault)
+            if struck := json.loads(notes.read_text() or "null") if notes.exists() else None:
+                break
         story = f"{plan} {struck}\n{result.text}"
+        assert struck, story
         if result.code == 0:  # Too late to matter, or survived.
             assert fault in CAUSES or signal.getsignal(signal.Signals[fault]) != signal.SIG_IGN
             assert self.revision() == wanted, story
         elif fault in CAUSES:
-            assert struck and re.search(CAUSES[fault], result.text, re.I), story
+            assert re.search(CAUSES[fault], result.text, re.I), story
         elif result.code < 0:  # Not caught: SIGKILL, or before or after the task itself.
             assert result.code == -signal.Signals[fault], story
         else:
             assert result.code == 128 + signal.Signals[fault] and fault in result.text, story
-        assert fault == "SIGKILL" or not struck or not children_of(struck["pid"]), story
+        assert fault == "SIGKILL" or not children_of(struck["pid"]), story
 
         assert self.revision() in (before, wanted), story
         self.run("smoke", "--build", self.current)
-        assert not struck or not children_of(struck["pid"]), story
+        assert not children_of(struck["pid"]), story
         self.run(*command)
         assert self.revision() == wanted, story
-        return struck and struck["step"]
+        return struck["step"]
 
     def _mend_disk(self, fault):
         if fault == "read-only" and "ro" in self.inside(
