@@ -13,7 +13,7 @@ from buildkit.schedulers.capacity import measure_capacity
 
 TIMED_OPERATIONS = tuple(name for name in OPERATIONS if name not in ("subgroups", "ddp"))
 _SECONDS_AN_OPERATION = 1800
-#: A smaller gain is not worth a line in a manifest, even if it is not noise.
+#: --tune does not recommend an algorithm that gains less than this, even above the noise.
 _LEAST_GAIN = 0.05
 #: The name of the series that is measured with the site's own settings.
 AS_SET = "as set"
@@ -37,7 +37,7 @@ class Measurement:
 
 
 def bus_factor(operation: str, ranks: int) -> float:
-    """What nccl-tests multiplies size over time by, so that any number of ranks compares."""
+    """Returns nccl-tests' factor from algorithm bandwidth (size over time) to bus bandwidth."""
     if operation == "allreduce":
         return 2 * (ranks - 1) / ranks
     is_split = operation in ("scatter", "gather", "allgather", "reduce_scatter", "all_to_all")
@@ -98,7 +98,7 @@ class AlgorithmResult:
 def compare(
     before: Sequence[Measurement], after: Sequence[Measurement], tried: Sequence[Measurement]
 ) -> AlgorithmResult:
-    """`before` and `after` are the site's settings, measured just before and just after."""
+    """Compares `tried` with the baseline runs made just `before` and `after` it."""
     name = tried[0].series
     first, last, own = (
         {m.bytes: m.latency for m in run if m.latency} for run in (before, after, tried)
@@ -120,10 +120,10 @@ def compare(
 def interleave(
     timed: Callable[[str], list[Measurement]], algorithms: Iterable[str], rounds: int
 ) -> tuple[list[Measurement], list[AlgorithmResult]]:
-    """Times each algorithm between two runs of the site's settings, and the winners again.
+    """Times each algorithm between two baseline runs, and repeats that while it keeps winning.
 
-    An MPI reads its algorithm once, so each run is a launch. Load that comes and goes can favour
-    one run over both of its neighbours, but hardly in every round.
+    Each run is a new launch, because an MPI reads its algorithm only at start-up. Changing load can
+    make an algorithm win one round by chance, but is unlikely to do so in every round.
     """
     trials: dict[str, list[AlgorithmResult]] = {name: [] for name in algorithms}
     runs = [timed(AS_SET)]

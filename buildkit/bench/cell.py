@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-#: `failed` is an error that is not a known refusal.
+#: `failed` means an error other than a known "not supported" message.
 FAULTS = ("wrong", "failed", "crashed", "hung")
 
 

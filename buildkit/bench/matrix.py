@@ -54,7 +54,7 @@ def check_operations(
                 has_hung = done.timed_out or "Timeout (" in done.output
                 results[name] = ("hung" if has_hung else "crashed", f"see {ranks.log}")
                 for report in answers[name]:
-                    if report["status"] == "failed":  # The others waited for this rank.
+                    if report["status"] == "failed":  # The other ranks hung waiting for this one.
                         results[name] = ("failed", report["detail"])
                 break
             worst = min(answers[name], key=lambda report: _WORST_FIRST.index(report["status"]))

@@ -28,11 +28,12 @@ class RankProgram:
     def run(
         self, module: str, arguments: Sequence[str], *, timeout: float
     ) -> tuple[list[dict[str, Any]], int, Completed]:
-        """The reports, the number of ranks that were asked for, and how the launcher ended."""
+        """Returns the ranks' reports, the number of ranks requested, and the launcher's result."""
         program = ["python", "-B", str(shipped.PAYLOAD / "run.py"), f"collectives.{module}"]
         program += arguments
         self.log.parent.mkdir(parents=True, exist_ok=True)
-        options = replace(self.options, cwd=self.log.parent)  # No source tree shadows torch here.
+        # The current folder might hold a source tree that shadows the installed torch.
+        options = replace(self.options, cwd=self.log.parent)
         reports: list[dict[str, Any]] = []
         with prepare_launch(self.manifest, self.environ, options, program) as ready:
             done = Runner(ready.env, self.log).run(
@@ -47,6 +48,6 @@ class RankProgram:
 def at_least_two(
     options: LaunchOptions, manifest: Manifest, environ: Mapping[str, str]
 ) -> LaunchOptions:
-    """Two ranks share a host where a plain launch would start only one."""
+    """Puts two ranks on the host if `options` would start only one."""
     with prepare_launch(manifest, environ, replace(options, skip_checks=True), ["true"]) as ready:
         return options if ready.ranks > 1 else replace(options, per_node=2)

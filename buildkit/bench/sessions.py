@@ -50,7 +50,7 @@ class BenchSession:
         return cells
 
     def bench(self, operations: Sequence[str], largest: int) -> list[Measurement]:
-        """MPI beside what it would replace. torch calls RCCL `nccl` too."""
+        """Times MPI against NCCL on GPUs, or against Gloo on CPUs. torch calls RCCL `nccl` too."""
         backends = ("mpi", "nccl" if self._on_gpu else "gloo")
         return [
             m for name in backends for m in self._measure(name, name, "auto", operations, largest)

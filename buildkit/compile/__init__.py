@@ -1,1 +1,1 @@
-"""What surrounds a compile: its context, CMake's build folder and the caches."""
+"""Support for the compile: its context, CMake's build folder and the compiler caches."""

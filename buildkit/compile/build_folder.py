@@ -1,7 +1,7 @@
-"""CMake's build folder, kept between runs as long as ninja can be trusted with it.
+"""CMake's build folder, which is kept between runs while an incremental build is safe.
 
-ninja goes by file times and knows only its own outputs. It misses a tool that was replaced by
-older files, a symbolic link that points elsewhere, and a file of CMake's that a purge took.
+ninja compares file times and tracks only its own outputs. It does not notice a tool replaced by
+older files, a changed symbolic link, or a file that CMake wrote and a scratch purge deleted.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ class _Built(Stored):
     objects_key: str
     #: The MPI that the objects and libraries were made with.
     mpi: str
-    #: Those that ninja would not make again.
+    #: The files that ninja would not recreate if they were deleted.
     files: list[str] = []
     #: CMake or ninja is running or was killed, and may have removed some of `files`.
     is_busy: bool = False
@@ -81,15 +81,14 @@ class BuildFolder:
             runner.note(f"Starting the build folder afresh: {reason}.")
         self.distrust()
         remove(self.path)
-        if (
-            self.lock.site.build.install != "develop"
-        ):  # In a develop tree, new files may be the user's.
+        # In a develop tree, new files may be the user's own.
+        if self.lock.site.build.install != "develop":
             self.tree.remove_products()
         stale.reset()
         _Built(objects_key=key, mpi=self._mpi).save(self._mark)
 
     def drop_another_mpis_work(self, ninja: str, runner: Runner) -> None:
-        """Removes the objects that read an mpi.h, and what links the MPI."""
+        """If the MPI changed, removes the objects that include mpi.h and whatever links the MPI."""
         built = _Built.load(self._mark)
         if built.mpi == self._mpi:
             return
@@ -115,7 +114,7 @@ class BuildFolder:
                 self._update(is_busy=False, files=self._irreplaceable_files())
 
     def _update(self, **changes: object) -> None:
-        if built := _Built.load_if_intact(self._mark):  # A develop build may compile without.
+        if built := _Built.load_if_intact(self._mark):  # A develop build may have no marker file.
             built.model_copy(update=changes).save(self._mark)
 
     def _irreplaceable_files(self) -> list[str]:

@@ -37,7 +37,7 @@ _BLAS_ENTRIES = {
 @dataclass(frozen=True)
 class Configuration:
     cache: Mapping[str, str]
-    #: The summary that PyTorch prints. A plain variable can overrule the cache, and shows here.
+    #: PyTorch's printed summary. It also shows ordinary CMake variables that override the cache.
     summary: Mapping[str, str]
 
     @classmethod
@@ -61,7 +61,7 @@ class Configuration:
         return is_true(self.summary.get(option, self.cache.get(option)))
 
     def path(self, entry: str) -> str | None:
-        """The value of the first cache entry that matches `entry` and found something."""
+        """Returns the first absolute path among the cache entries whose names match `entry`."""
         values = (value for name, value in self.cache.items() if re.fullmatch(entry, name))
         return next((value for value in values if value.startswith("/")), None)
 

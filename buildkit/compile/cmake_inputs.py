@@ -29,7 +29,10 @@ def write_cmake_inputs(ctx: BuildContext) -> Path:
 
 
 def _copy_mpi_headers(ctx: BuildContext) -> Path | None:
-    """CMake puts the MPI's include folder on nearly every command, and three files need it."""
+    """Copies the MPI's headers to a fixed path, so that another MPI changes few commands.
+
+    CMake puts the MPI's include folder on nearly every command, though only three files need it.
+    """
     if not (headers := mpi_headers(ctx.lock.toolchain.mpi)):
         return None
     folder = ctx.tree.home.resolve() / "mpi-include"
@@ -54,7 +57,7 @@ def _gpu_compiler_pins(ctx: BuildContext) -> str:
 
 
 def _nnpack_pins(ctx: BuildContext) -> str:
-    """Without a folder for it, NNPACK downloads six, which the build environment has."""
+    """Stops NNPACK from downloading the Python package `six`, which is already installed."""
     folder = ctx.tree.source / "third_party/python-peachpy"
     return cache_entries({"PYTHON_SIX_SOURCE_DIR": str(folder)} if folder.is_dir() else {})
 

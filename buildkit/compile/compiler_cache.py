@@ -1,4 +1,4 @@
-"""ccache or sccache in front of the compilers: its settings, and what it answered."""
+"""Configures ccache or sccache for a compile, and counts its hits and misses."""
 
 from __future__ import annotations
 
@@ -39,13 +39,13 @@ Counter = Callable[[], CacheUse | None]
 class CompilerCache(abc.ABC):
     program: str
     lock: LockFile
-    #: The user's own settings, from the environment and the manifest. They win.
+    #: The user's settings, from the environment and the manifest. They override our defaults.
     settings: Mapping[str, str]
     #: Holds the cached objects.
     store: Path
     #: Paths below it are hashed as relative ones, so that another workspace gets hits.
     base: Path
-    #: For this tree's own small files.
+    #: The folder for small files that belong to one tree, such as the statistics log.
     home: Path
 
     @abc.abstractmethod
@@ -98,7 +98,7 @@ class _Ccache(CompilerCache):
             # Direct mode checks only the headers that were read before, and so misses a new one.
             "CCACHE_NODIRECT": "1",
         }
-        if "CCACHE_DIR" not in own:  # The user's own cache keeps its own size.
+        if "CCACHE_DIR" not in own:  # Do not change the size limit of the user's own cache.
             defaults |= {"CCACHE_DIR": str(self.store / "ccache"), "CCACHE_MAXSIZE": _SIZE}
             defaults |= self._configured_store(runner)
         unseen = self.home / "compiler-inputs.txt"
@@ -110,7 +110,8 @@ class _Ccache(CompilerCache):
 
     def _configured_store(self, runner: Runner) -> dict[str, str]:
         """With CCACHE_DIR set, ccache no longer reads the ccache.conf in the user's home."""
-        for key in ("remote_storage", "secondary_storage"):  # The second before ccache 4.7.
+        # ccache before 4.7 uses the second name.
+        for key in ("remote_storage", "secondary_storage"):
             done = runner.unlogged().capture([self.program, "--get-config", key], check=False)
             if done.ok:
                 store = done.stdout.strip()
@@ -134,14 +135,15 @@ class _Ccache(CompilerCache):
 class _Sccache(CompilerCache):
     @property
     def _socket(self) -> Path | None:
-        """For a server of this run's own. The default port may be another user's server."""
+        """The socket of a private sccache server. The default port may belong to another user."""
         if {"SCCACHE_SERVER_PORT", "SCCACHE_SERVER_UDS"} & self.settings.keys():
             return None
         return private_folder(Path("/tmp")) / f"sccache-{digest_of(str(self.home))[:12]}"
 
     def variables(self, runner: Runner) -> dict[str, str]:
         own = self._own_settings("SCCACHE_")
-        defaults = {"SCCACHE_BASEDIRS": str(self.base), "SCCACHE_DIRECT": "false"}  # As for ccache.
+        # Direct mode is off, because it misses a new header that shadows an old one.
+        defaults = {"SCCACHE_BASEDIRS": str(self.base), "SCCACHE_DIRECT": "false"}
         if "SCCACHE_DIR" not in own:
             defaults |= {"SCCACHE_DIR": str(self.store / "sccache"), "SCCACHE_CACHE_SIZE": _SIZE}
         if self._socket:
@@ -154,7 +156,7 @@ class _Sccache(CompilerCache):
         access = {name: v for name, v in self.settings.items() if _STORE_ACCESS.fullmatch(name)}
         server = runner.with_env(access).with_cwd(Path("/"))
         try:
-            # It fails if the user's own server runs already.
+            # "In use" is no error here: the user's own server is already running.
             started = server.capture([self.program, "--start-server"], check=False)
             if not started.ok and "in use" not in started.output:
                 raise CommandError(
@@ -188,7 +190,7 @@ class _Sccache(CompilerCache):
 def choose_compiler_cache(
     lock: LockFile, settings: Mapping[str, str], environment: Environment
 ) -> tuple[type[CompilerCache], str] | None:
-    """The kind and its program."""
+    """Returns the cache's class and its program's path, or None if no cache is used."""
     kinds: dict[str, type[CompilerCache]] = {"ccache": _Ccache, "sccache": _Sccache}
     wanted = lock.site.cache.compiler
     is_off = not is_true(lock.variables.get("USE_CCACHE", "1"))

@@ -1,4 +1,4 @@
-"""What the steps between `fetch` and `install` work with. All of it follows from the lock file."""
+"""The context of the steps between `fetch` and `install`, derived from the lock file."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ class BuildContext:
             return None
         kind, program = chosen
         home, workspace = self.tree.home, self.layout.workspace
-        # The workspace also has the build environment, with NumPy's headers.
+        # Prefer the workspace, so that the path to NumPy's headers is hashed as relative too.
         base = workspace if is_inside(home, workspace) else home
         return kind(program, self.lock, settings, self.layout.cache, base.resolve(), home)
 
@@ -85,7 +85,7 @@ class BuildContext:
 
     @property
     def own_folders(self) -> list[Path]:
-        """All that a compile reads from these follows from the lock file."""
+        """The folders whose contents the lock file determines, so they need no tracking."""
         cache = self.layout.cache
         return [cache, cache / "venvs", self.layout.trees, self.tree.home, self.build.prefix]
 
@@ -102,18 +102,18 @@ class BuildContext:
         return Access(self.layout.cache, Runner(self._environment.runner().env, log), offline=True)
 
     def runner(self, log: Path) -> Runner:
-        """For Python and pip, which may need their modules' libraries."""
+        """Runs Python and pip with the build variables, since they may need modules' libraries."""
         return Runner(restored(self.lock.variables, self.environ) | pass_through(self.environ), log)
 
     def wheelhouse(self, log: Path) -> Wheelhouse:
         return Wheelhouse(self.layout.cache, self.lock.toolchain.python, self.runner(log))
 
     def prefix_venv(self, log: Path) -> Path:
-        """The build's own environment, with all but the compiled wheel. Made on first use."""
+        """Creates the build's virtual environment on first use, without the compiled wheel."""
         lock, prefix = self.lock, self.build.prefix
         if self.prefix_mark.exists() or self.build.is_recorded:
             return prefix
-        for entry in prefix.glob("*"):  # It may be left from an unfinished attempt.
+        for entry in prefix.glob("*"):  # An unfinished attempt may have left files.
             if entry != self.tree.home:
                 remove(entry)
         pinned = [*(lock.build_packages.packages * self.is_develop), *lock.run_packages.packages]
@@ -140,7 +140,7 @@ class BuildContext:
         return self.wheelhouse(log).shared_venv(self.lock.build_packages)
 
     def compile_runner(self, log: Path) -> Runner:
-        """In the tree, with the build variables, and `python` the build environment's."""
+        """Runs commands in the tree, with the build variables and the build's tools on PATH."""
         venv = self._compile_venv(log)
         runner = self.runner(log)
         caching = self._compiler_cache.variables(runner) if self._compiler_cache else {}

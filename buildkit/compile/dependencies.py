@@ -57,7 +57,7 @@ class Dependencies:
         return cls(sources, named, includes, library_folders, libraries)
 
     def affected_by(self, paths: Collection[str]) -> set[str]:
-        """The files whose readers must be compiled again when `paths` appear or disappear."""
+        """Returns the files whose dependents must be recompiled if `paths` appear or disappear."""
         names = {name for path in paths for name in self._include_names(path)}
         affected = {f"{folder}/{name}" for folder in self.include_folders for name in names}
         basenames = {os.fsencode(path.rpartition("/")[2]) for path in paths}
@@ -73,10 +73,10 @@ class Dependencies:
     def outside(
         self, own: Iterable[Path], digests: Digests, started_ns: int, known: OutsideFiles
     ) -> OutsideFiles:
-        """Leaves out the `own` folders, whose content the compile key covers.
+        """Returns the dependencies outside the `own` folders, which the compile key covers.
 
-        A file that changed after `started_ns` may have been read before or after the change.
-        `known` is what was on the machine at that time.
+        If a file changed after `started_ns`, the compile may have read either version. `known`
+        describes the files as they were at `started_ns`.
         """
         roots = tuple({f"{root}/" for path in own for root in (path, path.resolve())})
 
@@ -114,7 +114,7 @@ class Dependencies:
 
 
 def _default_folders(toolchain: Toolchain, runner: Runner) -> tuple[set[str], set[str]]:
-    """The compiler's own folders for headers and libraries, and those of its variables."""
+    """Returns the default header and library folders, including CPATH and LIBRARY_PATH."""
     runner = runner.unlogged().with_env({"LC_ALL": "C"})
     listing = runner.capture(
         [toolchain.cxx.path, "-E", "-v", "-xc++", os.devnull], check=False

@@ -32,7 +32,7 @@ _RISKS = (
     ),
     Risk(
         "a GPU kernel",
-        # Sleep is short, and includes the headers of the math libraries.
+        # Sleep.cu compiles quickly, yet includes the headers of the math libraries.
         (r"[/_]Sleep\.(cu|hip)\.o", r"torch_(cuda|hip)\.dir/.*\.(cu|hip)\.o"),
         "Check that the toolkit has its math libraries, and suits this source and compilers.cxx.",
     ),
@@ -108,7 +108,7 @@ def _without_waits(rules: str, targets: set[str]) -> str:
 
 
 def _order_target_of(name: str, rules: str) -> str:
-    """For a library, the target that stands for all that its own objects wait for."""
+    """Maps a library to the phony target for its objects' order-only dependencies."""
     library = re.fullmatch(r"lib/lib(\w+)\.(so[.\d]*|a)", name)
     target = f"{_ORDER_TARGET}{library[1]}" if library else name
     return target if library and f"\nbuild {target}:" in rules else name
@@ -135,7 +135,7 @@ def _compile(chosen: dict[str, Risk], ninja: list[str], runner: Runner) -> None:
 
 
 def _refuse_another_mpi_header(dependencies: str, folder: Path, mpi: FoundMpi) -> None:
-    """Such an object compiles, and fails only when libtorch is linked or when it runs."""
+    """An object built with the wrong mpi.h would fail only at link time or at run time."""
     for name in re.findall(r"^    (.*/mpi\.h)$", dependencies, re.MULTILINE):
         header = (folder / name).resolve()
         if header.read_bytes() != Path(mpi.header).read_bytes():

@@ -26,7 +26,7 @@ def refuse_second_mpi(folder: Path, found: Configuration, mpi: FoundMpi, runner:
     own = {
         Path(file).resolve() for file in (*mpi.c.libraries.values(), *mpi.cxx.libraries.values())
     }
-    # The loader takes one library for each name, and the manifest's MPI comes first.
+    # The loader loads each soname once, and finds the manifest's MPI first.
     own_names = set(map(_soname, own))
     faults, fixes = [], []
     for library in _linked_libraries(folder):

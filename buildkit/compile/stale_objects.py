@@ -41,7 +41,7 @@ class _LastCompile(Stored):
     tree_files: list[str] = []
     outputs: list[str] = []
     outside: OutsideFiles = OutsideFiles()
-    #: The start of a compile that is running or was killed, and whose reads `outside` lacks.
+    #: When a running or killed compile started. `outside` does not yet list what it read.
     started_ns: int | None = None
 
 
@@ -62,11 +62,11 @@ class StaleObjects:
         return Digests(self.ctx.layout.cache)
 
     def reset(self) -> None:
-        """For a build folder that has just been emptied."""
+        """Forgets the last compile. Call it after emptying the build folder."""
         _LastCompile().save(self._mark)
 
     def can_be_found(self) -> bool:
-        """Only ninja's logs say which object read which file."""
+        """Whether stale objects can be identified, which needs a recorded compile with ninja."""
         return (self._folder / "build.ninja").is_file() and self._last is not None
 
     @property
@@ -75,7 +75,7 @@ class StaleObjects:
 
     @property
     def outside_files(self) -> OutsideFiles:
-        """Those that the last compile read."""
+        """The outside files that the last compile read."""
         return _LastCompile.load(self._mark).outside
 
     def outside_files_changed(self) -> bool:
@@ -90,7 +90,8 @@ class StaleObjects:
         try:
             yield
         except BaseException:
-            with contextlib.suppress(OSError, CommandError):  # They must not hide the error itself.
+            # A failure to record must not hide the compile's error.
+            with contextlib.suppress(OSError, CommandError):
                 self._record(runner, started, known)
             raise
         self._record(runner, started, known)
@@ -162,7 +163,7 @@ class StaleObjects:
         return dependencies.outside(self.ctx.own_folders, self._digests, since, known)
 
     def _tree_files(self, ninja: NinjaFile) -> set[str]:
-        """With those that ninja is yet to generate."""
+        """Lists the tree's includable files, with those that ninja has yet to generate."""
         root = f"{self._folder.parent}/"
         outputs = (name.removeprefix(root) for name in ninja.outputs if name.startswith(root))
         names = {*list_files(self.ctx.tree.source), *outputs}

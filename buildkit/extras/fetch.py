@@ -59,26 +59,25 @@ class ExtraPinner:
     python: str
     access: Access
     resolve: Resolve
-    #: Recorded builds' extras, newest first. Their releases stay, also after a purge.
+    #: The extras of earlier builds, newest first. Their versions are reused, even after a purge.
     earlier: Sequence[ExtraPin] = ()
-    #: Takes the newest releases in place of those.
+    #: Whether to take the newest versions instead of those in `earlier`.
     take_newest: bool = False
     #: Sources from an offline folder, which have been copied into the workspace.
     carried: Mapping[str, SourcePin] = field(default_factory=dict)
-    #: Those of a build to repeat, whose sources, patches and checks are taken again.
+    #: The extras of a build that is being repeated. Their sources, patches and checks are reused.
     repeated: Sequence[ExtraPin] = ()
     reporter: Progress = field(default_factory=Progress)
 
     def pin(self, extras: Mapping[str, Extra]) -> list[ExtraPin]:
-        """Each comes after those that it needs."""
+        """Returns the pins in dependency order."""
         drafts = {}
         for name, extra in extras.items():
             with about_extra(name):
                 drafts[name] = self._draft(name, extra)
         provided = {name: _valid(version) for name, version in self.torch.packages.items()}
-        for draft in (
-            drafts.values()
-        ):  # This keeps pip from taking one extra from the index as another's dependency.
+        # Mark the extras as provided, so pip does not fetch one as another's dependency.
+        for draft in drafts.values():
             if source := draft.pin.source:
                 provided[draft.pin.name] = _valid(source.ref or "")
         pins = []
@@ -128,7 +127,7 @@ class ExtraPinner:
         }
         project = self._project(source, folder, patches)
         declared = project.declared_build_requirements() or ["setuptools"]
-        # Older setuptools ask for it only once they run, when there is no network.
+        # Older setuptools request `wheel` only during the compile, which has no network.
         declared += ["wheel"] if "setuptools" in map(name_of, declared) else []
         return _Draft(
             bare.model_copy(update=pinned),
@@ -173,7 +172,7 @@ class ExtraPinner:
         named = {name_of(line) for line in draft.requires}
         after = sorted((named & extras) - {pin.name})
         needs_torch = pin.needs_torch or "torch" in named or bool(after)
-        # Its build tools may differ, but it must compile against the packages that it runs with.
+        # An extra may have its own build tools, but must compile against its run-time packages.
         shared = {"torch", "numpy", *after} if needs_torch else set()
         beneath = {name: version for name, version in others.items() if name in shared}
         beside = others if is_prebuilt else provided
@@ -187,7 +186,7 @@ class ExtraPinner:
 
 
 def _read_files(extra: Extra, release: str) -> tuple[list[Patch], str | None]:
-    """Its patches, and its check."""
+    """Returns the extra's patches and the text of its check script."""
     check = read_user_text(Path(extra.check), limit=_MAX_CHECK_BYTES) if extra.check else None
     try:
         ast.parse(check or "")

@@ -36,7 +36,10 @@ class InstalledExtra:
 def install_extras(
     ctx: BuildContext, torch: Package | None, log: Path, reporter: Progress, *, force: bool = False
 ) -> list[InstalledExtra]:
-    """The build has its torch, from the wheel `torch` unless it is editable, and no record yet."""
+    """Installs the extras, after torch and before the build's record is written.
+
+    `torch` is the wheel that was installed, or None for an editable install.
+    """
     installed: dict[str, InstalledExtra] = {}
     for extra in ctx.lock.extras:
         earlier = (installed[name].compiled for name in extra.after if name in installed)
@@ -101,7 +104,7 @@ def _compile(
 
 
 def _prepare(ctx: BuildContext, extra: ExtraPin, home: Path, log: Path) -> Runner:
-    """Makes a build environment on top of the build, in which only the build's MPI is found."""
+    """Creates the extra's build environment, set up so that it finds only the build's MPI."""
     venv, toolchain = home / "venv", ctx.lock.toolchain
     ctx.wheelhouse(log).make_venv(venv, extra.build_packages.packages)
     if extra.needs_torch:

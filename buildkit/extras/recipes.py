@@ -24,23 +24,23 @@ _TORCHVISION_LEAD = 15
 
 
 class ExtraRecipe(Frozen):
-    """Defaults for a manifest's keys. `{name}` is a build variable, or a fact of the PyTorch."""
+    """An extra's default settings. `{name}` is a build variable or a value from PyTorch."""
 
-    #: Facts, each with the file of PyTorch's tree that holds it.
+    #: Placeholder names, each with the file in PyTorch's tree that holds its value.
     from_tree: dict[str, str] = {}
     version: str | None = None
     source: dict[str, str] = {}
     #: Where setup.py may be. The first that has one is used.
     folders: list[str] = ["."]
-    #: Its names among the packages that a stock torch brings.
+    #: The names that this extra may have among a stock torch's dependencies.
     stock_names: list[str] = []
-    #: What its compile downloads, by the variable that names the site's own copy instead.
+    #: What its compile downloads, keyed by the variable that can point to a local copy instead.
     downloads: dict[str, str] = {}
     needs_torch: bool = True
     supports: str = ""
     requires: list[str] = []
     dependencies: list[str] = []
-    #: A variable is left out if the site lacks what its value names.
+    #: A variable is left out if its value has a placeholder that the site does not define.
     env: dict[str, str] = {}
     #: Further variables for one GPU vendor, under that vendor's name.
     cuda: dict[str, str] = {}
@@ -55,7 +55,7 @@ class TargetTorch:
     packages: Mapping[str, str]
     vendor: str
     variables: Mapping[str, str]
-    #: None under a stock wheel, which may be of another release than the source.
+    #: None with a stock wheel, whose release may differ from the source's.
     tree: Project | None
 
     @classmethod
@@ -74,7 +74,7 @@ class TargetTorch:
 
 
 def read_recipe(name: str) -> ExtraRecipe:
-    """An empty one for a site's own package."""
+    """Returns an empty recipe for a package that has no shipped one."""
     file = RECIPES / f"{name}.yaml"
     text = file.read_text(encoding="utf-8") if file.is_file() else "{}"
     return ExtraRecipe.model_validate(yaml.load(text, yaml.BaseLoader))
@@ -83,7 +83,7 @@ def read_recipe(name: str) -> ExtraRecipe:
 def choose_origin(
     name: str, extra: Extra, recipe: ExtraRecipe, torch: TargetTorch
 ) -> Source | str | None:
-    """A source, or else the version to take from pip's index: None for the newest."""
+    """Returns a source, a version to take from pip's index, or None for the index's newest."""
     if extra.source:
         return extra.source
     if extra.version and (extra.prebuilt or not recipe.source):
@@ -109,7 +109,7 @@ def choose_origin(
 
 
 def compile_variables(extra: Extra, recipe: ExtraRecipe, torch: TargetTorch) -> dict[str, str]:
-    """The recipe's, then the site's, which are taken as written."""
+    """Fills in the recipe's variables, then overrides them with the manifest's literal ones."""
     offered = recipe.env | getattr(recipe, torch.vendor, {})
     filled = {
         name: value.format_map(torch.variables)

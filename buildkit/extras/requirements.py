@@ -36,7 +36,7 @@ def declared_dependencies(project: Project) -> list[str]:
 def resolve_beside(
     requirements: Iterable[str], provided: Mapping[str, str], resolve: Resolve, cache: Path
 ) -> PackageSet:
-    """Pins what is needed beyond `provided`, the versions that the build has anyway."""
+    """Pins the requirements, except the packages in `provided`, which the build already has."""
     wanted = []
     for line in dict.fromkeys(requirements):
         requirement, version = Requirement(line), provided.get(name_of(line))

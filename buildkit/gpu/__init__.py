@@ -12,5 +12,5 @@ VENDORS: dict[str, GpuVendor] = {vendor.name: vendor for vendor in (Cuda(), Rocm
 
 
 def gpu_vendor(site: Site) -> GpuVendor | None:
-    """None for a CPU build, and for `auto` until autodetection has replaced it."""
+    """Returns None for a CPU build, and for `auto` until autodetection has replaced it."""
     return VENDORS.get(site.gpu.vendor)

@@ -20,7 +20,7 @@ _GPU_CLASSES = ("0x03", "0x12")
 class GpuVendor(abc.ABC):
     """A vendor must set each attribute that has no default here."""
 
-    #: As in the manifest, and as people write it.
+    #: `name` is the manifest's spelling, and `title` is the one for messages.
     name: str
     title: str
 
@@ -72,13 +72,14 @@ class GpuVendor(abc.ABC):
     optional_libraries: Sequence[str] = ()
     #: A script in payload/ that must stand between ccache and the compiler.
     ccache_wrapper: str | None = None
-    #: Where CMake ignores launchers: the cache entry of the compiler, and code that preserves it.
+    #: Set if CMake ignores compiler launchers for this language. It holds the compiler's cache
+    #: entry, and CMake code that keeps that entry from being overridden.
     cmake_compiler_override: tuple[str, str] | None = None
 
     # The vendor's counterpart of NCCL.
     nccl_name = "nccl"
     nccl_header = "nccl.h"
-    #: If it comes with the toolkit, PyTorch neither builds its own nor compares its versions.
+    #: Whether the toolkit includes it. If so, PyTorch neither builds it nor checks its version.
     toolkit_has_nccl = False
     #: Its cache entry, if CMake finds it as a package.
     nccl_cmake_package: str | None = None
@@ -97,7 +98,7 @@ class GpuVendor(abc.ABC):
     #: What an MPICH library calls or loads when it is built for this vendor.
     mpich_marks: Sequence[bytes]
     cray_gtl: str | None = None
-    #: If Open MPI can leave these GPUs wholly to UCX, the configure option that UCX then needs.
+    #: If Open MPI can support these GPUs through UCX alone, the configure option that UCX needs.
     ucx_option: str | None = None
     container_flags: Sequence[str] = ()
     #: Matches how a loader, linker, MPI or runtime says that the host has no driver.
@@ -116,13 +117,13 @@ class GpuVendor(abc.ABC):
 
     @abc.abstractmethod
     def build_variables(self, site: Site) -> dict[str, str]:
-        """Those beyond `use_variable` and `archs_variable`."""
+        """Returns the vendor's build variables other than `use_variable` and `archs_variable`."""
 
     @abc.abstractmethod
     def kernel_flags(
         self, archs: Sequence[str], cxx: Callable[[], str], flags: Callable[[str], list[str]]
     ) -> list[str]:
-        """For `doctor`'s test kernel. `flags` gives the words of a build variable."""
+        """Returns the flags for `doctor`'s test kernel. `flags` splits a build variable."""
 
     def home_of(self, compiler: str, environment: Environment) -> str:
         return str(Path(compiler).resolve().parent.parent)
@@ -147,7 +148,7 @@ class GpuVendor(abc.ABC):
         return arch
 
     def cmake_archs(self, archs: Sequence[str]) -> set[str]:
-        """What `cmake_arch_pattern` must find for these."""
+        """Returns what `cmake_arch_pattern` must match in CMake's output for `archs`."""
         return set(archs)
 
     def runs_on(self, arch: str, gpu: str) -> bool:
@@ -159,7 +160,7 @@ class GpuVendor(abc.ABC):
         return self.target(arch) in found
 
     def compiled_archs(self, library: Path, arch_flags: Sequence[str]) -> set[str]:
-        """The targets in `torch_library`. `arch_flags` is torch's own list of them."""
+        """Returns the targets in `library`. `arch_flags` is torch's own list of them."""
         return embedded_archs(library)
 
     def unsupported_archs(
@@ -171,7 +172,7 @@ class GpuVendor(abc.ABC):
     def source_conflicts(
         self, ref: str, module: str, version: Version
     ) -> Iterator[tuple[str, str]]:
-        """Causes and fixes, if the name of `ref` shows that this toolkit cannot build it."""
+        """Yields a cause and a fix if the name of `ref` shows that this toolkit cannot build it."""
         yield from ()
 
 

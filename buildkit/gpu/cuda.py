@@ -18,7 +18,7 @@ _PCI_ID = "0x10de"
 #: What nvidia-smi says where a cluster installs it on nodes that have no GPU.
 _NO_DRIVER = re.compile(r"couldn't (communicate with the NVIDIA driver|find libnvidia-ml)")
 _NO_DEVICES = "No devices were found"
-#: Tags of PyTorch 2.14, whose cmake/public/cuda.cmake demands this CUDA.
+#: The tags of PyTorch 2.14, and the oldest CUDA that its cmake/public/cuda.cmake accepts.
 _TAGS_OF_2_14, _CUDA_OF_2_14 = re.compile(r"hpc_ai_v2\.0|v2\.14\.\d+"), Version("12.6")
 
 
@@ -169,7 +169,8 @@ class Cuda(GpuVendor):
         if not gpu[0].isdigit():  # A partition may hold another vendor's GPUs.
             return False
         built, real = int(self.target(arch).rstrip("af")), int(self.target(gpu))
-        if self.target(arch).endswith("a"):  # Such code is for that one GPU, even as PTX.
+        # Code for a target such as 9.0a runs only on that architecture, even as PTX.
+        if self.target(arch).endswith("a"):
             return built == real
         return built <= real and (arch.endswith("+PTX") or built // 10 == real // 10)
 

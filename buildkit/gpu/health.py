@@ -28,5 +28,6 @@ def refuse_broken_gpu(environment: Environment, otherwise: str = CHOOSE_THE_CPU)
 def missing_driver(output: str) -> str | None:
     """The words of `output` that say that this host has no GPU driver, if there are any."""
     patterns = [vendor.no_driver_pattern for vendor in VENDORS.values()]
-    found = re.search("|".join([*patterns, "gpu_init failed"]), output)  # The last is MPICH's.
+    # MPICH prints "gpu_init failed".
+    found = re.search("|".join([*patterns, "gpu_init failed"]), output)
     return found[0] if found else None

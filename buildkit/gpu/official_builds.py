@@ -17,9 +17,9 @@ def official_toolkits(release: str, vendor: GpuVendor) -> list[str]:
 
 
 def wheel_variants(release: str, vendor: GpuVendor | None, toolkit: str | None) -> list[str]:
-    """Such as `cpu`, `cu126` or `rocm6.4`: the official builds, nearest to the toolkit first.
+    """Lists the official wheel variants, such as `cu126`, with the best for the toolkit first.
 
-    Those for another major version are left out, since the MPI could not share their runtime.
+    Variants of another major version are left out, since the MPI could not share their runtime.
     """
     if not vendor:
         return ["cpu"]

@@ -12,7 +12,7 @@ from buildkit.payload.node.hardware import amd_properties
 from buildkit.site.model import Site
 
 _PCI_ID = "0x1002"
-#: hip-config.cmake, which PyTorch reads after FindHIP, would hide the cache entry.
+#: PyTorch reads hip-config.cmake after FindHIP, and it would override our compiler's cache entry.
 _KEEP_HIPCC = """\
 macro(buildkit_keep_hipcc variable access)
   if("${access}" STREQUAL "MODIFIED_ACCESS")
@@ -99,8 +99,10 @@ class Rocm(GpuVendor):
     def build_variables(self, site: Site) -> dict[str, str]:
         variables = dict(self.compiler_variables)
         if home := site.gpu.home:
-            variables |= {"ROCM_PATH": home, "ROCM_SOURCE_DIR": home}  # Kineto reads the second.
-            if home not in ("/", "/usr"):  # The fork's MPI backend includes a HIP header.
+            # Kineto, PyTorch's profiler, reads ROCM_SOURCE_DIR.
+            variables |= {"ROCM_PATH": home, "ROCM_SOURCE_DIR": home}
+            # The MPI backend of Ohio State's fork includes a HIP header.
+            if home not in ("/", "/usr"):
                 variables["CPATH"] = f"{home}/include"
         return variables
 

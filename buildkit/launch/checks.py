@@ -20,7 +20,7 @@ from buildkit.payload.node.identity import RANK_VARIABLES
 from buildkit.payload.node.probe import describe_host, fingerprint
 from buildkit.process import Runner
 
-#: What the probe found, or why there is no such report.
+#: The probe's findings on one host, or under "fault" the reason why there are none.
 Report = dict[str, Any]
 _CONNECT_SECONDS = 10
 _AT_ONCE = 64
@@ -37,9 +37,9 @@ class HostCheck:
     folder: LaunchFolder
     python: str
     vendor: str
-    #: Path to description. Each must be on every host as it is here.
+    #: The paths that every host must have just as this one does, each with a description.
     needed: Mapping[str, str]
-    #: With the launcher's environment.
+    #: Runs commands in the launcher's environment.
     runner: Runner
     timeout: int
 
@@ -68,7 +68,7 @@ class HostCheck:
     def through(
         self, launcher: Sequence[str], kind: str, placement: Placement
     ) -> dict[str, Report]:
-        """In a job, where ssh may be closed and would not see the job's cores and GPUs."""
+        """Probes through the launcher, since ssh may be blocked or miss a job's cores and GPUs."""
         rank = local_rank = ""
         for rank_name, local_name in reversed(RANK_VARIABLES[kind]):
             rank, local_rank = f"${{{rank_name}:-{rank}}}", f"${{{local_name}:-{local_rank}}}"
@@ -83,7 +83,7 @@ class HostCheck:
         return {host: found.get(host) or {"fault": silence} for host in placement.counts}
 
     def _script(self, rank: str, local_rank: str) -> str:
-        """One line of sh. It always succeeds, or it would end the other hosts' probes."""
+        """Returns one line of sh. It must exit 0, or the launcher would kill the other probes."""
         probe = self.folder.command(self.python, "probe")
         return (
             f'[ "{local_rank}" = 0 ] || exit 0; '
@@ -148,7 +148,7 @@ def _traits(*, in_job: bool) -> list[Callable[[Report], str]]:
         return " and ".join(f"{count} x {model}" for model, count in counts.items()) or "no GPU"
 
     def cores(report: Report) -> str:
-        # A job may have been given a different part of each node.
+        # In a job, usable cores are not compared, since each node's share may differ.
         usable = "" if in_job else f" ({len(report['sockets'])} cores usable)"
         return f"{report['threads']} hardware threads{usable}"
 

@@ -56,10 +56,10 @@ class Container:
         return [self.program, "exec", *gpu, *binds, self.image]
 
     def variables(self, environ: Mapping[str, str], hook: Path | None = None) -> dict[str, str]:
-        """The runtime replaces the search paths, and by default runs values through a shell.
+        """Returns the variables that make the container runtime set our search paths inside.
 
-        What `environ` already asks of it, as a site's modules do, stays behind our entries.
-        `hook` goes in front of PYTHONPATH, which an image's own would otherwise replace.
+        By default it replaces those paths, and evaluates values in a shell. Entries that `environ`
+        already passes to it, such as a module's, follow ours. `hook` is put first on PYTHONPATH.
         """
         paths: dict[str, str | Path | None] = {}
         if self.build:
@@ -75,7 +75,7 @@ class Container:
 
 
 def _without_system(folders: Iterable[str | Path]) -> list[str]:
-    """An image has the system's folders itself."""
+    """Drops system folders, because the image has its own."""
     return [str(folder) for folder in folders if not _SYSTEM_FOLDER.fullmatch(str(folder))]
 
 
@@ -101,7 +101,7 @@ def folders_of(build: Build) -> list[str]:
 def find_container(
     image: str, vendor: str, binds: Iterable[str], environment: Environment, *, dry_run: bool
 ) -> Container:
-    """`binds` are the site's, which may name the system's files, such as a network's library."""
+    """`binds` are the site's bind mounts, which may include system files such as libfabric."""
     path = Path(image).expanduser().absolute()
     if "://" in image or not (dry_run or path.exists()):
         raise InputError(

@@ -33,7 +33,7 @@ class CoreLayout:
         return [core for socket in self.sockets for core in socket]
 
     def overridden(self, options: LaunchOptions) -> CoreLayout:
-        """Fewer sockets or cores than were counted leave the last of each unused."""
+        """Applies the user's socket, core and GPU counts. Lower counts drop the last ones."""
         sockets = options.sockets or len(self.sockets)
         cores = options.cores or max(1, len(self.cores) // max(sockets, len(self.sockets)))
         core_layout = self
@@ -56,7 +56,7 @@ class CoreLayout:
 
 @functools.cache
 def divide_cores(core_layout: CoreLayout, ranks: int) -> tuple[str, ...]:
-    """A slot for each local rank: equal shares, from near its GPU as far as those cores go."""
+    """Gives each local rank an equal share of the cores, preferring those near its GPU."""
     free = core_layout.cores
     share = len(free) // ranks
     if not share:

@@ -16,8 +16,8 @@ from buildkit.machine.environment import SYSTEM_PATH
 from buildkit.process import Runner
 from buildkit.store.builds import Build
 
-#: By the ID in os-release. The vendors' own images need a subscription for most packages.
-#: Docker's own `rockylinux` ends at version 9.
+#: Base images by the ID in os-release. The vendors' own images need a subscription for most
+#: packages, and Docker's official `rockylinux` image stops at version 9.
 _IMAGES = {
     "debian": "debian:{major}",
     "ubuntu": "ubuntu:{version}",
@@ -28,7 +28,7 @@ _IMAGES = {
     "sles": "opensuse/leap:{version}",
     "opensuse-leap": "opensuse/leap:{version}",
 }
-#: `--nv` brings the host's, which must match its driver.
+#: The NVIDIA driver's libraries. `--nv` binds in the host's, which match its kernel module.
 _DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+)\.so")
 
 

@@ -35,7 +35,7 @@ def presumed_launcher(launch: Launch, family: MpiFamily, home: str | None) -> La
 def _locate(name: str, mpi: FoundMpi, environment: Environment) -> str:
     if name not in ("mpirun", "mpiexec") or mpi.family.launcher == "pals":
         return environment.require(name, "launch.launcher")
-    # Another MPI's launcher starts every process as rank 0 of 1, so PATH is not asked.
+    # Ignore PATH: another MPI's launcher would start every process as rank 0 of 1.
     wrapper = Path(mpi.c.path)
     suffix = wrapper.name.removeprefix("mpicc") if wrapper.name.startswith("mpicc") else ""
     for folder in (wrapper.parent, Path(mpi.home, "bin")):
@@ -68,7 +68,7 @@ def _own_args(kind: Kind, family: MpiFamily) -> Sequence[str]:
 
 
 def _srun_needs(path: str, launch: Launch, mpi: FoundMpi, environment: Environment) -> list[str]:
-    # Under `srun --pty bash`, a further step would wait for the shell's to end.
+    # Under `srun --pty bash`, a new job step would wait for the shell's step to end.
     args = ["--overlap"] if "SLURM_STEP_ID" in environment.environ else []
     if not any(word.startswith("--mpi") for word in launch.args) and _lacks_protocol(
         path, environment

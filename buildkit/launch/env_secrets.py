@@ -41,7 +41,7 @@ def split_secrets(
     }
     if plain == launch.env:
         return launch, ""
-    # A reference is of no use if the lines before it have replaced the variable's value.
+    # A secret cannot refer to a variable that launch.env itself overwrites first.
     usable = {n: v for n, v in environ.items() if v and plain.get(n, v) == v}
     # A single `export` expands all of its references before it changes any variable.
     command, holds_secret = "export", False
@@ -65,7 +65,7 @@ def _text_and_variables(
         written = written.get(key) if isinstance(written, dict) else None
     marked, _ = expand(str(written), {known: f"\0{known}\0" for known in variables})
     parts = marked.split("\0")
-    # They differ if the value came from a module's variable or from the build's record.
+    # The two differ if the value came from a module's variable or from the build's record.
     is_same = value == "".join(variables[p] if i % 2 else p for i, p in enumerate(parts))
     return parts if is_same else [value]
 
@@ -78,7 +78,8 @@ def _private_file(text: str, environ: Mapping[str, str]) -> Path:
         for file in folder.glob("*.sh"):
             if file.read_text("utf-8", "surrogateescape") == text:
                 return file
-        file = folder / f"{secrets.token_hex(8)}.sh"  # A digest would help to guess the secret.
+        # The name is random, because a hash of the text would help to guess the secret.
+        file = folder / f"{secrets.token_hex(8)}.sh"
         write_atomically(file, text, private=True)
     except OSError as error:
         raise InputError(

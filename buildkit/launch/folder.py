@@ -56,7 +56,7 @@ class LaunchFolder:
 
     @property
     def exit_hook(self) -> Path:
-        """For PYTHONPATH."""
+        """The folder to put on the ranks' PYTHONPATH."""
         return self.path / "exit_hook"
 
     def command(self, python: str, module: str) -> list[str]:
@@ -70,7 +70,7 @@ class LaunchFolder:
         return (self.path / "started").exists()
 
     def send(self, number: int) -> None:
-        """Has each rank's watcher give its program this signal."""
+        """Tells each rank's watcher to send this signal to its program."""
         with (self.path / SIGNALS_FILE).open("ab") as file:
             file.write(bytes([number]))
 
@@ -87,7 +87,7 @@ class LaunchFolder:
 
 @contextlib.contextmanager
 def launch_folder(parents: Sequence[Path]) -> Iterator[LaunchFolder]:
-    """In the first parent that can be written. Private, since it holds the user's variables."""
+    """Creates the folder in the first writable parent. It is private, as it may hold secrets."""
     for parent in parents:
         path = parent / secrets.token_hex(4)
         with contextlib.suppress(OSError):

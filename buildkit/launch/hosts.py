@@ -19,7 +19,7 @@ MAX_HOSTS = 100_000
 #: With repeats: PBS writes a line for each core.
 _MAX_ENTRIES = 1_000_000
 MAX_FILE_BYTES = 32 * 1024 * 1024
-#: A resolver would take a stray number, such as 2.0, for an address.
+#: A host name or an IPv4 address. Other numbers, such as 2.0, would resolve as addresses.
 _NAME = re.compile(r"[0-9]{1,3}(\.[0-9]{1,3}){3}|(?![0-9.]+$)[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
 _COUNT_KEYS = ("slots", "cpu", "count", "np", "ncpus")
 _LIMIT_KEYS = ("max_slots", "max-slots", "slots_max", "slots-max")
@@ -62,7 +62,7 @@ def expand_ranges(pattern: str) -> list[str]:
 
 
 def _spans(ranges: str) -> list[tuple[range, int]]:
-    """Each with the width of its numbers."""
+    """Parses `01-04,7` into ranges, each with the width to pad its numbers to."""
     spans = []
     for item in ranges.split(","):
         bounds = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", item)
@@ -81,9 +81,9 @@ def _parse_entry(entry: str) -> list[Host]:
     if (colon or (words and "=" in words[0])) and (stray := [w for w in words if "=" not in w]):
         raise ValueError(f"`{stray[0][:80]}` needs a line of its own")
     if colon:
-        counts.insert(0, rest.partition(":")[0])  # mpirun_rsh puts an adapter after the count.
+        counts.insert(0, rest.partition(":")[0])  # mpirun_rsh writes HOST:COUNT:ADAPTER.
     elif words and "=" not in words[0]:
-        counts.insert(0, words[0])  # LSF and Grid Engine.
+        counts.insert(0, words[0])  # LSF and Grid Engine write HOST COUNT.
     elif strange := [key for key in attributes if key.startswith("slot") and not counts]:
         raise ValueError(f"`{strange[0]}` is not `slots`")
     if counts and not re.fullmatch(r"0*[1-9][0-9]{0,3}", counts[0]):
@@ -115,7 +115,7 @@ def _parse(lines: Iterable[tuple[str, str]], source: str) -> list[Host]:
 
 
 def _merged(hosts: list[Host]) -> list[Host]:
-    """A list that repeats bare names has a line for each rank, as every MPI reads it."""
+    """Merges repeated hosts. If a name without a count repeats, each such entry is one rank."""
     bare = [host.name.lower() for host in hosts if host.ranks is None]
     each = 1 if len(set(bare)) < len(bare) else None
     merged: dict[str, Host] = {}

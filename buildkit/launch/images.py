@@ -26,9 +26,9 @@ _IMPORT_SECONDS = 300
 def inspect_image(
     container: Container, build: Build | None, folder: LaunchFolder, runner: Runner
 ) -> tuple[Container, str | None]:
-    """The container with the build bound in if it needs one, and the MPI that its torch loads.
+    """Returns the container, with the build bound in if needed, and the MPI that torch loads.
 
-    That is None if torch cannot be imported on this host, for lack of a GPU driver.
+    The MPI is None if torch cannot be imported on this host for lack of a GPU driver.
     """
     script = shutil.copy(shipped.PAYLOAD / "describe_image.py", folder.path)
     output = ""
@@ -51,7 +51,8 @@ def inspect_image(
                 fix="Use an image without torch, or make one of this build with `container`.",
             )
         output = " ".join(done.stderr.strip().splitlines()[-2:]) or "it has no torch"
-        if "Traceback" in done.stderr:  # Its own torch is broken, and the build must not hide that.
+        # The image's torch is broken. Do not hide that by falling back to the build.
+        if "Traceback" in done.stderr:
             break
     raise PreflightError(
         f"torch cannot be imported in {container.image}: {output}",
@@ -61,7 +62,7 @@ def inspect_image(
 
 
 def judge_mpi_inside(inside: str, outside: FoundMpi, image: str) -> str | None:
-    """Raises where the ranks would each be rank 0 of 1. Returns a note where they may be slow."""
+    """Raises if the launcher cannot start the image's MPI. Returns a note if it may be slow."""
     ours = f"{outside.flavor} {outside.version}"
     open_mpi = re.match(r"Open MPI v(\d+)", inside)
     major = outside.version.partition(".")[0]

@@ -15,7 +15,7 @@ from buildkit.launch.placement import Placement
 from buildkit.launch.variables import for_other_hosts, over_ssh
 from buildkit.payload.redactor import Redactor
 
-#: What the rank's own Python needs before it can read the rest from the folder.
+#: The variables that a rank's Python needs to start. It reads the rest from the launch folder.
 _TO_START = ("PATH", "LD_LIBRARY_PATH")
 _IBRUN_NEEDS = (*_TO_START, "SLURM_JWT")
 
@@ -30,7 +30,7 @@ class LaunchJob:
     cwd: Path
     #: The user's variables and the modules'.
     inherited: Mapping[str, str]
-    #: Those that the launch sets.
+    #: The variables that the launch sets.
     variables: Mapping[str, str]
     #: Names that no rank may have.
     removed: Sequence[str]
@@ -65,8 +65,8 @@ class LaunchJob:
     def launcher_env(self) -> dict[str, str]:
         env = {**self.inherited, **self.variables}
         if self.launcher.kind == "ibrun":
-            # It may call mpirun_rsh, which puts its whole environment on ssh's command line. The
-            # ranks read their secrets from the launch's folder instead.
+            # ibrun may call mpirun_rsh, which puts its whole environment on ssh's command line. So
+            # secrets are left out here, and the ranks read them from the launch folder.
             shown = Redactor(env).variables(env)
             env = {n: value for n, value in env.items() if shown[n] == value or n in _IBRUN_NEEDS}
         env |= self.launcher.variables(self._request, env)
@@ -87,7 +87,7 @@ class LaunchJob:
         }
 
     def description(self, **more: object) -> str:
-        """For the programs on the hosts."""
+        """Returns the launch as JSON, for the helper programs that run on each host."""
         in_job = bool(self.placement.allocated)
         inherited = for_other_hosts(self.inherited, in_job=in_job)
         # A scheduler exports the user's variables itself, and its prolog may change them.

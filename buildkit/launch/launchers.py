@@ -14,7 +14,7 @@ from buildkit.launch.placement import Placement
 from buildkit.schedulers.allocation import Allocation
 
 Kind = Literal["openmpi", "hydra", "srun", "ibrun", "pals"]
-#: Slurm 23.11 and later set these for srun in every job, and Hydra hands them to ssh just the same.
+#: Slurm 23.11 and later put srun options in these, and Hydra passes them on even to ssh.
 _FOR_SRUN = ("HYDRA_LAUNCHER_EXTRA_ARGS", "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS")
 
 
@@ -52,9 +52,9 @@ class Launcher:
         return maps_cores or self._has("bind-to", "cpu-bind", "cpu_bind")
 
     def two_ranks(self, allocation: Allocation | None, variables: Iterable[str]) -> list[str]:
-        """The command before the program: a rank on each of two nodes, if the job has them.
+        """Returns the launcher command for two ranks, on two nodes if the job has them.
 
-        `variables` names those of the launcher's environment that the ranks need.
+        `variables` names the variables that the launcher must export to the ranks.
         """
         nodes = 2 if allocation and allocation.nodes > 1 else 1
         request = RankRequest(2, nodes, 2 // nodes, exported=tuple(variables))
@@ -62,7 +62,7 @@ class Launcher:
         return [*(["env", *settings] if settings else []), *self.command(request)]
 
     def command(self, request: RankRequest) -> list[str]:
-        """The words before the program. No rank is bound, unless `args` says so."""
+        """Returns the command up to the program. Ranks are not bound unless `args` binds them."""
         options = {
             "openmpi": self._open_mpi,
             "hydra": self._hydra,
@@ -85,10 +85,10 @@ class Launcher:
         return {}
 
     def lists_ranks(self, placement: Placement) -> bool:
-        """Whether the host file needs a line for each rank, to be obeyed."""
+        """Whether the launcher follows this placement only if the host file lists every rank."""
         if self.kind == "srun":
             return not (placement.per_node and placement.keeps_job_order)
-        # Open MPI 4 otherwise puts its own host first, and goes by the job's order and slots.
+        # Open MPI 4 otherwise puts its own host first, and uses the job's host order and slots.
         return self.kind == "openmpi" and (
             bool(placement.allocated)
             or not placement.is_in_blocks
@@ -130,7 +130,7 @@ class Launcher:
     def _hydra(self, request: RankRequest) -> list[object]:
         options: list[object] = ["-np", request.ranks]
         options += ["-ppn", request.per_node] if request.per_node else []
-        # Intel's Hydra reads the counts in a file only under the second name.
+        # Intel's Hydra reads per-host counts only from a -machinefile.
         flag = "-hostfile" if request.per_node else "-machinefile"
         options += [flag, request.hostfile] if request.hostfile else []
         if not request.keeps_job_order and not self._has("launcher", "bootstrap"):

@@ -20,7 +20,7 @@ class LaunchOptions:
     hosts: str | None = None
     hostfile: Path | None = None
     rankfile: Path | None = None
-    #: In place of those counted: GPUs and sockets of a node, and cores of a socket.
+    #: These override the detected GPUs per node, sockets per node and cores per socket.
     gpus: int | None = None
     sockets: int | None = None
     cores: int | None = None

@@ -68,7 +68,7 @@ class Placement:
 def place_ranks(
     options: LaunchOptions, allocated: list[Host], per_node: int, rack_pattern: str | None
 ) -> Placement:
-    """`per_node` is what a host takes when neither the flags nor the list say."""
+    """`per_node` is the ranks per host if neither the flags nor the host list give a count."""
     _refuse_contradictions(options)
     in_job = [host.name for host in allocated]
     if options.rankfile:
@@ -111,7 +111,7 @@ def _listed_hosts(options: LaunchOptions, allocated: list[Host]) -> list[Host]:
 
 
 def _known_as(names: list[str], in_job: list[str]) -> dict[str, str]:
-    """Each name as the scheduler spells it, or else as the other hosts can reach it."""
+    """Maps each name to the scheduler's spelling, or to one that other hosts can reach."""
     spelling = {short_name(name): name for name in in_job} | {name: name for name in in_job}
     here = socket.gethostname()
     known = {}

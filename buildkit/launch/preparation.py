@@ -55,7 +55,7 @@ class ReadyLaunch:
     files: dict[str, str]
     folder: LaunchFolder
     build: Build | None
-    #: Whose Python the ranks run, in words.
+    #: Tells the user which Python environment the ranks run in.
     using: str
     #: Seconds that the ranks get to save after a stop signal.
     grace: int
@@ -109,7 +109,7 @@ def prepare_launch(
         notes: list[str] = []
         if options.container:
             job = _in_container(job, options.container, runtime, options, notes)
-        job.command(program)  # One that is too long is refused before any host is asked.
+        job.command(program)  # Rejects an overlong command before the hosts are probed.
         reports = _ask_hosts(job, runtime, options)
         layouts = _layouts(reports, options)
         job = _with_rendezvous(job, reports, options)
@@ -175,7 +175,8 @@ def _place(runtime: Runtime, launcher: Launcher, options: LaunchOptions) -> Plac
     per_node = options.gpus or _gpus_per_node(runtime)
     placement = place_ranks(options, allocated, per_node, runtime.site.launch.rack_pattern)
     if launcher.needs_allocation and not allocation and not (options.hosts or options.hostfile):
-        placement = replace(placement, allocated=list(placement.counts))  # The future job's hosts.
+        # There is no job yet, so assume that it will have exactly these hosts.
+        placement = replace(placement, allocated=list(placement.counts))
     launcher.check_can_place(placement)
     return placement
 
@@ -198,9 +199,9 @@ def _describe_job(
     folder: LaunchFolder,
     options: LaunchOptions,
 ) -> LaunchJob:
-    """Later wins: defaults, the user's variables, the site's tuning, the flags, then -x."""
+    """In rising priority: defaults, the user's variables, the site's tuning, flags, and -x."""
     environment, family = runtime.environment, runtime.family
-    # The build stays in front of a search path, as in the usual `-x PATH -x LD_LIBRARY_PATH`.
+    # Keep the build's folders first, even with the usual `-x PATH -x LD_LIBRARY_PATH`.
     paths = {name: value for name, value in options.variables.items() if name in SEARCH_PATHS}
     exports = {name: value for name, value in options.variables.items() if name not in paths}
     inherited = overlay({**environment.environ, **paths}, dict(environment.from_modules))
@@ -260,12 +261,12 @@ def _in_container(
         elif runtime.mpi and not options.skip_checks:
             notes += filter(None, [judge_mpi_inside(inside, runtime.mpi, container.image)])
     variables = {**job.variables, **container.variables(job.launcher_env, job.folder.exit_hook)}
-    # The cache is made on the nodes, so the image could not be inspected with it.
+    # The cache is bound only after the inspection, because it does not exist until ranks start.
     return replace(job, container=container.binding([job.cache]), variables=variables)
 
 
 def _with_selection(container: Container, selection: Selection) -> Container:
-    """An image's own torch must not run in place of the build that the user chose."""
+    """Binds in the build that the user chose, and refuses an image whose torch would hide it."""
     torch, build = container.torch, selection.build
     if not container.build and torch and not Path(torch).is_relative_to(build.prefix):
         raise InputError(

@@ -1,4 +1,4 @@
-"""What a launch runs in: a build with its MPI and modules, or for a dry run what they would be."""
+"""The build, MPI and modules that a launch uses. A dry run guesses those that are missing."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ class Runtime:
 
     @property
     def launch_folders(self) -> list[Path]:
-        """Folders that all hosts can read. The second is for users of someone else's builds."""
+        """Shared folders for a launch's files. The second is used if the first is read-only."""
         own = user_cache(self.environment.environ)
         return [self.layout.builds.with_name("launches"), own / "launches"]
 
@@ -89,7 +89,8 @@ def open_runtime(manifest: Manifest, environ: Mapping[str, str], options: Launch
     site, layout = locate_site(manifest, environ)
     selection = select_build(layout, {} if options.ignores_active else environ, options.build)
     if not selection and not options.container:
-        selection = Selection(Builds(layout).chosen(None))  # Raises, and says what to do.
+        # This raises an error that explains why there is no build.
+        selection = Selection(Builds(layout).chosen(None))
     build = selection.build if selection else None
     environment = load_modules((build.record.lock.site if build else site).modules, environ)
     if selection and not options.container:
@@ -105,7 +106,7 @@ def open_runtime(manifest: Manifest, environ: Mapping[str, str], options: Launch
 def _presumed_runtime(
     manifest: Manifest, environ: Mapping[str, str], options: LaunchOptions
 ) -> Runtime:
-    """Loads no module. It uses a build and an MPI only if they happen to be there."""
+    """Guesses the runtime for a dry run, which loads no modules and needs no build or MPI."""
     site, _ = manifest.resolve(environ)
     layout, environment = layout_of(manifest.name, site, environ), Environment(environ)
     selection = select_build(layout, {} if options.ignores_active else environ, options.build)

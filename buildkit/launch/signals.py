@@ -19,9 +19,9 @@ _TICK_SECONDS = 0.25
 _LAUNCHER_SECONDS = 5
 #: One Ctrl-C can arrive twice, from the terminal and from a wrapper such as `timeout`.
 _ECHO_SECONDS = 1
-#: Added to the grace before a job's time limit, for the signal to travel and the job to end.
+#: Added to the grace period before a job's time limit, to allow for signal delivery and exit.
 _LIMIT_MARGIN_SECONDS = 10
-#: A short launch never asks the scheduler.
+#: The delay before asking for the time limit, so that short launches never query the scheduler.
 _FIRST_QUESTION_SECONDS = 5
 _RETRY_SECONDS = 60
 
@@ -45,7 +45,8 @@ class SignalRelay:
         previous = {
             number: signal.signal(number, handler)
             for number, handler in handlers.items()
-            if signal.getsignal(number) != signal.SIG_IGN  # As under nohup.
+            # Signals that are ignored, as under nohup, stay ignored.
+            if signal.getsignal(number) != signal.SIG_IGN
         }
         signal.signal(signal.SIGALRM, self._on_tick)
         try:
@@ -71,7 +72,7 @@ class SignalRelay:
         def watch() -> None:
             time.sleep(_FIRST_QUESTION_SECONDS)
             if not lead < (left := query()) < math.inf:
-                return  # A program that was started this late is meant to use what is left.
+                return  # There is no limit, or the launch began too close to it to stop early.
             while left > lead:  # The limit may have been extended meanwhile.
                 time.sleep(min(left - lead, 86400))
                 left = query()

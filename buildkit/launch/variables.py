@@ -41,7 +41,7 @@ _LAUNCHERS = re.compile(r"(OMPI|OPAL|ORTE|PRTE|PMIX?|HYDRA|HYDI|I_MPI|MPIR_CVAR_
 
 
 def parse_exports(exports: Iterable[str], environ: Mapping[str, str]) -> dict[str, str]:
-    """Each is NAME=VALUE, or the name of one of the user's variables."""
+    """Parses the -x flags. Each is NAME=VALUE, or the NAME of one of the user's variables."""
     variables = {}
     for export in exports:
         name, equals, value = export.partition("=")
@@ -73,7 +73,7 @@ def for_other_hosts(environ: Mapping[str, str], *, in_job: bool) -> dict[str, st
 
 
 def over_ssh(environ: Mapping[str, str], launcher_args: Iterable[str]) -> dict[str, str]:
-    """The variables that override those that a login on another host sets."""
+    """Returns the variables that must override those of an ssh login on another host."""
     named = {name for word in launcher_args for name in re.findall(NAME, word)}
     return {
         name: value
@@ -87,5 +87,5 @@ def cache_folder(node_local: str) -> Path:
 
 
 def cache_variables(folder: Path) -> dict[str, str]:
-    """By default these are in the home folder, where thousands of ranks fight over one lock."""
+    """Moves caches out of the home folder, where thousands of ranks would contend for a lock."""
     return {name: str(folder / leaf) for name, leaf in _CACHES.items()}

@@ -1,4 +1,4 @@
-"""The one judge of whether the ranks met in a single MPI job."""
+"""Checks that the ranks joined a single MPI_COMM_WORLD."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 def wrong_world(reported: Iterable[tuple[int, int]], size: int) -> str | None:
-    """None if the (rank, size) pairs are those of one job of `size` ranks. Else it lists them.
+    """Describes the (rank, size) pairs, or returns None if they form one job of `size` ranks.
 
     Another MPI's launcher starts each process as rank 0 of 1, and still exits with status 0.
     """

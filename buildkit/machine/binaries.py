@@ -22,14 +22,14 @@ def needed_libraries(library: Path) -> list[str]:
     with library.open("rb") as file:
         try:
             sections = [s for s in ELFFile(file).iter_sections() if isinstance(s, DynamicSection)]
-        except ELFError:  # Such as a linker script.
+        except ELFError:  # The file is not ELF. It may be a linker script.
             return []
         tags = (tag for section in sections for tag in section.iter_tags("DT_NEEDED"))
         return [vars(tag)["needed"] for tag in tags]  # pyelftools adds this attribute at run time.
 
 
 def embedded_archs(library: Path) -> set[str]:
-    """Such as `sm_90`, `compute_86` (PTX) or `gfx90a`. Compressed HIP code is not seen."""
+    """Returns targets such as `sm_90`, `compute_86` or `gfx90a`. It misses compressed HIP code."""
     with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         found: set[str] = set()
         for section in ELFFile(file).iter_sections():

@@ -18,8 +18,8 @@ from buildkit.files import digest_of
 from buildkit.process import Runner
 from buildkit.redaction import learn_secrets, without_secrets
 
-#: A short word without a password is a user's name, and their own credential helper may complete
-#: it. The last alternative is a password with an unescaped slash.
+#: Matches `user:password`, a long token, or a password with an unescaped slash. A short word alone
+#: is a user name, which is left for the user's own credential helper.
 _LOGIN = re.compile(
     r"(?P<scheme>https?://)(?P<login>[^/\s]*:[^/\s]*|[^/\s]{20,}|[^/\s:@]+:(?!\d+/)[^\s@]*)"
     r"@(?P<host>[^/\s@]+)"
@@ -95,7 +95,7 @@ def _indexes_and_netrc(environ: Mapping[str, str]) -> tuple[dict[str, str], str]
 
 @contextlib.contextmanager
 def _nameless_file(text: str) -> Iterator[str]:
-    """Gives a path that only this user can open. Not even a kill leaves the file behind."""
+    """Yields a private path to an unlinked file, so even SIGKILL leaves nothing behind."""
     with tempfile.TemporaryFile(buffering=0) as file:
         file.write(os.fsencode(text))
         yield f"/proc/{os.getpid()}/fd/{file.fileno()}"

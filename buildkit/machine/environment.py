@@ -14,7 +14,7 @@ from buildkit.process import Runner
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
-#: Handed to every child, and never keyed, recorded or written to a script.
+#: Every child process gets these variables. They never enter a key, a record or a script.
 _PASS_THROUGH = re.compile(
     r"""HOME|USER|LOGNAME|TMPDIR|TZ|XDG_(CONFIG_HOME|CONFIG_DIRS|CACHE_HOME|RUNTIME_DIR)
     |(?i:(https?|ftp|all|no)_proxy)
@@ -57,18 +57,18 @@ class Environment:
 
     @property
     def variables(self) -> dict[str, str]:
-        """What `${NAME}` reads."""
+        """The variables that `${NAME}` in a manifest can refer to."""
         by_hand = {name: self.environ[name] for name in self.exported}
         return {**self.from_login, **self.environ, **self.from_modules, **by_hand}
 
     @property
     def search_path(self) -> str:
-        """Where a program's name is looked up. An active conda or venv plays no part."""
+        """The PATH for finding programs. It leaves out an active conda environment or venv."""
         own = _without_active_environments(self.environ)
         return join_paths(self.from_modules.get("PATH"), *own, SYSTEM_PATH)
 
     def runner(self) -> Runner:
-        """For asking the machine's tools questions."""
+        """Returns a runner for querying the machine's tools, with a minimal environment."""
         basics = {"PATH": self.search_path, "LC_ALL": "C"}
         return Runner({**self.from_modules, **pass_through(self.environ), **basics})
 
@@ -77,10 +77,10 @@ class Environment:
         return self.stable_path(found) if found and "/" not in name else found
 
     def stable_path(self, program: str) -> str:
-        """One spelling for a program on the user's PATH, which may say /bin or /usr/bin.
+        """Resolves links in a program's folder, so that /bin and /usr/bin give one compile key.
 
-        The path is part of the compile key. The file's own name stays, because programs such as
-        mpicc go by it. A module's folder stays too: the site chose a name that all nodes know.
+        The file name is kept, because programs such as mpicc act on the name they are called by. A
+        folder from a module is kept too, because the site chose a path that works on all nodes.
         """
         path = Path(program)
         if path.parent in map(Path, self.from_modules.get("PATH", "").split(os.pathsep)):

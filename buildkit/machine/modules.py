@@ -29,8 +29,8 @@ done
 unset buildkit_init
 """
 
-# /etc/profile brings the site's default modules, and the user's own start-up files stay out.
-# The first snapshot, with everything purged, tells the modules' variables from the login's.
+# The script reads /etc/profile for the site's default modules, but no start-up file of the user's.
+# A first snapshot, with all modules purged, separates the login's variables from the modules'.
 _SCRIPT = f"""\
 exec 3>&1 1>&2
 buildkit_home=${{MODULESHOME:-}} buildkit_path=${{MODULEPATH:-}}
@@ -94,10 +94,10 @@ def cray_library_path(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def _exported_by_hand(from_site: Mapping[str, str], environ: Mapping[str, str]) -> frozenset[str]:
-    """The variables for which the user has chosen another value than the site's modules set.
+    """Returns the variables that the user set by hand to differ from the site's modules.
 
-    A value that only comes from a module in the user's shell is no such choice, since those
-    modules play no part in a build. Loading them afresh tells the two apart.
+    A value from a module loaded in the user's shell does not count, because builds ignore those
+    modules. They are loaded again here to find out which values they set.
     """
     differing = {
         name
@@ -157,7 +157,7 @@ def _load_error(
         name = module.partition("/")[0]
         offered = module_versions(name, earlier, environ)
         if any(f"{version}/".startswith(f"{module}/") for version in offered):
-            continue  # It exists, and the module system has said why it does not load.
+            continue  # The module exists, so the module system's own error is the best explanation.
         if offered:
             fix = f"This machine has {', '.join(offered)}. Put one of them in `modules`."
         elif hidden := _listed("spider", name, earlier, environ):

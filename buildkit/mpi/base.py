@@ -23,11 +23,11 @@ class MpiFamily:
     """The defaults suit a descendant of MPICH, which most MPIs are."""
 
     name: Flavor
-    #: Alternatives, each with the macros of mpi.h that make up the version.
+    #: Groups of mpi.h macros. Each group is one way to spell the version.
     version_macros: Sequence[Sequence[str]] = ()
-    #: Strings that identify the library where mpi.h is only that of the MPI it was built from.
+    #: Strings in the library that identify an MPI whose mpi.h is the same as its upstream's.
     library_marks: Sequence[bytes] = ()
-    #: Patterns for a manifest's launch.env, and for its paths and modules. A dry run goes by them.
+    #: A dry run guesses the family by matching these against launch.env, and paths and modules.
     tuning_pattern: str | None = None
     path_pattern: str | None = None
     c_wrapper = "mpicc"
@@ -36,8 +36,8 @@ class MpiFamily:
     launcher: Literal["openmpi", "hydra", "pals"] = "hydra"
     launcher_args: Sequence[str] = ()
     srun_protocol = "pmi2"
-    #: A launcher starts only programs of its own lineage. The pattern finds the family's name in
-    #: a path, a module or a version text.
+    #: A launcher can start only programs of an MPI with the same `lineage`. `name_pattern` finds
+    #: the family's name in a path, a module or a version text.
     lineage = "MPICH"
     name_pattern: str | None = None
     #: Keeps the library from binding each rank again in MPI_Init.

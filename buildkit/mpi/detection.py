@@ -51,7 +51,7 @@ class FoundMpi(Frozen):
 
     @property
     def search_paths(self) -> dict[str, str]:
-        """For a compile that calls the wrappers, which name stale folders if the MPI was moved."""
+        """CPATH and LIBRARY_PATH for the wrappers, whose own paths are stale if the MPI moved."""
         if not self.lib_dirs:
             return {}
         return {"CPATH": str(Path(self.header).parent), "LIBRARY_PATH": ":".join(self.lib_dirs)}
@@ -104,7 +104,7 @@ def _find_c_wrapper(wanted: model.Mpi, environment: Environment) -> str:
     )
     name = wanted.cc or ("cc" if on_cray else "mpicc")
     if wanted.home and "/" not in name and name != "cc":
-        name = f"{wanted.home}/bin/{name}"  # Never another MPI's from PATH.
+        name = f"{wanted.home}/bin/{name}"  # PATH might lead to another MPI's wrapper.
     if found := environment.which(name):
         return found
     raise PreflightError(
@@ -155,7 +155,7 @@ def _ask_wrapper(path: str, environment: Environment, *, is_cray: bool) -> MpiWr
     if not is_cray and (prefix := _moved_prefix(path, includes)):
         if (prefix / "share/openmpi").is_dir():
             raise _moved_open_mpi(path)
-        # The old place may hold another version by now, so nothing of the MPI comes from there.
+        # The original prefix may now hold another version, so take no MPI file from there.
         others = (f for f in includes if Path(f).is_dir() and not Path(f, "mpi.h").exists())
         includes = [str(prefix / "include"), *others]
         folders = [str(prefix / "lib"), str(prefix / "lib64")]
@@ -185,7 +185,7 @@ def _moved_prefix(wrapper: str, includes: list[str]) -> Path | None:
 
 
 def _moved_open_mpi(wrapper: str) -> PreflightError:
-    """Unlike an MPICH, it also looks for its plugins and daemons in the old place."""
+    """Unlike MPICH, a moved Open MPI looks for its plugins and daemons in its original prefix."""
     return PreflightError(
         f"{wrapper} belongs to an Open MPI that was built for another folder.",
         fix="Add a module that sets OPAL_PREFIX to `modules` (HPC-X ships one), or install this "

@@ -14,16 +14,16 @@ _OWN_ENTRY = re.compile(r"mpi|pmi|shmem|^(mpp|opa|prte|primitives|hwloc|ev(ent|d
 
 
 def header_folders(mpi: FoundMpi) -> list[Path]:
-    """The folder of mpi.h, and those of the wrappers' that lie in it."""
+    """Returns the folder of mpi.h, and the wrappers' include folders below it."""
     top = Path(mpi.header).parent
     named = map(Path, [*mpi.c.include_dirs, *mpi.cxx.include_dirs])
     return list(dict.fromkeys([top, *(folder for folder in named if folder.is_relative_to(top))]))
 
 
 def mpi_headers(mpi: FoundMpi) -> dict[str, Path] | None:
-    """mpi*.h and all of the MPI's that they include, by the name that they are included under.
+    """Returns mpi*.h and the MPI headers that they include, keyed by their #include names.
 
-    None if a copy of them would not work in another folder.
+    Returns None if a copy of them would not work in another folder.
     """
     folders = header_folders(mpi)
     found = {file.name: file for file in sorted(folders[0].glob("mpi*.h")) if file.is_file()}
@@ -32,7 +32,8 @@ def mpi_headers(mpi: FoundMpi) -> dict[str, Path] | None:
         name = waiting.pop()
         for included in map(os.fsdecode, _INCLUDE.findall(found[name].read_bytes())):
             beside = os.path.normpath(Path(name).parent / included)
-            if not included or beside.startswith(("../", "/")):  # Named by a macro, or outside.
+            # The header is named by a macro, or lies outside the MPI's include folder.
+            if not included or beside.startswith(("../", "/")):
                 return None
             layout = [(beside, found[name].parent / included)]
             layout += [(os.path.normpath(included), folder / included) for folder in folders]

@@ -18,5 +18,5 @@ class MvapichPlus(Mpich):
         "osu_gpu_direct": {MPICH_ALGORITHM: "osu_gpu_direct", MPICH_COMPOSITION: "2"},
         "osu_gpu_rsa": {MPICH_ALGORITHM: "osu_gpu_rsa", MPICH_COMPOSITION: "8"},
     }
-    # The published recipes give one setting under several names, and it reads only some of them.
+    # Published recipes set each option under several names, and the library reads only some.
     reports_unread_tuning = False

@@ -26,7 +26,7 @@ class OpenMpi(MpiFamily):
         name: {
             "OMPI_MCA_coll_tuned_use_dynamic_rules": "1",
             "OMPI_MCA_coll_tuned_allreduce_algorithm": str(number),
-            # Above han, which would take the call, and below the component that stages GPU buffers.
+            # `tuned` must outrank `han`, but not the component that stages GPU buffers.
             "OMPI_MCA_coll_tuned_priority": "70",
             "OMPI_MCA_coll_hcoll_enable": "0",
         }

@@ -54,11 +54,11 @@ from buildkit.toolchain.host_probe import unset_error
 
 _ARCHS = ("x86_64", "aarch64", "ppc64le")
 _ARCH_NAMES = {"amd64": "x86_64", "x86-64": "x86_64", "arm64": "aarch64"}
-#: The keys that say what to fetch. The others' variables are only the site's to set.
+#: The manifest keys that decide what to fetch. Variables in other keys may be unset here.
 _NEEDED_KEYS = re.compile(
     r"source|patches|gpu.archs|build.(requires|torch|index)|extras\.[^.]+\.(?!env)"
 )
-#: A module may set CUDA_VERSION, and PyTorch has pinned another NCCL for each of these.
+#: PyTorch's NCCL pin depends on CUDA_VERSION, which a module may set, so cover each case.
 _CUDA_VERSIONS = ("11.8", "12.6", "13.0")
 
 
@@ -82,7 +82,7 @@ class Packed:
 
 @dataclass(frozen=True)
 class _AskedProject(Project):
-    """A source whose build backend has given the wheel's requirements on this machine."""
+    """A project whose run-time requirements came from running its build backend here."""
 
     requirements: list[str]
 
@@ -151,7 +151,7 @@ def _checked(flag: str, text: str, pattern: str, example: str) -> str:
 
 
 def _version_named(names: str, texts: Sequence[str]) -> str | None:
-    """As in `load python3/3.11.8` or `/usr/bin/python3.12`."""
+    """Finds a version in text such as `load python3/3.11.8` or `/usr/bin/python3.12`."""
     found = re.findall(rf"\b(?:{names})[/-]?(\d\d?\.\d+)", " ".join(texts), re.IGNORECASE)
     return found[-1] if found else None
 
@@ -164,7 +164,8 @@ def _targets(site: Site, destination: Destination, environment: Environment) -> 
     archs = [_ARCH_NAMES.get(arch.lower(), arch.lower()) for arch in destination.archs]
     for arch in archs:
         _checked("--arch", arch, "|".join(_ARCHS), " or ".join(_ARCHS))
-    # A full build's packages are small, so fetching extra ones beats a second transfer.
+    # By default a full build fetches packages for two CPU types. They are small, and a wrong guess
+    # would cost a second transfer.
     archs = archs or [*_ARCHS[:2]] * (site.build.is_full) or [platform.machine()]
     named = _version_named("python3?", [*_loads(site), site.python or ""])
     versions = destination.pythons or [named or find_python(None, environment).version]
@@ -215,7 +216,7 @@ def _pin_source(
         return pin, patched
     wheelhouse = Wheelhouse(access.cache, find_python(None, environment), access.runner)
     fetched = FetchedProject(read, pin, patches, variables, wheelhouse, access)
-    # The packages for the site's CPU and Python may not run here, so the backend gets its own.
+    # The site's packages may not run on this machine, so the build backend gets native ones.
     tools = [*fetched.build_requirements(), *site.build.requires]
     return pin, _AskedProject(read, fetched.wheel_requirements(wheelhouse.resolve(tools)))
 
@@ -247,7 +248,7 @@ def _bring_packages(
 
 
 def _own_requirements() -> list[str]:
-    """With what pip needs to install a checkout, as `./invoke` does."""
+    """Returns buildkit's requirements, and the tools that `./invoke` needs to install it."""
     declared = map(Requirement, importlib.metadata.requires("torch-mpi-buildkit") or [])
     needed = [str(one) for one in declared if "extra" not in str(one.marker)]
     return [*needed, "hatchling", "editables"]
@@ -263,7 +264,8 @@ class _Downloader:
 
     def resolve(self, requirements: Sequence[str], options: Sequence[str] = ()) -> PackageSet:
         packages = []
-        # Beside the stand-ins, which extras name by a relative path and pip copies too.
+        # Download beside the placeholder wheels, which extras name by relative paths. pip copies
+        # those too.
         with scratch_beside(self.folder) as scratch:
             if requirements:
                 self._download([*options, *requirements], scratch)
@@ -303,7 +305,8 @@ class _Downloader:
         # pip takes each tag literally, and not as "this or older".
         tags = [f"manylinux_2_{minor}" for minor in range(self.glibc, 4, -1)]
         tags += ["manylinux2014", "manylinux2010", "manylinux1", "linux"]
-        latest = f"{python}.99"  # A package may rule out a release's first patch levels.
+        # A package may exclude the early patch releases of a Python version.
+        latest = f"{python}.99"
         return [
             *(sys.executable, "-I", shipped.PAYLOAD / "foreign_pip.py", arch, latest, "download"),
             *("--disable-pip-version-check", "--no-input", "--only-binary=:all:"),

@@ -28,13 +28,13 @@ from buildkit.toolchain.host_probe import HostProbe, attempt, probe_host
 
 
 def needs_mpi_wheel(host_probe: HostProbe) -> bool:
-    """The machine has no usable MPI, and the manifest names no particular one but a wheel."""
+    """Whether no usable MPI was found, and the manifest sets `mpi.wheel` but no `home` or `cc`."""
     mpi = host_probe.site.mpi
     return bool(mpi.wheel and "mpi" in host_probe.problems and not mpi.home and not mpi.cc)
 
 
 def _wheel_home(host_probe: HostProbe, layout: Layout) -> Path:
-    # It is kept beside the builds, which cannot run without it.
+    # The MPI is kept beside the builds, because they cannot run without it.
     return layout.builds.with_name("mpi") / digest_of(host_probe.site.mpi.wheel)[:8]
 
 

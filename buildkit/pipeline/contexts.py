@@ -76,7 +76,8 @@ class ProofRequest:
     layout: Layout
     environment: Environment
     site_lock: SiteLock
-    #: Why this proof is a trial, if it is. A trial moves no `current` and fails no build.
+    #: Why `current` must stay, if it must. Such a proof neither promotes a build nor marks it
+    #: failed.
     keep_current: str | None
     #: A further test of a proved build. It returns why the build must not become `current`.
     pre_promote_check: Callable[[Build], str | None] | None = None
@@ -89,7 +90,7 @@ class ProofContext:
     request: ProofRequest
     reporter: Reporter
     run: Run
-    #: Empty, so that no source tree shadows torch, and shared, so that other nodes have it.
+    #: The working folder. It is empty, so that no source tree shadows torch, and all nodes see it.
     folder: Path
     #: Whether `verify` first hashes the build's files.
     checks_contents: bool
@@ -99,7 +100,7 @@ class ProofContext:
     rejection: str | None = None
 
     def runner(self, log: Path) -> Runner:
-        """With the variables that the build's users get."""
+        """Returns a runner with the variables that the build's users get."""
         build, launch = self.request.build, self.request.site.launch
         own = own_variables(build.record.lock.toolchain, launch, build.prefix)
         return Runner(run_time_variables(own, self.request.environment), log, self.folder)

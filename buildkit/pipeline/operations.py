@@ -131,7 +131,7 @@ def activation_for(
 
 
 def _launch_settings(site: Site, build: Build) -> Launch:
-    """Modules are not loaded here, so a value that needs their variables is the recorded one."""
+    """Uses the recorded value of any setting that needs a module, since none is loaded here."""
     recorded = build.record.lock.site.launch.env
     env = {
         name: recorded.get(name, value) if UNEXPANDED.search(value) else value

@@ -19,7 +19,7 @@ class BuildOptions:
     force: bool = False
     here: bool = False
     offline: bool = False
-    #: The manifest was overridden, so only with `promote` is a build promoted or marked failed.
+    #: The manifest was overridden. The build is then promoted or marked failed only with `promote`.
     trial: bool = False
     promote: bool = False
     #: Checks of `doctor` to leave out.
@@ -49,7 +49,7 @@ class PriorWork:
     pinned: LockFile | None = None
     #: An earlier job began this compile, so `force` must not discard its work.
     resumes: bool = False
-    #: Builds that `current` was moved back from. `current` is proved in place of their inputs.
+    #: Builds that were rolled back. If the inputs match one of them, `current` is proved instead.
     rolled_back: tuple[str, ...] = ()
     #: An earlier build's lock file, whose commits, patches and packages `fetch` takes again.
     repeat: LockFile | None = None

@@ -39,10 +39,10 @@ def pin_inputs(ctx: LockContext, log: Path) -> LockFile:
     """Pins the source, the patches, the Python packages and the extras, for this host's tools."""
     host_probe, layout, reporter, repeat = ctx.host, ctx.layout, ctx.reporter, ctx.prior.repeat
     strategy, offline = strategy_of(host_probe.site), ctx.options.offline
-    take_newest = (
-        ctx.options.force and not repeat
-    )  # Take the newest packages, not the earlier pins.
-    trial = ctx.options.keep_current is not None  # A trial takes them for itself alone.
+    # `--force` takes the newest packages instead of the earlier pins.
+    take_newest = ctx.options.force and not repeat
+    # A trial's newer packages must not become the pins of later builds.
+    trial = ctx.options.keep_current is not None
     site, toolchain = host_probe.site, host_probe.toolchain()
     runner = Runner(host_probe.environment.runner().env, log)
     access = Access(layout.cache, runner, site.source.timeout, offline, ctx.prior.fallback_caches)
@@ -85,7 +85,7 @@ def pin_inputs(ctx: LockContext, log: Path) -> LockFile:
     variables = _variables(host_probe, ctx.prior.as_built)
     if not only:
         project = Project(as_patched(project.read, patches, access))
-        if checks_minimums(ctx):  # Before the downloads, which take minutes.
+        if checks_minimums(ctx):  # Check this before the downloads, which take minutes.
             refuse_old_tools(host_probe, project, tool_versions(host_probe, variables))
         toolkit = toolchain.toolkit.version if toolchain.toolkit else None
         wanted = find_build_downloads(project.read, variables, toolkit)
@@ -94,7 +94,8 @@ def pin_inputs(ctx: LockContext, log: Path) -> LockFile:
 
     wheelhouse = Wheelhouse(layout.cache, toolchain.python, runner)
     if folder:
-        wheelhouse, offline = folder.wheelhouse(wheelhouse), False  # The folder is pip's index.
+        # pip uses the offline folder as its index.
+        wheelhouse, offline = folder.wheelhouse(wheelhouse), False
     elif repeat:
         wheelhouse = RepeatingWheelhouse(layout.cache, toolchain.python, runner, repeat, access)
     earlier = [pins for old in recorded.values() for pins in package_sets(old)]
@@ -130,7 +131,8 @@ def pin_inputs(ctx: LockContext, log: Path) -> LockFile:
         run_packages=packages.run,
         foreign_torch=packages.foreign_torch,
         payload=packages.payload,
-        key_version=repeat.key_version if repeat else KEY_VERSION,  # An old lock keeps its key.
+        # A repeated build must get the same key as the original.
+        key_version=repeat.key_version if repeat else KEY_VERSION,
     )
     if not site.extras:
         return lock

@@ -132,7 +132,7 @@ def _compile_context(ctx: LockContext, lock: LockFile, build: Build) -> CompileC
 
 def _build_for(lock: LockFile, ctx: LockContext) -> Build:
     builds = Builds(ctx.layout)
-    # By name, since `clean` may have deleted the build that was rolled back.
+    # Compare ids, since `clean` may have deleted the build that was rolled back.
     if (current := builds.current()) and any(
         is_build_id_for(n, lock) for n in ctx.prior.rolled_back
     ):
@@ -145,7 +145,8 @@ def _writable_layout(host_probe: HostProbe) -> Layout:
     if "variables" in host_probe.problems and UNEXPANDED.search(
         f"{layout.workspace}{layout.releases}"
     ):
-        host_probe.toolchain()  # Raises, naming the variable and all else that is missing.
+        # This raises an error that names the unset variable and every other problem.
+        host_probe.toolchain()
     for folder in layout.site_folders:
         check_owner(host_probe.manifest, folder, host_probe.environment.environ)
     for key, folder in (("workspace", layout.workspace), ("releases", layout.releases)):

@@ -29,13 +29,13 @@ class ScriptWriter:
     _numbers: itertools.count[int] = field(default_factory=lambda: itertools.count(1))
 
     def word(self, text: str) -> str:
-        """Quoted, except for secrets and unset variables."""
+        """Quotes `text` for the shell, leaving secrets and unset variables to be expanded."""
         expanded = {*self.secrets, *(variable.name for variable in self.unset)}
         first, *others = self.redactor.text(text).split(REMOVED)
         for other in others:
             expanded.add(name := f"SECRET_{next(self._numbers)}")
             first += f"${{{name}}}{other}"
-        parts = UNEXPANDED.split(first)  # Text, and between it the names of variables.
+        parts = UNEXPANDED.split(first)  # Text and variable names alternate.
         parts[::2] = [part and shlex.quote(part) for part in parts[::2]]
         parts[1::2] = [f'"${{{n}:?}}"' if n in expanded else f"'${{{n}}}'" for n in parts[1::2]]
         return "".join(parts) or "''"

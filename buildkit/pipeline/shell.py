@@ -34,9 +34,9 @@ from buildkit.store.site_lookup import locate_site
 def run_time_runner(
     manifest: Manifest, environ: Mapping[str, str], build_id: str, reporter: Reporter
 ) -> Iterator[Runner]:
-    """As recorded: of the user's variables, only those that pass through to any build.
+    """Yields the build's recorded environment, plus the user's pass-through variables.
 
-    `clean` keeps the build while the context lasts, or the program that this process turns into.
+    `clean` keeps the build until the context ends or, after an exec, until that program exits.
     """
     layout = locate_site(manifest, environ)[1]
     selection = select_build(layout, environ, build_id) or Selection(Builds(layout).chosen(None))
@@ -54,7 +54,7 @@ def run_time_runner(
 def compile_time_runner(
     manifest: Manifest, environ: Mapping[str, str], build_id: str, reporter: Reporter
 ) -> Runner:
-    """In the tree. Without an id it is the last attempt's, which may have failed."""
+    """Returns the compile's runner. The default is the last attempt, even if it failed."""
     layout = locate_site(manifest, environ)[1]
     lock, build = _attempt(layout, build_id)
     ctx = BuildContext(lock, layout, build, environ)
@@ -67,7 +67,7 @@ def compile_time_runner(
     if not ctx.is_develop:
         state = "" if tree.holds(lock.tree_key) else " It no longer holds this build's source."
         reporter.note(f"The next `build` undoes edits to this tree.{state}")
-    # Without a record, the build's environment is made afresh, and a run may be at work in it.
+    # An unfinished build's environment is recreated here, so lock out a run that may be using it.
     site_lock = SiteLock(layout.site_lock, Environment(environ).runner())
     with nullcontext() if build.is_recorded else site_lock, tempfile.NamedTemporaryFile() as log:
         runner = strategy_of(lock.site).runner(ctx, Path(log.name))

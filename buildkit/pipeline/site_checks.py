@@ -68,7 +68,8 @@ def run_checks(
     try:
         Runner({}, log).note("\n".join(filter(None, entries)))
     except OSError:
-        refuse_failures(verdicts)  # A full disk is among them, and must not hide the rest.
+        # If the disk is full, the verdicts report that along with every other failure.
+        refuse_failures(verdicts)
         raise
     return verdicts
 

@@ -49,7 +49,7 @@ class StepError(BuildkitError):
             self.fix = "Check that folder's free space, quota and permissions."
         elif isinstance(cause, CommandError):
             self.tail = _public(cause.output).splitlines()[-_TAIL_LINES:]
-        # Preflight explains itself, and its log is that explanation.
+        # Preflight's log only repeats its verdicts, so it is diagnosed only if a program failed.
         if log.is_file() and (self.tail or step != "preflight"):
             found = diagnose(log, rules)
             self.findings = [finding for finding in found if self.tail or finding.cause != UNKNOWN]

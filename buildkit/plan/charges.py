@@ -36,7 +36,8 @@ def charge_of(shape: JobShape, kind: str, environ: Mapping[str, str]) -> Charge:
 
     def chosen(key: str) -> str | None:
         own: str | None = getattr(shape.settings, key)
-        # A variable overrules the script, but it is removed on submission if the key is set.
+        # An exported variable overrides the script, but submission unsets it if the manifest sets
+        # the key.
         exported = None if own else system.exported_setting(key, environ)
         return exported or given.get(key) or own
 

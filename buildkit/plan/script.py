@@ -16,7 +16,7 @@ from buildkit.source.patches import PatchSeries
 def as_script(manifest: Manifest, environ: Mapping[str, str], series: Sequence[PatchSeries]) -> str:
     """The script holds no secret. It reads each from its environment, and stops without it."""
     redactor = Redactor(environ, *manifest.resolve(environ)[0].variable_sections)
-    # A manifest's ${TOKEN} stays as it is written.
+    # Each secret variable expands to its own ${NAME}, so the script never holds its value.
     secrets = {name for name, value in redactor.variables(environ).items() if REMOVED in value}
     plan = make_plan(manifest, {**environ, **{name: f"${{{name}}}" for name in secrets}})
     site = plan.site

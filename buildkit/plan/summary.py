@@ -47,7 +47,7 @@ def summarize_plan(plan: Plan, manifest: Manifest, environ: Mapping[str, str]) -
 
 
 def _charges(plan: Plan, environ: Mapping[str, str]) -> list[Charge]:
-    """Raises for a job whose script could not be written."""
+    """Returns each job's charge. It also raises if a job's script could not be generated."""
     if not (scheduler := plan.site.scheduler):
         return []
     batch = batch_system(scheduler.kind, Environment(environ).runner())
@@ -58,7 +58,7 @@ def _charges(plan: Plan, environ: Mapping[str, str]) -> list[Charge]:
 
 
 def _launch_line(plan: Plan, manifest: Manifest, environ: Mapping[str, str]) -> list[str]:
-    """For a rank on each GPU of two nodes, or of this machine if the site has no scheduler."""
+    """Returns a sample command with a rank per GPU, on two nodes if the site has a scheduler."""
     site = plan.site
     options = LaunchOptions(dry_run=True, ignores_active=True)
     family = open_runtime(manifest, environ, options).family

@@ -21,7 +21,7 @@ class Allocation(Frozen):
     nodes: int
 
     def has_ended(self, runner: Runner) -> bool:
-        """False also when the scheduler cannot be asked."""
+        """Returns False if the scheduler cannot be reached."""
         try:
             return not batch_system(self.scheduler, runner).states([self.job])[self.job].is_live
         except CommandError:
@@ -41,7 +41,7 @@ def current_grant(environ: Mapping[str, str]) -> Grant:
 
 
 def outside_allocation(environ: Mapping[str, str]) -> dict[str, str]:
-    """The variables without this job's, which another job would otherwise inherit."""
+    """Removes the current job's variables, which a job submitted from it would inherit."""
     if not current_allocation(environ):
         return dict(environ)
     patterns = [system.job_variables for system in SCHEDULERS.values()]

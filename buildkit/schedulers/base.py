@@ -77,7 +77,7 @@ class After:
 @dataclass(frozen=True)
 class Cluster:
     kind: str
-    #: One with GPUs if there is any, else the default.
+    #: A partition with GPUs if there is one, else the default partition.
     partition: str | None = None
     gpu_models: tuple[str, ...] = ()
     gpus_per_node: int = 0
@@ -96,24 +96,27 @@ class Grant:
 
 @dataclass(frozen=True)
 class BatchSystem(abc.ABC):
-    """Class methods need no scheduler. The others raise CommandError if it does not answer."""
+    """A scheduler's commands. Instance methods raise CommandError if it does not answer.
+
+    Class methods work on a machine without the scheduler.
+    """
 
     runner: Runner
 
     kind: ClassVar[SchedulerKind]
     submitter: ClassVar[str]
     directive: ClassVar[str]
-    #: For users: the commands that send SIGTERM to a job's script, and that cancel a job.
+    #: Commands shown to users: one sends SIGTERM to a job's script, and one cancels the job.
     stop_command: ClassVar[str]
     cancel_command: ClassVar[str]
     has_srun: ClassVar[bool] = False
-    #: Matches refusals that end by themselves, such as during maintenance.
+    #: Matches a temporary refusal, such as during maintenance.
     temporary_refusal: ClassVar[re.Pattern[str]]
     #: A pattern for the start of its variables' names, without the underscore.
     variable_prefix: ClassVar[str]
     #: Matches the variables that describe a job, but not those that configure the commands.
     job_variables: ClassVar[str]
-    #: Patterns for variables that the submitter reads. Only the user's count, not a module's.
+    #: Patterns for variables that sbatch or qsub reads. Modules' values for them are ignored.
     submitter_variables: ClassVar[Sequence[str]] = ()
     account_variables: ClassVar[Sequence[str]] = ()
     #: For partition, account, qos, nodes and time: a pattern that captures it in an option.
@@ -149,12 +152,12 @@ class BatchSystem(abc.ABC):
 
     @classmethod
     def with_enough_gpus(cls, option: str, per_node: int, nodes: int) -> str:
-        """Raises the number in a request for GPUs. A larger one stays, for `launch.args`."""
+        """Increases a GPU request that is too small. A larger one is kept for `launch.args`."""
         return option
 
     @classmethod
     def options(cls, shape: JobShape) -> list[list[str]]:
-        """The site's own options, each with its values, asking for at least `shape.gpus`."""
+        """Returns the site's options with their values, raising GPU requests to `shape.gpus`."""
         grouped = []
         for words in shape.settings.grouped_options:
             given = " ".join(words)
@@ -215,7 +218,7 @@ class BatchSystem(abc.ABC):
 
     @abc.abstractmethod
     def seconds_left(self, job: str) -> float | None:
-        """Infinite without a limit. None if the answer holds no time."""
+        """Returns infinity without a limit, and None if the scheduler reports no time."""
 
 
 def number_in(environ: Mapping[str, str], name: str) -> int:

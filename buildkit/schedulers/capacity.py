@@ -22,7 +22,7 @@ class Capacity:
     memory: int
 
     def jobs(self, vendor: str) -> int:
-        """How many compilers fit."""
+        """Returns how many compilers can run at once within these cores and this memory."""
         return max(1, min(self.cores, self.memory // bytes_per_job(vendor)))
 
 
@@ -70,7 +70,6 @@ def _numbers(path: Path) -> list[int]:
 
 
 def count_jobs(site: Site, environ: Mapping[str, str]) -> int:
-    """How many compilers run at once."""
     if site.build.jobs != "auto":
         return site.build.jobs
     return measure_capacity(environ).jobs(site.gpu.vendor)

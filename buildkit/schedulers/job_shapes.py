@@ -51,7 +51,7 @@ def build_job_shape(
 
 
 def run_settings(scheduler: Scheduler) -> JobSettings:
-    """For `launch --submit`. Where the proof has to ask for GPUs, training has to ask too."""
+    """Returns the settings of `launch --submit`, which by default copy the proof's GPU request."""
 
     def gpu_options(settings: JobSettings) -> list[str]:
         asks = SCHEDULERS[scheduler.kind].asks_for_gpus

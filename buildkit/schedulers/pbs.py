@@ -118,7 +118,7 @@ class Pbs(BatchSystem):
     def submit(
         self, shape: JobShape, script: Path, environ: Mapping[str, str], after: After
     ) -> str:
-        # PBS cannot wait for one of several, so a job that is not needed starts and ends at once.
+        # PBS has no "any of these" dependency, so an unneeded job starts and exits at once.
         ended = [*after.all_failed, *after.one_passed]
         needs = f"afterany:{ended[-1]}" if ended else ":".join(["afterok", *after.all_passed])
         return self._qsub(["-W", f"depend={needs}"] if ":" in needs else [], script, environ)
@@ -135,7 +135,7 @@ class Pbs(BatchSystem):
 
     def _attributes(self, job: str) -> dict[str, str]:
         done = self.runner.capture(["qstat", "-f", job], check=False)
-        if "Job has finished" in done.stderr:  # The server keeps a history.
+        if "Job has finished" in done.stderr:  # Finished jobs are listed only with -x.
             done = self.runner.capture(["qstat", "-x", "-f", job], check=False)
         if _ended_already(done):
             return {}
@@ -164,7 +164,7 @@ def _state(attributes: Mapping[str, str]) -> JobState:
         return JobState("gone")
     if letter in "FCX":
         return _ending(attributes.get("Exit_status"))
-    if letter == "M":  # Moved to another server. This one learns only when it has finished.
+    if letter == "M":  # The job moved to another server, which reports back only when it ends.
         has_ended = attributes.get("substate") in _ENDED_THERE
         return JobState("gone") if has_ended else JobState("queued", comment or "moved")
     if letter not in "QHWT":

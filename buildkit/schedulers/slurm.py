@@ -36,8 +36,8 @@ _ENDINGS: dict[str, State] = {
     "TIMEOUT": "out of time",
     **dict.fromkeys(("BOOT_FAIL", "DEADLINE", "NODE_FAIL", "PREEMPTED"), "lost"),
 }
-#: Slurm takes such a job, and leaves it pending for ever. InvalidAccount is not among them: 23.11
-#: shows it for good jobs.
+#: Slurm accepts a job with one of these reasons, but leaves it pending forever. InvalidAccount is
+#: left out, because Slurm 23.11 also shows it for valid jobs.
 _NEVER_STARTS = re.compile(
     r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|DependencyNeverSatisfied"
     r"|(Account|QOS)NotAllowed|(Assoc|QOS)(Max\w+PerJob\w*|Min\w+)"
@@ -49,7 +49,7 @@ _CORES_CHOSEN = re.compile(r"-c|--cpus-per-|--exclusive|--oversubscribe|-s$")
 #: sbatch lets such a variable overrule the script.
 _SHAPING_VARIABLES = "TIMELIMIT JOB_NAME OUTPUT ERROR EXPORT REQUEUE WAIT ARRAY_INX"
 _CONFIG_FILES = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf")
-#: In each, group 1 is all that comes before the number of GPUs, which --gres may leave out.
+#: In each pattern, group 1 is the text before the GPU count. --gres may omit the count.
 _GPUS_PER_NODE = re.compile(
     r"(--gres[= ](?:\S*,)?gpu(?::(?!\d+(?:,|$))[\w.-]+)?)(?::(\d+))?(?=,|$)"
     r"|(--gpus-per-node[= ](?:[\w.-]+:)?)(\d+)"
@@ -171,7 +171,7 @@ class Slurm(BatchSystem):
         return wall_seconds(limit[1]) if limit else math.inf
 
     def _test_with_real_job(self, shape: JobShape, job: str) -> None:
-        """Only a real job shows whether a limit holds, since a QOS may lift it."""
+        """Checks a real job's pending reason and cancels it, since a QOS may lift a limit."""
         try:
             deadline = time.monotonic() + _REASON_SECONDS
             while (state := self.states([job])[job]) == JobState("queued"):

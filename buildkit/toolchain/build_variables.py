@@ -31,7 +31,7 @@ SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "CMAKE_PREFI
 
 
 def intended_variables(site: Site) -> dict[str, str]:
-    """What follows from the manifest alone."""
+    """Returns the build variables that follow from the manifest alone."""
     vendor, c, cxx = gpu_vendor(site), site.compilers.c, site.compilers.cxx
     has_gpu = vendor is not None
     variables = {
@@ -101,7 +101,7 @@ def overlay(base: dict[str, str], over: dict[str, str]) -> dict[str, str]:
 
 
 def pinned_site(site: Site, toolchain: Toolchain) -> Site:
-    """The manifest with what was detected written in."""
+    """Returns the site with the detected paths filled in."""
     located = {
         name: site.libraries[name].model_copy(
             update={"include": found.include_dir, "lib": found.lib_dir}

@@ -14,7 +14,7 @@ from buildkit.mpi.headers import header_folders
 
 
 def mpi_pins(mpi: FoundMpi, copy: Path | None = None) -> str:
-    """`copy` is a folder with the MPI's headers, to stand in for the MPI's own folders."""
+    """Returns FindMPI's cache entries. `copy` replaces the MPI's own header folders."""
     replaced = header_folders(mpi) if copy else []
     pins: dict[str, str] = {}
     for language, wrapper in (("C", mpi.c), ("CXX", mpi.cxx)):

@@ -52,7 +52,7 @@ class Toolchain(Frozen):
     mpi: FoundMpi
     toolkit: Toolkit | None
     libraries: dict[str, FoundLibrary]
-    #: For `c`, `cxx`, `mpi` and `toolkit`: a digest of the further files that it works with.
+    #: For `c`, `cxx`, `mpi` and `toolkit`: a digest of its supporting files, such as `as` and `ld`.
     contents: dict[str, str] = {}
 
 
@@ -73,7 +73,7 @@ class HostProbe:
     libraries: Mapping[str, FoundLibrary] = field(default_factory=dict)
 
     def toolchain(self) -> Toolchain:
-        """Raises one error that holds every problem."""
+        """Returns the toolchain, or raises one error that lists every problem."""
         return self._toolchain
 
     @cached_property
@@ -140,7 +140,7 @@ def unset_error(unset: list[Unset], site: model.Site) -> PreflightError:
 
 
 def _with_parts(probe: HostProbe, blocked: set[str]) -> HostProbe:
-    """`blocked` has the manifest's sections that use an unset variable."""
+    """Finds each tool, except those in `blocked`: the sections that use an unset variable."""
     site, environment, problems = probe.site, probe.environment, dict(probe.problems)
     vendor = gpu_vendor(site)
 

@@ -32,7 +32,7 @@ class Check:
     run: Callable[[CheckContext], Verdict | None]
     #: Skipped by a run that stops before `configure`.
     is_for_compile: bool = False
-    #: Its answer may change once the source is fetched.
+    #: The check reads the source, so its verdict may change after `fetch`.
     reads_source: bool = False
 
 

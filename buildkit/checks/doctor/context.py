@@ -126,7 +126,6 @@ def _toolchain(ctx: CheckContext) -> Toolchain | None:
 
 
 def compile_runner(ctx: CheckContext) -> Runner:
-    """With the variables that the compile will have."""
     environment = ctx.host_probe.environment
     from_modules = dict(environment.from_modules)
     if toolchain := _toolchain(ctx):
@@ -137,7 +136,6 @@ def compile_runner(ctx: CheckContext) -> Runner:
 
 
 def rank_runner(ctx: CheckContext) -> Runner:
-    """With the variables that the ranks will have."""
     toolchain, launch = _toolchain(ctx), ctx.site.launch
     own = own_variables(toolchain, launch, None) if toolchain else launch.env
     return Runner(run_time_variables(own, ctx.host_probe.environment))

@@ -31,7 +31,7 @@ def _archs(ctx: CheckContext) -> tuple[str, ...]:
 
 
 def runtime_flags(ctx: CheckContext) -> tuple[list[str], list[str]]:
-    """For a C program that calls the toolkit's runtime: to compile it, and to link it."""
+    """Returns the compile flags and link flags for a C program that calls the GPU runtime."""
     found = ctx.toolkit
     compiling = [f"-DPROBE_{found.vendor.upper()}", *include_flags([f"{found.sysroot}/include"])]
     compiling += found.gpu.runtime_flags
@@ -47,7 +47,7 @@ def toolkit(ctx: CheckContext) -> Verdict | None:
 
 
 def gpu_compile(ctx: CheckContext) -> Verdict | None:
-    if not ctx.vendor or not ctx.is_full:  # A backend has no kernels.
+    if not ctx.vendor or not ctx.is_full:  # The backend strategy compiles no GPU kernels.
         return None
     found, archs = ctx.toolkit, _archs(ctx)
     compiler = found.compiler.path
@@ -102,7 +102,11 @@ def _ucx_info(ctx: CheckContext) -> str:
 
 
 def gpu_aware(ctx: CheckContext) -> Verdict | None:
-    """Never `fail`: only gpu-allreduce is proof, and a GH200's CPU can read its GPU's memory."""
+    """Looks for signs of GPU support in the MPI, and at worst warns.
+
+    Only the gpu-allreduce check is conclusive. On a GH200 the CPU can read GPU memory, so even an
+    MPI without GPU support may work.
+    """
     if not (vendor := ctx.vendor):
         return None
     mpi, env = ctx.mpi, rank_runner(ctx).env
@@ -145,7 +149,7 @@ def nccl(ctx: CheckContext) -> Verdict | None:
         return failure(ctx, done, f"{library} cannot be asked for its version", fix, "warn")
     declared, loaded = _nccl_version(int(codes[1])), _nccl_version(int(codes[2]))
     if declared != loaded:
-        # PyTorch's CMake refuses NCCL's mismatch. It does not compare RCCL's.
+        # PyTorch's CMake stops if NCCL's header and library differ, but does not check RCCL.
         return Verdict(
             "fail" if ctx.is_full and not ctx.vendor.toolkit_has_nccl else "warn",
             f"{name}.h in {found.include_dir} is {declared}, and the library is {loaded}.",
@@ -155,5 +159,5 @@ def nccl(ctx: CheckContext) -> Verdict | None:
 
 
 def _nccl_version(code: int) -> str:
-    scale = 10000 if code >= 10000 else 1000  # The minor number got a second digit with 2.9.
+    scale = 10000 if code >= 10000 else 1000  # NCCL changed its version encoding in 2.9.
     return f"{code // scale}.{code % scale // 100}.{code % 100}"

@@ -17,12 +17,12 @@ from buildkit.checks.doctor.verdict import Verdict, not_tested
 from buildkit.lock.without_mpi import without_mpi_headers
 from buildkit.process import Runner
 
-#: Every release of PyTorch has this file, which brings the math libraries into its GPU code.
+#: This header includes the GPU math libraries' headers, and every PyTorch release has it.
 _USES_MATH = "aten/src/ATen/cuda/CUDAContext.h"
 
 
 def gpu_headers(ctx: CheckContext) -> Verdict | None:
-    """This only warns until the source is fetched, because the source may not need them."""
+    """Missing headers are only a warning before `fetch`, since the source may not need them."""
     source = ctx.source
     if not ctx.vendor or not ctx.is_full or (source.project and source.read(_USES_MATH) is None):
         return None

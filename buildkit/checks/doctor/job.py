@@ -56,7 +56,7 @@ def time_left(ctx: CheckContext) -> Verdict | None:
 
 
 def _seconds_left(ctx: CheckContext, allocation: Allocation) -> int | None:
-    """None for no limit."""
+    """Returns None if the job has no time limit."""
     environment, left = ctx.host_probe.environment, None
     with contextlib.suppress(CommandError):
         left = batch_system(allocation.scheduler, environment.runner()).seconds_left(allocation.job)

@@ -17,14 +17,14 @@ from buildkit.site.source import Source
 from buildkit.source.addresses import without_credentials
 from buildkit.source.project import Project
 
-#: Ohio State's fork numbers its refs by its own releases.
+#: The PyTorch release behind each ref of Ohio State's fork, which has its own version numbers.
 _FORK_RELEASES = {"hpc_ai_v1.0": "2.10.0", "hpc_ai_v2.0": "2.14.1"}
 
 
 @dataclass(frozen=True)
 class KnownSource:
     release: str | None = None
-    #: The tree's files: of a local checkout, or of any source after `fetch`.
+    #: The source's files. They are available for a local checkout, or after `fetch`.
     project: Project | None = None
 
     def read(self, name: str) -> str | None:
@@ -40,7 +40,7 @@ def known_source(site: Site, layout: Layout) -> KnownSource:
     if not source.path:
         return KnownSource(_last_fetched(source, layout) or _release_of_ref(source))
     project = Project.in_folder(Path(source.path))
-    with contextlib.suppress(SourceError):  # `fetch` says what is wrong with it.
+    with contextlib.suppress(SourceError):  # `fetch` reports a broken checkout.
         return KnownSource(project.release, project)
     return KnownSource()
 
@@ -58,7 +58,7 @@ def _last_fetched(source: Source, layout: Layout) -> str | None:
 
 
 def _release_of_ref(source: Source) -> str | None:
-    if source.ref_fallbacks:  # Only the remote knows which of them will be built.
+    if source.ref_fallbacks:  # The ref to build is not known until the remote is asked.
         return None
     named = re.fullmatch(r"(?:v|release/)(2\.\d+(?:\.\d+)?)(?:-rc\d+)?", source.ref or "")
     return named[1] if named else _FORK_RELEASES.get(source.ref or "")

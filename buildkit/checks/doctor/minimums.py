@@ -39,7 +39,7 @@ def minimums(ctx: CheckContext) -> Verdict | None:
 
 
 def refuse_old_tools(host_probe: HostProbe, project: Project, versions: Mapping[str, str]) -> None:
-    """The same check, for a source that has just been fetched."""
+    """Repeats the `minimums` check on a source that has just been fetched."""
     faults = unmet_minimums(host_probe, project, versions)
     if lines := [f"minimums: {fault.detail}\n  fix: {fault.fix}" for fault in faults]:
         raise PreflightError("\n".join(lines))

@@ -32,7 +32,7 @@ _MPI_FIX = "Load the modules that this MPI was built with, or point `mpi` at one
 
 
 def compile_allreduce(ctx: CheckContext, output: str, options: Sequence[str] = ()) -> Completed:
-    """With the plain compiler and the wrapper's folders, as the build does."""
+    """Compiles the probe as the build does: with the plain compiler and mpicc's include path."""
     mpi = ctx.mpi
     if not c_program(ctx).ok:
         raise not_tested("It needs a working C compiler.")
@@ -87,10 +87,10 @@ def _other_gpu_runtime(ctx: CheckContext) -> Verdict | None:
     if not (toolkit := ctx.host_probe.toolkit):
         return None
     runtime = f"lib{toolkit.gpu.runtime}.so"
-    # The file names count first, because ROCm's version may differ from its runtime's.
+    # Prefer the version in the file names, because ROCm's version may differ from its runtime's.
     files = Path(toolkit.sysroot).glob(f"lib*/{runtime}.*")
     majors = {file.name.split(".")[2] for file in files} or {toolkit.version.partition(".")[0]}
-    # Where two runtimes can share a process, `mpi-load` judges a libmpi that brings its own.
+    # If two runtime versions can coexist, libmpi may use another one. `mpi-load` tests that case.
     libraries = [ctx.mpi.gtl, None if toolkit.gpu.runtimes_coexist else ctx.mpi.library]
     for library in filter(None, libraries):
         for needed in needed_libraries(Path(library)):

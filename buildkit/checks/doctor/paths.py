@@ -17,7 +17,7 @@ _UNDER_CMAKE = {
     "|": "ninja takes for a separator",
 }
 _UNQUOTED = " \t\"'`$#&()<>*?[]"
-#: These break any CMake project. The rest matter only to PyTorch's own scripts.
+#: These characters break any CMake project. Others break only PyTorch's own scripts.
 _ALWAYS_EXPANDED = '"`$'
 
 

@@ -88,7 +88,7 @@ def run_as_rank(ctx: CheckContext, argv: Argv) -> Completed:
 
 
 def flags(ctx: CheckContext, variable: str) -> list[str]:
-    """The words of CFLAGS or the like, as the compile will see them."""
+    """Splits a variable such as CFLAGS, with the value that the compile will see."""
     try:
         words = shlex.split(compile_runner(ctx).env.get(variable, ""))
     except ValueError as error:

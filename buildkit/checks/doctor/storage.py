@@ -16,7 +16,7 @@ from buildkit.files import is_inside
 from buildkit.schedulers.capacity import GIB
 
 _MIB = 1024**2
-#: Below this not even a repeated build can keep its logs and start its ranks.
+#: With less than this, even a cached build cannot write its logs and start its ranks.
 _FLOOR_BYTES, _FLOOR_FILES = _MIB, 20
 _QUOTA_SECONDS = 5
 
@@ -45,7 +45,7 @@ def _size(count: int) -> str:
 
 
 def is_whole_pytorch(ctx: CheckContext) -> bool:
-    """As opposed to some small project that builds the same way."""
+    """Whether the source is PyTorch itself, and not a small project that builds the same way."""
     source = ctx.site.source
     if source.path:
         return Path(source.path, "aten").is_dir()
@@ -66,11 +66,12 @@ def _needs(ctx: CheckContext) -> list[_Need]:
         is_stock = not (ctx.site.build.torch or "").endswith(".whl")
         work, files, least = installed // 2, 1000, (0, 256 * _MIB * is_stock)
     if any(layout.trees.glob("*")) or any(layout.builds.glob("*")):
+        # An earlier build has already written most of the files.
         work, files, least = (
             work // 5,
             files // 5,
             (0, 0),
-        )  # Most or all of the files exist already.
+        )
     by_device: dict[int, _Need] = {}
     for need in (
         _Need(("workspace",), layout.workspace, work, files, least[0]),
@@ -86,7 +87,7 @@ def _needs(ctx: CheckContext) -> list[_Need]:
 
 
 def _shortages(need: _Need, where: str, free: int | None, files: int | None) -> Iterator[Verdict]:
-    """None stands for no limit."""
+    """`free` and `files` are the bytes and inodes left, or None if there is no limit."""
     if free is not None and free < need.usual:
         status: Status = "fail" if free < max(need.least, _FLOOR_BYTES) else "warn"
         takes = f"a build of PyTorch takes about {_size(need.usual)}"

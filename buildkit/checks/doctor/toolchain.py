@@ -58,7 +58,7 @@ def _python_facts(ctx: CheckContext) -> dict[str, Any]:
 
 
 def python_link_flags(ctx: CheckContext) -> list[str]:
-    """What setuptools gives the compiler to link an extension. Conda's name its own linker."""
+    """Returns setuptools' flags for linking an extension. Under conda they select its linker."""
     words = shlex.split(_python_facts(ctx)["link"])
     return words[next((i for i, word in enumerate(words) if word.startswith("-")), len(words)) :]
 

@@ -59,7 +59,8 @@ def _empty_submodules(root: Path) -> Iterator[Path]:
     listing = root / ".gitmodules"
     text = listing.read_text(errors="replace") if listing.is_file() else ""
     for name in re.findall(r"^\s*path\s*=\s*(\S.*?)\s*$", text, re.MULTILINE):
-        # One that is absent was removed on purpose, as in Debian's tree. git leaves a folder.
+        # git leaves an empty folder for an unfetched submodule. A missing folder was removed on
+        # purpose, as in Debian's tree.
         if (folder := root / name).is_dir() and folder.resolve() != root.resolve():
             yield from _empty_submodules(folder) if any(folder.iterdir()) else [folder]
 
@@ -100,7 +101,7 @@ def toolkit_range(ctx: CheckContext) -> Verdict | None:
 
 
 def gpu_refusal(ctx: CheckContext) -> Verdict | None:
-    """Upstream's backend long took GPU tensors only under an Open MPI built for CUDA."""
+    """Before 2.12, upstream's MPI backend accepts GPU tensors only with a CUDA-aware Open MPI."""
     if not ctx.vendor:
         return None
     mpi, source = ctx.mpi, ctx.source
@@ -161,7 +162,7 @@ def cmake(ctx: CheckContext) -> Verdict | None:
 
 
 def downloads(ctx: CheckContext) -> Verdict | None:
-    """What PyTorch's own build fetches, and `fetch` cannot bring beforehand."""
+    """Warns about downloads in PyTorch's own build that `fetch` cannot make in advance."""
     if not ctx.is_full or not (ctx.offline or ctx.site.scheduler):
         return None
     env = compile_runner(ctx).env

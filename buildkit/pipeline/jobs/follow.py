@@ -31,7 +31,7 @@ def may_yet_appear(file: Path, state: JobState | None, waited: float) -> bool:
     if not state or state.state not in ("completed", "failed", "gone"):
         return False
     with contextlib.suppress(OSError):
-        list(file.parent.iterdir())  # Makes most clients ask the server.
+        list(file.parent.iterdir())  # Listing the folder makes most NFS clients refresh it.
     return not file.exists() and waited < _FILE_DELAY_SECONDS
 
 
@@ -53,7 +53,7 @@ class Watch:
         except CommandError as error:
             self._reporter.note(f"The scheduler does not answer; still waiting. {error.message}")
             return
-        # It forgets a job some minutes after its end.
+        # Keep final states, because the scheduler forgets a job minutes after it ends.
         known = {job: state for job, state in self.states.items() if not state.is_live}
         if states | known != self.states:
             self.states, self._changed = states | known, now
@@ -141,7 +141,8 @@ def _conclude(chain: Chain, end: ChainStatus, batch: BatchSystem, watch: Watch) 
         watch.await_end()
     result = (chain_status(chain, watch.states).result if own else None) or end.result
     if result != own:
-        with contextlib.suppress(OSError):  # A follower may be another user.
+        # Another user who follows the jobs may not be able to write here.
+        with contextlib.suppress(OSError):
             result.save(chain.file(end.job, "json"))
             run = Run.begin(chain.layout, "build", Path(chain.spec.logs))
             run.finish(result.exit_code, result.error)

@@ -41,10 +41,10 @@ from buildkit.store.runs import now
 from buildkit.store.site_lookup import locate_site
 
 _FLAGS_FILE = "flags.json"
-#: `launch` finds the site and its builds by them.
+#: The job's own `launch` needs these variables to find the site and its builds.
 _LOCATING_VARIABLES = ("BUILDKIT_HOME", "BUILDKIT_SITES")
-#: The shell runs a trap only while it waits, and the signal ends that wait, so it waits again.
-#: Without job control, a command in the background would ignore SIGINT.
+#: The script waits in a loop, because a trapped signal ends `wait`. It turns on job control,
+#: without which a background command ignores SIGINT.
 _RUN = """\
 set -m
 {command} </dev/null &
@@ -188,7 +188,8 @@ def prepare_job(
             refuse_other_environment(selection, environment)
         scheduler, batch = open_batch(manifest, environment)
         if not all(os.access(f, os.W_OK) for f in (layout.workspace, layout.jobs.parent)):
-            own = user_cache(environ)  # The builds are another user's.
+            # The builds belong to another user, so the job's files go to this user's cache.
+            own = user_cache(environ)
             layout = replace(layout, workspace=own, releases=own)
         tool = keep_tool(layout)
     folder = layout.jobs / f"{now():%Y%m%d-%H%M%S}-launch-{secrets.token_hex(2)}"
@@ -210,8 +211,8 @@ def prepare_job(
         gpus=0 if site.gpu.vendor == "none" else min(per_node, gpus_in_node),
     )
     arguments = ["--site", str(manifest.path), "--flags-file", str(folder / _FLAGS_FILE)]
-    # The job runs what is selected now, however long it waits. With an image, naming `current`
-    # would rule out the image's own torch.
+    # Pin the selected build, since `current` may move while the job is queued. With an image, pin
+    # only a build that the user chose, so that the image's own torch can run.
     if selection and not wanted.build and (selection.is_explicit or not wanted.container):
         arguments += ["--build", selection.build.id]
     venv = selection.venv if selection else None

@@ -29,7 +29,7 @@ from buildkit.site.scheduler import Scheduler
 from buildkit.store.inventory import Inventory, is_complete
 from buildkit.store.locks import exclusive
 
-#: They find the compilers, the modules, and the libraries of the tool's own Python.
+#: A job needs these to find the compilers, the modules, and the libraries of buildkit's Python.
 _SAVED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "MODULESHOME")
 _MAIN = "from buildkit.cli.program import main\n\nmain()\n"
 
@@ -57,7 +57,7 @@ def keep_tool(layout: Layout) -> Path:
                 shutil.copy(path, home / name)
             write_atomically(home / "__main__.py", _MAIN)
             Inventory.take(home).save(home.with_suffix(".json"))
-        home.with_suffix(".json").touch()  # `clean` goes by the last use.
+        home.with_suffix(".json").touch()  # `clean` reads this as the time of last use.
     return home
 
 
@@ -73,7 +73,7 @@ def job_script(batch: BatchSystem, shape: JobShape, environ: Mapping[str, str], 
         f"#!/bin/bash\n{batch.header(shape)}",
         f"# Written by buildkit. To run it again, give this file to {batch.submitter}.",
         f"exec >>{shlex.quote(str(shape.output))} 2>&1",
-        umask_command(),  # PBS would set its own.
+        umask_command(),  # PBS would set its own umask.
         *exports,
         *batch.preamble(shape),
         body,

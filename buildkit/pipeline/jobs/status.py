@@ -44,13 +44,13 @@ def chain_status(chain: Chain, states: Mapping[str, JobState]) -> ChainStatus:
     jobs, last = chain.spec.jobs, None
     for job in jobs:
         if last and last.job.task == job.task:
-            continue  # A spare compile job.
+            continue  # An earlier job already finished this task.
         result, state = chain.result(job), states.get(job.id) if job.id else JobState("gone")
         if result and not result.exit_code:
             last = ChainStatus(job, is_over=True, result=result)
             continue
         if any(j.task == job.task and has_started(chain, j) for j in later_jobs(chain, job)):
-            continue  # Its successor took over.
+            continue  # A later job took over this task.
         # A program that the scheduler ended may look as if it had failed by itself.
         was_ended = state is not None and state.state in ("cancelled", *_CUT_SHORT)
         if not result or (not result.is_final and (result.was_stopped or was_ended)):
@@ -139,9 +139,11 @@ def end_chain(chain: Chain, now: ChainStatus, batch: BatchSystem) -> None:
     """Cancels the jobs that are of no more use, and frees the site."""
     assert now.is_over
     if rest := [job.id for job in reversed(later_jobs(chain, now.job)) if job.id]:
-        with contextlib.suppress(CommandError):  # The jobs then start, see the result, and exit.
+        # If this fails, the jobs start, see the result and exit.
+        with contextlib.suppress(CommandError):
             batch.cancel(rest)
-    with contextlib.suppress(OSError):  # A follower may be another user.
+    # Another user who follows the jobs may not be able to write here.
+    with contextlib.suppress(OSError):
         release_jobs(chain.layout.site_lock, chain.ids)
 
 

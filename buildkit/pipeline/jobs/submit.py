@@ -45,7 +45,7 @@ def wants_jobs(site: Site, environ: Mapping[str, str], options: BuildOptions) ->
         return True
     environment = Environment(environ)
     submitter = batch_system(site.scheduler.kind, environment.runner()).submitter
-    # A backend takes minutes, so away from the cluster it is simply built in place.
+    # A backend compiles in minutes, so it is built in place if the scheduler is not installed.
     is_worth_it = site.build.is_full or environment.which(submitter) is not None
     return is_worth_it and not current_allocation(environ)
 
@@ -53,7 +53,7 @@ def wants_jobs(site: Site, environ: Mapping[str, str], options: BuildOptions) ->
 def is_same_request(
     chain: Chain, host_probe: HostProbe, options: BuildOptions, busy: SiteBusyError
 ) -> bool:
-    """Whether the site is busy with the jobs that this very command submitted earlier."""
+    """Whether the site is held by jobs that an identical command submitted earlier."""
     holds_site = isinstance(busy, HeldByJobsError) and busy.jobs == chain.ids
     return holds_site and chain.spec.request == _request_of(host_probe, options)
 
@@ -69,8 +69,8 @@ class ChainSubmission:
     ctx: LockContext
 
     def check_submission(self) -> list[PreflightError]:
-        """What the scheduler would refuse, found before anything is fetched."""
-        if "modules" in self.ctx.host.problems:  # They may set the account, or bring sbatch.
+        """Returns the scheduler's refusal of the jobs, if any, before anything is fetched."""
+        if "modules" in self.ctx.host.problems:  # Modules may set the account or provide sbatch.
             return []
         try:
             tasks = {job.task: job for job in self._jobs(compiles=True) if job.task != "check"}
@@ -82,7 +82,7 @@ class ChainSubmission:
         return []
 
     def submit(self, built: Build | None, site_lock: SiteLock) -> Chain:
-        """`built` needs only its proof. The site's lock passes to the jobs."""
+        """Submits the jobs and hands them the site's lock. With `built`, no job compiles."""
         assert self.ctx.lock
         options, (scheduler, batch) = self.ctx.options, self._system
         spec = ChainSpec(
@@ -126,7 +126,8 @@ class ChainSubmission:
             except BaseException as error:
                 if isinstance(error, BuildkitError) and chain.ids and is_job_limit(error):
                     error.fix = _TOO_MANY
-                with contextlib.suppress(CommandError):  # Half a chain would prove nothing.
+                # An incomplete chain cannot finish, so cancel the jobs already submitted.
+                with contextlib.suppress(CommandError):
                     if chain.ids:
                         batch.cancel(chain.ids[::-1])
                 raise
@@ -156,7 +157,7 @@ class ChainSubmission:
 
 
 def _after(job: ChainJob, earlier: list[ChainJob]) -> After:
-    """A compile job starts only if the earlier ones failed. Any of them may finish the work."""
+    """A compile job runs only if the earlier ones failed. The proof needs any one to pass."""
     checks = [other.id for other in earlier if other.task == "check"]
     compiles = [other.id for other in earlier if other.task == "compile"]
     if job.task == "prove":

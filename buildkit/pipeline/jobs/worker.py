@@ -39,7 +39,8 @@ _LEAST_MARGIN_SECONDS, _MOST_MARGIN_SECONDS = 20, 300
 
 def run_job(folder: Path, name: str, environ: Mapping[str, str], reporter: Reporter) -> None:
     """Does one job's part, if it is that job's turn or its script was submitted again by hand."""
-    with exclusive(Chain.open(folder).layout.site_lock):  # The submitter may not have finished.
+    # Wait until the submitting process has saved the whole chain.
+    with exclusive(Chain.open(folder).layout.site_lock):
         chain = Chain.open(folder)
     if not (job := next((job for job in chain.spec.jobs if job.name == name), None)):
         names = ", ".join(job.name for job in chain.spec.jobs)
@@ -80,12 +81,13 @@ def run_job(folder: Path, name: str, environ: Mapping[str, str], reporter: Repor
 def _has_turn(chain: Chain, job: ChainJob, batch: BatchSystem) -> bool:
     earlier = [other.id for other in chain.spec.jobs[: chain.spec.jobs.index(job)]]
     now = chain_status(chain, {})
-    if not now.is_over and now.job.id in earlier:  # It wrote no result.
+    # An earlier job wrote no result, so ask the scheduler.
+    if not now.is_over and now.job.id in earlier:
         try:
             now = chain_status(chain, batch.states(earlier))
         except CommandError:
-            return job.task == "compile"  # Going on is always safe.
-        if not now.is_over and now.job.id in earlier:  # Still leaving its node.
+            return job.task == "compile"  # Resuming a compile is always safe.
+        if not now.is_over and now.job.id in earlier:  # The earlier job is still shutting down.
             return job.task == "compile"
     if now.is_over:
         end_chain(chain, now, batch)
@@ -169,7 +171,7 @@ def _stopping_in_time(
     def keep_time(job: str) -> None:
         left, margin = math.inf, None
         while True:
-            with contextlib.suppress(CommandError):  # Asked again, since a limit can be changed.
+            with contextlib.suppress(CommandError):  # Ask each time, since the limit can change.
                 left = left if (output := batch.seconds_left(job)) is None else output
             if margin is None and left < math.inf:
                 margin = min(max(left / 10, _LEAST_MARGIN_SECONDS), _MOST_MARGIN_SECONDS)

@@ -17,7 +17,7 @@ from buildkit.pipeline.steps.promote import Promote
 from buildkit.pipeline.steps.smoke import Smoke
 from buildkit.pipeline.steps.verify import Verify
 
-#: They run on the login node, and again in each compile job to add that node's toolchain.
+#: These steps run on the login node, and again in each compile job to add that node's toolchain.
 LOCK_STEPS: list[Step[LockContext]] = [Preflight(), Fetch()]
 COMPILE_STEPS: list[Step[CompileContext]] = [Patch(), Hipify(), Configure(), Compile(), Install()]
 PROOF_STEPS: list[Step[ProofContext]] = [Verify(), Smoke(), Promote()]

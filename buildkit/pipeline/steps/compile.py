@@ -37,7 +37,7 @@ class Compile(Step[CompileContext]):
 
 
 def _compile(ctx: CompileContext, report: StepReport) -> Compiled | None:
-    """None for a develop build, which has no wheel."""
+    """Returns None for a develop build, which has no wheel."""
     strategy, report.detail = strategy_of(ctx.lock.site), f"{ctx.jobs} jobs"
     with scratch_beside(ctx.layout.cache / "compiled" / "wheel") as output:
         with ctx.caching_compilers(report.log) as count:

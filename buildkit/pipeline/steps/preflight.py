@@ -35,7 +35,7 @@ class Preflight(Step[LockContext]):
         lines = _load_modules(script) if site.modules else []
         if home := site.mpi.home:
             libraries = f"{home}/lib:{home}/lib64"
-            # The last two serve an MPI that was unpacked elsewhere than its wrappers say.
+            # CPATH and LIBRARY_PATH are for a relocated MPI, whose wrappers name stale folders.
             paths = {"PATH": f"{home}/bin", "LD_LIBRARY_PATH": libraries}
             lines += script.exports(paths | {"CPATH": f"{home}/include", "LIBRARY_PATH": libraries})
         cc = site.mpi.cc or presumed_family(site).c_wrapper

@@ -64,7 +64,7 @@ class Backend(Strategy):
 
     def configure(self, ctx: BuildContext, log: Path) -> None:
         runner = ctx.compile_runner(log).with_cwd(ctx.tree.home)
-        ctx.write_bytecode(log)  # Now, because the compile imports torch.
+        ctx.write_bytecode(log)  # Do this before the compile, which imports torch.
         if ctx.lock.site.gpu.vendor == "none":
             return
         if faults := list(gpu_faults(describe_torch(ctx.build, runner), ctx.lock)):

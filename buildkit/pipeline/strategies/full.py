@@ -97,7 +97,7 @@ class Full(Strategy):
             else ctx.tree.removing_stale_generated_files()
         )
         with folder.in_use(), regenerating:
-            # While it exists, changed variables are ignored.
+            # PyTorch's build ignores changed variables while CMakeCache.txt exists.
             remove(folder.path / "CMakeCache.txt")
             _run_cmake(ctx, runner)
         configuration = Configuration.read(folder.path / "CMakeCache.txt", log)
@@ -134,7 +134,7 @@ class Full(Strategy):
         self, ctx: BuildContext, log: Path, reporter: Reporter, output: Path
     ) -> OutsideFiles:
         runner, folder = self.runner(ctx, log), BuildFolder(ctx.tree, ctx.lock)
-        write_cmake_inputs(ctx)  # A purge may have taken them.
+        write_cmake_inputs(ctx)  # A scratch purge may have deleted these files.
         for packed in [*folder.path.glob("lib.*"), *folder.path.glob("bdist.*")]:
             remove(packed)  # setuptools would pack files that the source no longer has.
         command: list[str | Path]

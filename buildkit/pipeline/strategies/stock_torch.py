@@ -86,7 +86,7 @@ def pin_stock_torch(ctx: PackageContext) -> PackageSet:
 
 
 def torch_offers(site: Site, source_release: str, toolkit: str | None) -> list[Offer]:
-    """In order of preference: what pip already has, PyTorch's index, then PyPI's default build."""
+    """Lists where to get torch, best first: pip's own sources, PyTorch's index, then PyPI."""
     build, vendor = site.build, gpu_vendor(site)
     wanted = build.torch or source_release
     if "://" in wanted:
