@@ -11,18 +11,12 @@ from typing import Any
 from buildkit.errors import InputError
 from buildkit.files import write_atomically
 from buildkit.payload.redactor import Redactor
+from buildkit.releases.activation import untraced
 from buildkit.site.layout import user_cache
 from buildkit.site.manifest import Manifest
 from buildkit.site.model import Launch
 from buildkit.site.variables import expand
 from buildkit.toolchain.build_variables import SEARCH_PATHS
-
-#: `set -x` prints a command after its variables are expanded, so it is off for these lines.
-_UNTRACED = """\
-buildkit_options=$-; set +x
-{}
-case $buildkit_options in *x*) set -x;; esac; unset buildkit_options
-"""
 
 
 def split_secrets(
@@ -53,7 +47,7 @@ def split_secrets(
         holds_secret |= any(parts[::2]) and redactor.data(template, name) != template
     if holds_secret:
         command = f". {shlex.quote(str(_private_file(command, environ)))}"
-    return launch.model_copy(update={"env": plain}), _UNTRACED.format(command)
+    return launch.model_copy(update={"env": plain}), f"{untraced(command)}\n"
 
 
 def _text_and_variables(

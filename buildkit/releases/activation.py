@@ -27,6 +27,12 @@ def run_time_variables(own: dict[str, str], environment: Environment) -> dict[st
     return overlay(base, own)
 
 
+def untraced(commands: str) -> str:
+    """Turns `set -x` off for these shell commands, because it would print their secrets."""
+    restore = "case $buildkit_options in *x*) set -x;; esac; unset buildkit_options"
+    return f"buildkit_options=$-; set +x\n{commands}\n{restore}"
+
+
 def activation_script(build: Build, launch: Launch, venv: Path | None = None) -> str:
     """POSIX shell, to be sourced or evaluated. `venv` is the user's own, on top of the build."""
     lock = build.record.lock
@@ -34,7 +40,8 @@ def activation_script(build: Build, launch: Launch, venv: Path | None = None) ->
     if lock.site.modules:
         lines.append(FIND_MODULE_COMMAND.rstrip())
         lines.append("buildkit_mpi_home=${MPI_HOME:-}")
-        lines += [f"module {shlex.join(shlex.split(command))}" for command in lock.site.modules]
+        commands = (f"module {shlex.join(shlex.split(command))}" for command in lock.site.modules)
+        lines.append(untraced("\n".join(commands)))  # A module may set a secret.
         # A module for the site's own MPI must not replace the MPI_HOME that this build came from.
         is_ours = f'[ "$buildkit_mpi_home" -ef {shlex.quote(lock.toolchain.mpi.home)} ]'
         lines.append(f'if {is_ours}; then export MPI_HOME="$buildkit_mpi_home"; fi')
