@@ -99,12 +99,18 @@ def _lock(view: View, other: View) -> LockFile | None:
 def _built_differently(a: LockFile, b: LockFile, edits_are_known: bool) -> Iterator[Change]:
     """Leaves out changes that only reflect how the source is pinned: by files or by commits."""
     is_mixed = bool(a.source.snapshot) != bool(b.source.snapshot)
-    for change in changed_inputs(a, b):
+    for change in changed_inputs(_without_secret_digests(a), _without_secret_digests(b)):
         is_about_pin = change.input.startswith(("submodule ", "source files"))
         if not (is_mixed and is_about_pin) and not (
             edits_are_known and change.input == "local edits"
         ):
             yield change
+
+
+def _without_secret_digests(lock: LockFile) -> LockFile:
+    """They are salted for each user, and removed from bundles, so they cannot be compared."""
+    extras = [extra.model_copy(update={"secrets": None}) for extra in lock.extras]
+    return lock.model_copy(update={"secrets": None, "extras": extras})
 
 
 def _rank(what: str) -> int:
