@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import atexit
 import functools
-import gc
 import inspect
 import os
 import sys
@@ -83,9 +81,3 @@ def command(**flags: str) -> Callable[[Body], Task[Body]]:
         )
 
     return declare
-
-
-def disable_garbage_collection() -> None:
-    """For a task that spends its time importing, where collecting would take a fifth of it."""
-    gc.disable()
-    atexit.register(gc.freeze)

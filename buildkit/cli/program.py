@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import difflib
+import gc
 import inspect
 import re
 import sys
@@ -118,6 +120,9 @@ class _Program(Program):
 
 
 def main(namespace: Collection | None = None) -> None:
+    # At Python's default rate, collecting garbage takes a fifth of a short task's time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     namespace = namespace or Collection(*TASKS)
     tolerate_encoding_errors()
     # In a key such as launch.env.MY_KEY, the last part shows whether the value is a secret.

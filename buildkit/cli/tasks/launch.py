@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from invoke.exceptions import Exit
 
-from buildkit.cli.command import command, disable_garbage_collection
+from buildkit.cli.command import command
 from buildkit.cli.flags import open_site, parse_count, program_words
 from buildkit.cli.render.output import console
 from buildkit.errors import InputError, Interrupted
@@ -81,7 +81,6 @@ def launch(
 
     Example: buildkit launch --site vista --nodes 4 -- python train.py --backend=mpi
     """
-    disable_garbage_collection()
     from buildkit.cli.render.launch import print_launch, print_launch_json
     from buildkit.launch.execution import run_launch
     from buildkit.launch.options import LaunchOptions

@@ -1,7 +1,7 @@
 import os
 from collections.abc import Sequence
 
-from buildkit.cli.command import command, disable_garbage_collection
+from buildkit.cli.command import command
 from buildkit.cli.flags import open_site
 from buildkit.cli.render.output import print_json
 
@@ -21,7 +21,6 @@ def plan(
 
     Example: buildkit plan --site frontier --set gpu.archs=gfx942
     """
-    disable_garbage_collection()
     from buildkit.cli.render.plan import print_plan
     from buildkit.plan.plan import make_plan
     from buildkit.plan.script import as_script
