@@ -25,16 +25,18 @@ def _python(*arguments: str) -> int:
 
 
 @command(
+    quick="Run only the tests that build nothing and need no cluster, in about a minute.",
     slow="Run the tests that download gigabytes, in place of the others.",
     gpu="Run the tests that need a GPU, in place of the others.",
     match="Run only the tests that match, as with pytest -k.",
 )
-def test(slow: bool = False, gpu: bool = False, match: str = "") -> None:
+def test(slow: bool = False, gpu: bool = False, match: str = "", quick: bool = False) -> None:
     """Run the tests. One that lacks a component skips, or fails when $CI is set.
 
     Example: ./invoke test --match manifest
     """
-    asked = [name for name, is_asked in (("slow", slow), ("gpu", gpu)) if is_asked]
+    tiers = {"quick": quick, "slow": slow, "gpu": gpu}
+    asked = [name for name, is_asked in tiers.items() if is_asked]
     marks = " or ".join(asked) or "not slow and not gpu"
     # One more than the cores, since some tests wait for Slurm's or cron's clock.
     workers = [f"--numprocesses={min(len(os.sched_getaffinity(0)) + 1, 6)}", "--dist=loadgroup"]

@@ -9,11 +9,23 @@ from tests.cluster import running_cluster
 from tests.driver import Kit
 from tests.projects import make_standin
 
+_HEAVY_FIXTURES = {"shared", "cluster"}  # `kit`, and every fixture that builds, uses `shared`.
+_HEAVY_FILES = {"test_air_gap.py", "test_confine.py", "test_login_node.py"}
+
 
 def pytest_configure():
     # A background job ignores SIGINT and nohup SIGHUP, and so would every program started here.
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks as quick the tests that build nothing and need no cluster."""
+    for item in items:
+        is_heavy = _HEAVY_FIXTURES.intersection(item.fixturenames) or item.path.name in _HEAVY_FILES
+        if not is_heavy and not any(map(item.get_closest_marker, ("slow", "gpu", "xdist_group"))):
+            item.add_marker("quick")
 
 
 @pytest.fixture(scope="session")
@@ -45,6 +57,7 @@ def manifest(kit, project):
     for name in ("cmake", "ninja", "g++"):
         components.program(name)
     manifest = {"source": {"git": project.url, "ref": "main"}, "mpi": components.mpi("openmpi")}
+    manifest["doctor"] = {"skip": ["cxx-runtime"]}  # The slowest check. It has tests of its own.
     kit.site(manifest)
     return manifest
 

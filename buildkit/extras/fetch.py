@@ -67,7 +67,7 @@ class ExtraPinner:
     carried: Mapping[str, SourcePin] = field(default_factory=dict)
     #: The extras of a build that is being repeated. Their sources, patches and checks are reused.
     repeated: Sequence[ExtraPin] = ()
-    reporter: Progress = field(default_factory=Progress)
+    reporter: Progress = field(kw_only=True)
 
     def pin(self, extras: Mapping[str, Extra]) -> list[ExtraPin]:
         """Returns the pins in dependency order."""

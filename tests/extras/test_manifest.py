@@ -5,6 +5,7 @@ import pytest
 from buildkit.errors import InputError, SourceError
 from buildkit.extras.fetch import ExtraPinner
 from buildkit.extras.recipes import TargetTorch, choose_origin, compile_variables, read_recipe
+from buildkit.pipeline.events import Reporter
 from buildkit.site.extras import Extra
 from buildkit.site.manifest import load_manifest
 from buildkit.source.project import Project
@@ -109,6 +110,7 @@ def test_horovod_gets_the_sites_nccl_only_on_gpus():
 
 
 def test_horovod_is_refused_on_a_newer_torch_before_anything_is_fetched():
-    pinning = ExtraPinner(TargetTorch({"torch": "2.8.0"}, "none", {}, None), None, None, None)
+    torch = TargetTorch({"torch": "2.8.0"}, "none", {}, None)
+    pinning = ExtraPinner(torch, None, None, None, reporter=Reporter())
     with pytest.raises(SourceError, match=r"extras.horovod: It works with PyTorch <2.1"):
         pinning.pin({"horovod": Extra()})

@@ -3,8 +3,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-from setuptools import setup
-
 install_requires = ["six"]
 root = Path(__file__).resolve().parent
 
@@ -23,6 +21,8 @@ if "--cmake-only" in sys.argv:
     sys.exit()
 if compiles and subprocess.run(["cmake", "--build", "build", "--target", "install"]).returncode:
     sys.exit(1)
+
+from setuptools import setup  # noqa: E402 (configuring is a third quicker without it)
 
 setup(
     name="torch",
