@@ -96,10 +96,14 @@ if(USE_CUDA)"""
     world.project.edit("CMakeLists.txt", "\nif(USE_CUDA)", hip)
     world.project.edit("csrc/kernel.cu", "__global__", "#include <hip/hip_runtime.h>\n__global__")
     changes = {"gpu": {"archs": "gfx90a"}, "build": {"env": {"USE_NCCL": 0}}}
-    assert world.compile(cache={"compiler": tool}, **changes).cache == {"hits": 0, "misses": 3}
+    # The counts include CMake's own test compiles, since FindHIP makes it run again.
+    cold = world.compile(cache={"compiler": tool}, **changes)
+    assert cold.built == ["collectives.cpp", "tensor.c", "torch_hip_generated_kernel.hip"]
+    assert cold.cache["misses"] >= 3
     for folder in ("test/trees", "cache/compiled"):
         shutil.rmtree(world.kit.home / folder)
-    assert world.compile(cache={"compiler": tool}, **changes).cache == {"hits": 3, "misses": 0}
+    warm = world.compile(cache={"compiler": tool}, **changes).cache
+    assert warm == {"hits": sum(cold.cache.values()), "misses": 0}
 
 
 @pytest.mark.slow
