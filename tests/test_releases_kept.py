@@ -52,6 +52,10 @@ def test_its_workspace_goes_on(kit, manifest, project, tmp_path, release):
 
     (build,) = kit.status()["builds"]
     assert (build["state"], build["pinned_by"]) == ("proved", [str(tmp_path / "mine")])
+    # That release did not record which outside files its compile read.
+    upgraded = kit.build()
+    assert upgraded.step("compile") == "done"
+    assert f"Changed since build {old}:\n  buildkit's key: version 1 -> version 2" in upgraded.text
     assert kit.build().step("compile") == "reused"
     project.edit("csrc/tensor.c", "return INNER_REVISION", "return 7")
     kit.build()

@@ -57,7 +57,7 @@ def submodule(world, chance, number):
     git(outer, "submodule", "update", "--init")
     for folder in (outer / "third_party/inner", outer):
         if folder != outer:
-            (folder / "inner.h").write_text(f"#define INNER_REVISION {number}\n")
+            (folder / "inner.h").write_text(f"#define INNER_REVISION {number + 1}\n")
         git(folder, "commit", "--all", "--message=Change")
         git(folder, "push", "origin", f"HEAD:refs/heads/change-{number}")
     world.commits.append(world.project.commit({}))
