@@ -7,7 +7,7 @@ from filelock import FileLock
 from tests import components
 from tests.cluster import running_cluster
 from tests.driver import Kit
-from tests.projects import make_standin
+from tests.projects import SKIP_PROBES, make_standin
 
 _HEAVY_FIXTURES = {"shared", "cluster"}  # `kit`, and every fixture that builds, uses `shared`.
 _HEAVY_FILES = {"test_air_gap.py", "test_confine.py", "test_login_node.py"}
@@ -57,7 +57,7 @@ def manifest(kit, project):
     for name in ("cmake", "ninja", "g++"):
         components.program(name)
     manifest = {"source": {"git": project.url, "ref": "main"}, "mpi": components.mpi("openmpi")}
-    manifest["doctor"] = {"skip": ["cxx-runtime"]}  # The slowest check. It has tests of its own.
+    manifest["doctor"] = {"skip": [*SKIP_PROBES["skip"]]}
     kit.site(manifest)
     return manifest
 

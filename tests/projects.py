@@ -6,6 +6,14 @@ from pathlib import Path
 
 STANDIN = Path(__file__).with_name("standin")
 _SETTINGS = ("user.name=Tests", "user.email=tests@example.invalid", "protocol.file.allow=always")
+#: For a manifest. These checks compile and start programs, which is a quarter of a stand-in build.
+#: tests/doctor tries them, and so do the builds of real torch and the first test of the pipeline.
+SKIP_PROBES = {
+    "skip": [
+        *("compilers", "cxx-runtime", "mpi-link", "python-link", "mpi-load", "launch"),
+        *("python", "cxx-standard", "gpu-compile", "gpu-allreduce"),
+    ]
+}
 
 
 def git(folder, *arguments):

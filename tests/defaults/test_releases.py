@@ -16,7 +16,7 @@ from tests.cluster import wait_until
 from tests.driver import Kit
 from tests.jobs.conftest import login as login
 from tests.nightly.login_node import login_node
-from tests.projects import Repository, git, make_standin
+from tests.projects import SKIP_PROBES, Repository, git, make_standin
 
 one_site = pytest.mark.xdist_group("two-builds")
 NO_GRACE = {"clean": {"grace": "0"}}
@@ -88,11 +88,10 @@ def built_once(shared):
     (shared / "venvs").mkdir(exist_ok=True)
     (kit.home / "cache/venvs").symlink_to(shared / "venvs")
     manifest = {"source": {"git": project.url, "ref": "main"}, "mpi": components.mpi("openmpi")}
-    # Only the first build needs the slow checks of the machine.
-    kit.site(manifest := manifest | NO_GRACE | {"python": "/usr/bin/python3"})
+    kit.site(
+        manifest := manifest | NO_GRACE | {"python": "/usr/bin/python3", "doctor": SKIP_PROBES}
+    )
     site = TwoBuilds(kit, project, manifest, old=kit.build("--json").json["id"])
-    site.manifest["doctor"] = {"skip": ["launch", "gpu-allreduce"]}
-    kit.site(site.manifest)
     site.commit = project.edit("csrc/tensor.c", "return INNER_REVISION", "return 2")
     site.new = kit.build("--json").json["id"]
     copy(kit.home, folder / "saved")
@@ -267,11 +266,11 @@ def test_a_user_who_cannot_pin_gets_an_environment_only_on_a_pinned_build(site):
 @pytest.mark.xdist_group("cluster")
 def test_jobs_respect_trials_and_rollbacks_and_a_queued_launch_keeps_its_build(login):
     def build(*flags):
-        return login.kit.build("--here", "--skip", "launch", "--json", *flags).json["id"]
+        return login.kit.build("--here", "--json", *flags).json["id"]
 
     login.site(**NO_GRACE)
     good = build()
-    login.run("build", "--set", "launch.args=--no-such-flag", "--skip", "launch", code=6)
+    login.run("build", "--set", "launch.args=--no-such-flag", code=6)
     assert login.run("status", "--json").json["builds"][0]["state"] == "proved"
     login.project.commit({"README.md": "Changed.\n"})
     bad = build()
@@ -308,10 +307,10 @@ def test_what_the_owner_has_closed_stays_closed(site):
 
 def test_a_private_file_in_a_develop_tree_stays_private(kit, manifest):
     kit.site(manifest, build={"install": "develop"})
-    kit.build("--until", "patch", "--skip", "launch")
+    kit.build("--until", "patch")
     (tree,) = kit.home.glob("test/builds/*/src/pytorch")
     (tree / "token.txt").touch(0o600)
-    assert kit.build("--skip", "launch", "--json").json["proof"]
+    assert kit.build("--json").json["proof"]
     assert (tree / "token.txt").stat().st_mode & 0o777 == 0o600
 
 
@@ -385,6 +384,6 @@ def test_a_folder_or_name_that_would_break_the_compile_is_refused_at_once(
 ):
     kit.site(manifest, name=name)
     env = {"BUILDKIT_HOME": None, variable: str(kit.folder / folder)}
-    refusal = kit.run("build", "--site", name, "--skip", "launch", env=env, code=3)
+    refusal = kit.run("build", "--site", name, env=env, code=3)
     assert refusal.step("fetch") is None
     assert ("Rename" if name != "test" else variable) in refusal.text

@@ -8,7 +8,7 @@ import pytest
 from tests import components
 from tests.driver import Kit
 from tests.launch.conftest import QUIET
-from tests.projects import make_standin
+from tests.projects import SKIP_PROBES, make_standin
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -41,7 +41,7 @@ class Desk:
             (person.home / "cache/packages").symlink_to(shared / "packages")
         self.precious = [self.staff.folder / "scratch/run1/ckpt.pt", self.project / "best.pt"]
         source, mpi = {"git": make_standin(folder / "remote").url}, components.mpi("openmpi")
-        user.site({"source": source, "mpi": mpi, "launch": {"env": QUIET}})
+        user.site({"source": source, "mpi": mpi, "launch": {"env": QUIET}, "doctor": SKIP_PROBES})
         user.build()
         (user.folder / "train.py").write_text(_TRAIN)
         outputs = f"--out $SCRATCH/run1/ckpt.pt --best {self.project}/best.pt"

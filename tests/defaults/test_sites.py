@@ -118,7 +118,7 @@ def test_verify_notices_a_second_mpi_of_any_name(kit, manifest, name):
     second = kit.folder / f"lib{name}.so"
     shared_library(second, "int unused;")
     kit.site(manifest, launch={"env": {"LD_PRELOAD": str(second)}})
-    refused = kit.build("--until", "verify", "--skip", "launch", code=None)
+    refused = kit.build("--until", "verify", code=None)
     assert refused.step("verify") == "failed" and str(second) in refused.text
 
 

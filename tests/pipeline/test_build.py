@@ -19,6 +19,8 @@ def record(build):
 
 
 def test_a_build_is_proved_promoted_and_never_compiled_twice(kit, manifest, project):
+    project.edit("CMakeLists.txt", "MPI_CXX_SKIP_MPICXX ON", "MPI_CXX_SKIP_MPICXX OFF")
+    kit.site(manifest, doctor={"skip": []})
     first = kit.build("--json").json
     assert first["current"]
     assert first["proof"]["placement"] == "one node"
@@ -95,6 +97,7 @@ def test_the_manifests_mpi_wins_over_the_default_one(kit, manifest):
     )
     kit.site(
         manifest,
+        doctor={"skip": []},
         modules=["use modules", "site-mpi"],
         mpi={"cc": None, "home": "${SITE_MPI}"},
         launch={"launcher": components.program("mpirun.mpich")},

@@ -99,8 +99,10 @@ def test_a_gpu_site_without_a_gpu_is_built_but_not_proved(kit, manifest, project
     components.program("nvcc")
     if shutil.which("nvidia-smi"):
         pytest.skip("this machine has a GPU")
-    kit.site(manifest, gpu={"archs": "sm_90"}, build={"env": {"USE_NCCL": 0}})
+    manifest |= {"gpu": {"archs": "sm_90"}, "build": {"env": {"USE_NCCL": 0}}}
+    kit.site(manifest, doctor={"skip": []})
     result = kit.build(code=7)
+    kit.site(manifest)
     status = kit.status()
     (build,) = status["builds"]
     assert (status["current"], build["state"]) == (None, "built")

@@ -67,5 +67,5 @@ def test_old_tools_are_refused_before_any_package_is_fetched(kit, manifest, proj
     result = kit.build("--until", "fetch", code=3)
     said = " ".join(result.text.split())
     assert "needs GCC 99 or later (CMakeLists.txt:3)" in said and "load gcc/99.2." in said
-    assert "needs Python 3.99 or later (setup.py:9)" in said
+    assert "needs Python 3.99 or later (setup.py:7)" in said
     assert "pip" not in max(kit.home.glob("test/runs/*/fetch.log")).read_text()

@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.21)
 project(FakeTorch C CXX)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH TRUE)
+# Unlike PyTorch. MPI's C++ bindings would take most of the compile.
+set(MPI_CXX_SKIP_MPICXX ON CACHE BOOL "")
 
 # As in the scikit-build-core trees, where no setup.py passes them on.
 foreach(name USE_DISTRIBUTED USE_MPI USE_CUDA USE_ROCM USE_NCCL)
@@ -8,7 +10,6 @@ foreach(name USE_DISTRIBUTED USE_MPI USE_CUDA USE_ROCM USE_NCCL)
 endforeach()
 
 add_library(torch_cpu SHARED csrc/tensor.c csrc/collectives.cpp)
-set_source_files_properties(csrc/tensor.c PROPERTIES COMPILE_OPTIONS -O3)
 target_include_directories(torch_cpu PRIVATE third_party/outer/third_party/inner)
 install(TARGETS torch_cpu DESTINATION lib)
 

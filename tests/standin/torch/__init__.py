@@ -1,7 +1,9 @@
 """A FAKE torch: just what the smoke test uses."""
 
+import array
 import contextlib
 import ctypes
+import functools
 import mmap
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,38 +20,54 @@ revision = _cpu.revision()
 
 
 class Tensor:
+    """`values`, repeated up to `count`. It takes memory only once MPI is given its `data`.
+
+    Page faults would otherwise be most of a smoke test's time.
+    """
+
     device = SimpleNamespace(type="cpu")
 
-    def __init__(self, count):
-        memory = mmap.mmap(-1, 4 * count, flags=mmap.MAP_PRIVATE)
-        with contextlib.suppress(OSError):  # Page faults would be most of a smoke test's time.
-            memory.madvise(mmap.MADV_HUGEPAGE)
-        self.data = (ctypes.c_float * count).from_buffer(memory)
+    def __init__(self, count, values):
+        self._count, self._values = count, values
 
-    def _apply(self, op, scalar):
-        out = Tensor(len(self.data))
-        count = ctypes.c_long(len(self.data))
-        _cpu.apply(ord(op), self.data, ctypes.c_long(scalar), out.data, count)
-        return out
+    @functools.cached_property
+    def data(self):
+        memory = mmap.mmap(-1, 4 * self._count, flags=mmap.MAP_PRIVATE)
+        with contextlib.suppress(OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        for block in self._blocks():
+            memory.write(block)
+        self._values = (ctypes.c_float * self._count).from_buffer(memory)
+        return self._values
+
+    def _blocks(self):
+        block = array.array("f", self._values).tobytes()
+        for start in range(0, 4 * self._count, len(block)):
+            yield block[: 4 * self._count - start]
 
     def __add__(self, scalar):
-        return self._apply("+", scalar)
+        return Tensor(self._count, [value + scalar for value in self._values])
 
     def __mul__(self, scalar):
-        return self._apply("*", scalar)
+        return Tensor(self._count, [value * scalar for value in self._values])
 
     def __mod__(self, scalar):
-        return self._apply("%", scalar)
+        is_counting = isinstance(self._values, range)
+        values = self._values[:scalar] if is_counting else self._values
+        return Tensor(self._count, [value % scalar for value in values])
 
     def float(self):
         return self
 
 
 def arange(count, device):
-    tensor = Tensor(count)
-    _cpu.count_up(tensor.data, ctypes.c_long(count))
-    return tensor
+    return Tensor(count, range(count))
 
 
 def equal(first, second):
-    return not ctypes.CDLL(None).memcmp(first.data, second.data, ctypes.sizeof(first.data))
+    rest = memoryview(first.data).cast("B")
+    for block in second._blocks():
+        if bytes(rest[: len(block)]) != block:
+            return False
+        rest = rest[len(block) :]
+    return not rest
