@@ -14,6 +14,6 @@ source:
     torch/csrc/distributed/c10d/ProcessGroupMPI.hpp: 2bd4911e8e64e76b25d53f1e985df5d88a311b0a9ccec9e2a7aebf0f0b6833d3
 patches: [mpi-backend]
 compilers: {c: cc, cxx: c++}
-mpi: {wheel: mpich}
+mpi: {wheel: mpich, build: auto}
 gpu: {vendor: auto}
 build: {strategy: backend, torch: 2.13.0}

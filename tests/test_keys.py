@@ -35,7 +35,8 @@ def test_no_field_of_the_toolchain_is_forgotten(lock):
     data["toolkit"] = {"vendor": "cuda", "home": "/cuda", "version": "12", "compiler": data["c"]}
     data["libraries"] = {"nccl": {"include_dir": "/i", "lib_dir": "/l", "digest": "1"}}
     toolchain = lock.toolchain.model_validate(data | {"contents": {"c": "1"}})
-    stored = toolchain.model_dump(exclude={"python": {"executable"}})
+    # A compiled MPI's key is in the name of its `home`.
+    stored = toolchain.model_dump(exclude={"python": {"executable"}, "mpi": {"built"}})
     assert keys.toolchain_inputs(toolchain) == stored
 
 

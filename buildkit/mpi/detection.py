@@ -15,6 +15,7 @@ from buildkit.machine.environment import Environment
 from buildkit.mpi import FAMILIES
 from buildkit.mpi.base import MpiFamily
 from buildkit.mpi.mpich import Mpich
+from buildkit.mpi.recipe import BuiltMpi
 from buildkit.payload.build_patterns import MPI_LIBRARY
 from buildkit.site import model
 
@@ -37,6 +38,8 @@ class FoundMpi(Frozen):
     #: Cray's GPU transport library, on a GPU site.
     gtl: str | None = None
     digest: str
+    #: How `mpi.build` made it.
+    built: BuiltMpi | None = None
 
     @property
     def family(self) -> MpiFamily:
@@ -71,6 +74,8 @@ def is_system_library_folder(folder: str) -> bool:
 
 
 def find_mpi(wanted: model.Mpi, vendor: GpuVendor | None, environment: Environment) -> FoundMpi:
+    if wanted.build == "openmpi":
+        raise PreflightError("The site's Open MPI is not compiled yet.", fix="Run `build`.")
     cc = _find_c_wrapper(wanted, environment)
     is_cray = Path(cc).name == "cc"
     c = _ask_wrapper(cc, environment, is_cray=is_cray)
@@ -244,8 +249,8 @@ def _identify(header: Path, library: Path) -> tuple[MpiFamily, str]:
 
 def presumed_family(site: model.Site) -> MpiFamily:
     """A guess from the manifest alone, for a machine that does not have the site's MPI."""
-    if site.mpi.flavor:
-        return FAMILIES[site.mpi.flavor]
+    if site.mpi.flavor or site.mpi.build == "openmpi":
+        return FAMILIES[site.mpi.flavor or "openmpi"]
     tuning = " ".join(f"{name}={value}" for name, value in site.launch.env.items())
     loads = [command for command in site.modules if command.startswith("load")]
     paths = " ".join([site.launch.launcher, site.mpi.cc or "", site.mpi.home or "", *loads]).lower()

@@ -44,6 +44,7 @@ from buildkit.source.offline_folder import (
     describe_source,
     write_folder,
 )
+from buildkit.source.openmpi import fetch_openmpi
 from buildkit.source.patches import as_patched, choose_backend_patches, choose_patches
 from buildkit.source.project import Project
 from buildkit.source.requirements import FetchedProject
@@ -56,7 +57,7 @@ _ARCHS = ("x86_64", "aarch64", "ppc64le")
 _ARCH_NAMES = {"amd64": "x86_64", "x86-64": "x86_64", "arm64": "aarch64"}
 #: The manifest keys that decide what to fetch. Variables in other keys may be unset here.
 _NEEDED_KEYS = re.compile(
-    r"source|patches|gpu.archs|build.(requires|torch|index)|extras\.[^.]+\.(?!env)"
+    r"source|patches|mpi.archive|gpu.archs|build.(requires|torch|index)|extras\.[^.]+\.(?!env)"
 )
 #: PyTorch's NCCL pin depends on CUDA_VERSION, which a module may set, so cover each case.
 _CUDA_VERSIONS = ("11.8", "12.6", "13.0")
@@ -138,6 +139,7 @@ def fetch_to(
             extras=extras,
             asked_extras=describe_extras(site),
             targets=targets,
+            mpi_source=fetch_openmpi(site.mpi, access) if site.mpi.build == "openmpi" else None,
         )
         size = write_folder(folder, contents, sorted(wheels.glob("*.whl")), access)
         step.detail = f"PyTorch {project.release}, {pin}"
@@ -236,7 +238,7 @@ def _bring_packages(
         sets.append(project.pin_packages(site.build.requires, downloader.resolve)[1])
     elif site.build.torch != "installed":
         sets.append(downloader.first_of(torch_offers(site, project.release, toolkit)))
-    if site.mpi.wheel:
+    if site.mpi.wheel and site.mpi.build != "openmpi":
         downloader.resolve([site.mpi.wheel])
     versions |= {package.name: package.version for pins in sets for package in pins.packages}
     torch = TargetTorch(

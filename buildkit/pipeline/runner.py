@@ -89,7 +89,9 @@ def _build(
     log = StepLog(run, ctx.reporter, rules, (layout.trees, layout.cache, layout.builds))
     if submits:
         ctx = replace(ctx, scheduler_refusals=ChainSubmission(ctx).check_submission)
-    ctx = _run_steps([step for step in LOCK_STEPS if step.name in wanted], ctx, log)
+    for step in LOCK_STEPS:  # One at a time, because preflight decides whether `mpi` applies.
+        if step.name in wanted and step.applies_to(ctx.host.site):
+            ctx = _run_steps([step], ctx, log)
     if not (lock := ctx.lock):
         return Outcome(layout, run.logs), None
     build, site = _build_for(lock, ctx), ctx.host.site

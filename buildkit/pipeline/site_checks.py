@@ -11,7 +11,7 @@ from buildkit.checks.doctor.known_source import known_source
 from buildkit.checks.doctor.runner import examine
 from buildkit.checks.doctor.verdict import Verdict
 from buildkit.errors import BuildkitError, PreflightError
-from buildkit.pipeline.autodetect import autodetect, needs_mpi_wheel
+from buildkit.pipeline.autodetect import autodetect, awaits_mpi
 from buildkit.pipeline.events import Reporter
 from buildkit.process import Runner
 from buildkit.site.layout import layout_of
@@ -37,7 +37,7 @@ def examine_site(
         host_probe,
         layout,
         known_source(host_probe.site, layout),
-        awaits_mpi=needs_mpi_wheel(host_probe),
+        awaits_mpi=awaits_mpi(host_probe),
         image=image,
     )
     return examine(ctx, CHECKS, [*skip, *host_probe.site.doctor.skip])

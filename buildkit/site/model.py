@@ -27,6 +27,7 @@ from buildkit.site.values import (
     PipRequirement,
     Program,
     Series,
+    Sha256,
     TorchChoice,
     VariableName,
     Word,
@@ -74,6 +75,33 @@ class Mpi(Section):
     """An MPI wheel, such as `mpich`, to install when the machine has no MPI."""
     obtain: str = ""
     """Where to get this MPI; shown when it is missing."""
+    build: Annotated[Literal["openmpi", "auto"], AnyCase] | None = None
+    """`openmpi` compiles Open MPI 5 for the site's GPUs. `auto` does so if `gpu.vendor: auto` finds
+    a GPU and its toolkit but no GPU-aware MPI, and the keys above name no MPI."""
+    configure: Many[str] | None = None
+    """For `build`: further options for Open MPI's configure, such as `--with-ucx=/opt/ucx`."""
+    archive: Location | None = None
+    """For `build`: another Open MPI 5 tarball, by URL or path. Default: the pinned release."""
+    sha256: Sha256 | None = None
+    """That archive's checksum."""
+
+    @property
+    def naming_keys(self) -> list[str]:
+        """The keys that are set and name an MPI that the machine has."""
+        keys = [key for key in ("home", "cc", "cxx") if getattr(self, key)]
+        return keys if self.flavor in (None, "openmpi") else [*keys, "flavor"]
+
+    @model_validator(mode="after")
+    def _builds_or_names_one(self) -> Mpi:
+        if self.build == "openmpi" and (keys := " and ".join(self.naming_keys)):
+            raise ValueError(f"build compiles its own MPI; remove either build or {keys}")
+        if bool(self.archive) != bool(self.sha256):
+            raise ValueError("archive and sha256 go together; add the other (see sha256sum)")
+        if not self.build and (self.archive or self.configure):
+            raise ValueError("archive and configure go with build; add build: openmpi")
+        if any(option.startswith(("--prefix", "--libdir")) for option in self.configure or ()):
+            raise ValueError("the MPI is installed in `releases`; remove --prefix and --libdir")
+        return self
 
 
 class Gpu(Section):

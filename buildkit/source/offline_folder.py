@@ -62,6 +62,8 @@ class FolderContents(Frozen):
     #: What the manifest asked for each extra, in words.
     asked_extras: dict[str, str] = {}
     targets: list[Target]
+    #: The archive that `mpi.build` compiles.
+    mpi_source: Download | None = None
 
     @property
     def pins(self) -> list[SourcePin]:
@@ -158,6 +160,8 @@ def write_folder(
         if pin.snapshot:
             tree = Snapshots(access.cache).folder(pin.snapshot)
             writers[_tar_name(pin)] = partial(_write_tar, tree)
+    if archive := contents.mpi_source:
+        writers[archive.path] = partial(shutil.copyfile, kept_download(archive, access.cache))
     earlier = _read_index(folder).files
     _save_index(folder, None, earlier | dict.fromkeys(writers, ""))
     for name in earlier:

@@ -34,7 +34,7 @@ class CheckContext:
     layout: Layout
     source: KnownSource
     offline: bool = False
-    #: The machine has no MPI, and `build` will install the manifest's `mpi.wheel`.
+    #: The machine has no MPI, and `build` will install `mpi.wheel` or compile `mpi.build`.
     awaits_mpi: bool = False
     #: False for a run that stops before `smoke`, such as a compile's own job.
     will_prove: bool = True
@@ -73,7 +73,9 @@ class CheckContext:
     @property
     def mpi(self) -> FoundMpi:
         if self.awaits_mpi:
-            raise not_tested(f"There is no MPI yet: `build` installs {self.site.mpi.wheel}.")
+            wheel, recipe = self.site.mpi.wheel, self.host_probe.mpi_recipe
+            action = "compiles Open MPI" if recipe else f"installs {wheel}"
+            raise not_tested(f"There is no MPI yet: `build` {action}.")
         return self.need(self.host_probe.mpi, "the MPI")
 
     def need(self, part: T | None, name: str) -> T:

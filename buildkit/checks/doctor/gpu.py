@@ -19,6 +19,7 @@ from buildkit.checks.doctor.probes import (
 from buildkit.checks.doctor.verdict import Verdict, not_tested
 from buildkit.gpu.health import REPAIR, gpu_fault
 from buildkit.gpu.models import archs_of_models
+from buildkit.mpi.recipe import offer_to_build
 from buildkit.schedulers.allocation import find_cluster
 from buildkit.schedulers.base import Cluster
 from buildkit.site.variables import UNEXPANDED
@@ -113,6 +114,7 @@ def gpu_aware(ctx: CheckContext) -> Verdict | None:
     title = f"{mpi.flavor} {mpi.version} in {mpi.home}"
     if not mpi.family.is_built_for(mpi, vendor, lambda: _ucx_info(ctx)):
         fix = f"Point `mpi` at one built for {vendor}. {ctx.site.mpi.obtain}".strip()
+        fix += " " + offer_to_build(ctx.site.mpi)
         return Verdict("warn", f"{title} shows no sign of {vendor} support.", fix)
     switches = ("MPIR_CVAR_ENABLE_GPU", "MVP_ENABLE_GPU", f"OMPI_MCA_opal_{vendor}_support")
     off = [name for name in mpi.family.gpu_switches(mpi, vendor) if env.get(name) != "1"]

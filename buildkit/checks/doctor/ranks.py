@@ -16,6 +16,7 @@ from buildkit.launch.detection import find_launcher
 from buildkit.launch.launchers import Launcher
 from buildkit.launch.variables import needed_by_ranks
 from buildkit.launch.world import wrong_world
+from buildkit.mpi.recipe import offer_to_build
 from buildkit.process import Completed
 from buildkit.site.variables import UNEXPANDED
 
@@ -123,6 +124,7 @@ def gpu_allreduce(ctx: CheckContext) -> Verdict | None:
     if "BUILDKIT no GPU" in done.stdout:
         raise no_gpu
     fix = f"Use an MPI built for {ctx.vendor}, and switch its GPU support on in launch.env."
+    fix += "" if ctx.mpi.built else " " + offer_to_build(ctx.site.mpi)
     return _judge(ctx, done, "GPU memory", fix)
 
 

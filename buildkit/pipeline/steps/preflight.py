@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from buildkit.checks.doctor import CHECKS
 from buildkit.checks.doctor.context import CheckContext
@@ -11,7 +13,7 @@ from buildkit.checks.doctor.known_source import known_source
 from buildkit.errors import PreflightError
 from buildkit.machine.modules import FIND_MODULE_COMMAND
 from buildkit.mpi.detection import presumed_family
-from buildkit.pipeline.autodetect import autodetect, install_mpi_wheel, needs_mpi_wheel
+from buildkit.pipeline.autodetect import autodetect, awaits_mpi, install_mpi_wheel, needs_mpi_wheel
 from buildkit.pipeline.contexts import LockContext
 from buildkit.pipeline.script_writer import ScriptWriter
 from buildkit.pipeline.site_checks import refuse_bad_input, refuse_failures, run_checks
@@ -40,7 +42,8 @@ class Preflight(Step[LockContext]):
             lines += script.exports(paths | {"CPATH": f"{home}/include", "LIBRARY_PATH": libraries})
         cc = site.mpi.cc or presumed_family(site).c_wrapper
         cxx = site.mpi.cxx or ("CC" if cc == "cc" else "mpicxx".join(cc.rsplit("mpicc", 1)))
-        lines += [f"mpicc=$(command -v {word(cc)})", f"mpicxx=$(command -v {word(cxx)})"]
+        if site.mpi.build != "openmpi":
+            lines += [f"mpicc=$(command -v {word(cc)})", f"mpicxx=$(command -v {word(cxx)})"]
         return [*lines, *script.exports(script.build_variables)]
 
     def run(self, ctx: LockContext, report: StepReport) -> LockContext:
@@ -48,28 +51,38 @@ class Preflight(Step[LockContext]):
         refusals = ctx.scheduler_refusals()
         is_pinned = bool(ctx.prior.pinned or ctx.prior.repeat)
         refuse_bad_input(host.site, options.skip, is_pinned=is_pinned)
+        host = autodetect(host, layout, ctx.reporter)
         if needs_mpi_wheel(host) and len(host.problems) == 1:
             offline, carried = options.offline, options.carried
             install_mpi_wheel(host, layout, report.log, offline=offline, carried=carried)
-        host = autodetect(host, layout, ctx.reporter)
-        source, awaits_mpi = known_source(host.site, layout), needs_mpi_wheel(host)
-        is_only_step = options.until == self.name
-        will_prove = "smoke" in ctx.wanted or is_only_step
-        check_ctx = CheckContext(host, layout, source, options.offline, awaits_mpi, will_prove)
-        will_compile = "configure" in ctx.wanted or is_only_step
-        checks = [check for check in CHECKS if will_compile or not check.is_for_compile]
-        verdicts = run_checks(check_ctx, checks, options.skip, report.log, ctx.reporter)
-        # A missing part fails the build, also when the check that reports on it was left out.
-        told = " ".join(verdict.detail for verdict in verdicts.values())
-        missing = [
-            error
-            for part, error in host.problems.items()
-            if error.message not in told and not (part == "mpi" and awaits_mpi)
-        ]
-        refuse_failures(verdicts, [*missing, *refusals])
-        mpi, python = host.toolchain().mpi, host.toolchain().python
-        report.detail = f"{mpi.flavor} {mpi.version}, Python {python.version}"
-        return replace(ctx, host=host)
+            host = autodetect(host, layout, ctx.reporter)
+        ctx = replace(ctx, host=host)
+        check_host(ctx, report.log, refusals)
+        if host.mpi_recipe and not host.mpi:
+            report.detail = "the checks of the MPI follow its compile"
+        else:
+            mpi, python = host.toolchain().mpi, host.toolchain().python
+            report.detail = f"{mpi.flavor} {mpi.version}, Python {python.version}"
+        return ctx
+
+
+def check_host(ctx: LockContext, log: Path, refusals: Sequence[PreflightError] = ()) -> None:
+    host, layout, options = ctx.host, ctx.layout, ctx.options
+    source, awaits = known_source(host.site, layout), awaits_mpi(host)
+    is_only_step = options.until == Preflight.name
+    will_prove = "smoke" in ctx.wanted or is_only_step
+    check_ctx = CheckContext(host, layout, source, options.offline, awaits, will_prove)
+    will_compile = "configure" in ctx.wanted or is_only_step
+    checks = [check for check in CHECKS if will_compile or not check.is_for_compile]
+    verdicts = run_checks(check_ctx, checks, options.skip, log, ctx.reporter)
+    # A missing part fails the build, also when the check that reports on it was left out.
+    told = " ".join(verdict.detail for verdict in verdicts.values())
+    missing = [
+        error
+        for part, error in host.problems.items()
+        if error.message not in told and not (part == "mpi" and awaits)
+    ]
+    refuse_failures(verdicts, [*missing, *refusals])
 
 
 def _load_modules(script: ScriptWriter) -> list[str]:

@@ -81,7 +81,7 @@ def choose_site(
         data["patches"] = [str(workspace.patches)] if own_patches(ticket.lock.patches) else []
     if "/" in (python := str(data.get("python"))) and not is_readable(python):
         del data["python"]  # It is usually in the user's home, which we cannot read.
-    if lacks_mpi(ticket, paths):
+    if lacks_mpi(ticket, paths) and data["mpi"].get("build") != "openmpi":
         other = None if is_overridden(overrides, "mpi") else Environment(environ).which("mpicc")
         data["mpi"] = {"cc": other} if other else {}
     if source := ticket.source:
@@ -145,6 +145,8 @@ def _pin_tools(data: Data, lock: LockFile, paths: PathMap, overrides: Sequence[s
     name(_section(data, "compilers"), "cxx", tools.cxx.path)
     if not (mpi.get("home") or mpi.get("cc") or is_overridden(overrides, "mpi")):
         name(mpi, "cc", tools.mpi.c.path)
+        if tools.mpi.built and mpi.get("cc"):  # The user's own is in reach, so none is compiled.
+            data["mpi"] = {"cc": mpi["cc"]}
     if tools.toolkit:
         name(_section(data, "gpu"), "home", tools.toolkit.home)
 

@@ -23,7 +23,7 @@ from buildkit.support.reproduce.paths import is_readable
 from buildkit.support.reproduce.plan import ReproductionPlan
 
 _PROGRAM_KEYS = re.compile(
-    r"modules|python|compilers\.|mpi\.(home|cc|cxx)|gpu\.home|launch\.launcher"
+    r"modules|python|compilers\.|mpi\.(home|cc|cxx|archive|configure)|gpu\.home|launch\.launcher"
 )
 _NEEDED_KEYS = re.compile(
     r"compilers\.|mpi\.(home|cc|cxx)|gpu\.home|launch\.launcher|nccl|cudnn|blas|nvshmem|patches"
