@@ -19,14 +19,8 @@ from buildkit.releases.pins import pins_of
 from buildkit.releases.publication import Publisher
 from buildkit.site.layout import Layout
 from buildkit.store.builds import Build, Builds, Record, Retirement, State, first_build_id
-from buildkit.store.inventory import Inventory
 from buildkit.store.runs import finished_runs, now
 
-#: The files of a build that its inventory does not list.
-_UNLISTED = re.compile(
-    r"(record|inventory|checksums)\.json|activate\.sh"
-    r"|\.activate\.sh\.\w+\.part|(.*/)?__pycache__/.*"
-)
 #: Most file systems record a read only if the last recorded one is this old (`relatime`).
 _ACCESS_TIME_STEP = timedelta(days=1)
 #: The nodes' clocks differ, and a read that soon after a proof was the proof's own.
@@ -156,8 +150,4 @@ def _is_mutable(build: Build) -> bool:
 
 
 def _foreign_file(build: Build) -> str | None:
-    inventory = Inventory.load_if_intact(build.inventory_path)
-    if not inventory:
-        return None
-    extra = (name for name in list_files(build.prefix) if name not in inventory.files)
-    return next((name for name in extra if not _UNLISTED.fullmatch(name)), None)
+    return min(set(list_files(build.prefix)).difference(build.own_files()), default=None)

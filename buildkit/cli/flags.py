@@ -40,11 +40,30 @@ def open_site(
     return with_account(manifest, account, os.environ)
 
 
+def site_in_use(build: Build | None = None) -> str:
+    """The default --site of a task that uses builds: that of the loaded module or active venv.
+
+    $BUILDKIT_SITE comes before it, and this host's site after it. `build` replaces the active one.
+    """
+    from buildkit.releases.active import active_build
+    from buildkit.releases.site_copy import manifest_of
+    from buildkit.site.layout import published_manifest
+    from buildkit.site.search import default_site
+
+    build = None if os.environ.get("BUILDKIT_SITE") else build or active_build(os.environ)
+    if not build or not (manifest := manifest_of(build, os.environ)):
+        return default_site(os.environ)
+    if manifest == published_manifest(build.prefix.parent.parent):
+        os.environ.pop("BUILDKIT_HOME", None)  # It is for the user's own builds, and hides these.
+    return str(manifest)
+
+
 def open_build(site: str, overrides: Sequence[str], build_id: str) -> Build:
     from buildkit.store.builds import Builds
     from buildkit.store.site_lookup import locate_site
 
-    return Builds(locate_site(open_site(site, overrides), os.environ)[1]).chosen(build_id)
+    manifest = open_site(site or site_in_use(), overrides)
+    return Builds(locate_site(manifest, os.environ)[1]).chosen(build_id)
 
 
 def require_build(build_id: str) -> None:

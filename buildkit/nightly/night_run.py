@@ -39,7 +39,7 @@ from buildkit.site.search import SUFFIXES
 from buildkit.site.values import wall_seconds
 from buildkit.store.builds import Builds
 from buildkit.store.locks import SiteLock
-from buildkit.store.permissions import make_shared_folder
+from buildkit.store.permissions import Audience, make_shared_folder
 from buildkit.store.runs import Proof, RunResult, now
 from buildkit.store.site_lookup import locate_site
 
@@ -130,6 +130,7 @@ class _NightRunner:
         for variables in site.variable_sections:
             for name, value in variables.items():
                 self._output.redactor.learn(f"{name}={value}")
+        make_shared_folder(layout.builds.parent, Audience.of(site.permissions))
         self._lock_nights(layout, held)
         last_good = next((night for night in read_nights(layout) if night.is_good), None)
         before = last_good_build(layout, last_good)

@@ -97,8 +97,10 @@ def use_build(
             )
         with recorded_run(layout, "use") as run:
             run.build = build.id
-            Publisher(layout).offer(build, _launch_settings(site, build), replace=False)
-            builds.make_current(build)
+            site = site.model_copy(update={"launch": _launch_settings(site, build)})
+            modules = build.record.lock.site.modules if site.permissions else ()
+            Publisher(layout).publish(build, site, load_modules(modules, environ), replace=False)
+            Publisher(layout).make_current(build)
     return build
 
 

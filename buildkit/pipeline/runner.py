@@ -21,6 +21,7 @@ from buildkit.pipeline.reuse import with_finished_wheel
 from buildkit.pipeline.step_log import StepError, StepLog, recorded_run
 from buildkit.pipeline.steps import COMPILE_STEPS, LOCK_STEPS, PROOF_STEPS, names_until
 from buildkit.pipeline.steps.base import ContextT, Step
+from buildkit.releases.access import apply_permissions
 from buildkit.releases.publication import unpublish_unproved_afterwards
 from buildkit.releases.repair import repair
 from buildkit.schedulers.allocation import outside_allocation
@@ -31,7 +32,7 @@ from buildkit.store.builds import Build, Builds, is_build_id_for
 from buildkit.store.chains import Chain
 from buildkit.store.locks import SiteLock
 from buildkit.store.ownership import check_owner, claim_site
-from buildkit.store.permissions import make_shared_folder
+from buildkit.store.permissions import Audience, make_shared_folder
 from buildkit.store.runs import Proof
 from buildkit.toolchain.host_probe import HostProbe, probe_host
 
@@ -58,6 +59,7 @@ def run_build(
     try:
         with SiteLock(layout.site_lock, host.environment.runner()) as site_lock:
             claim_site(manifest, layout, environ)
+            apply_permissions(layout, host.site)
             with recorded_run(layout, "build", options.logs) as run:
                 run.redactor = redactor_of(host.site, host.environment)
                 wanted = names_until(options.until)
@@ -151,9 +153,11 @@ def _writable_layout(host_probe: HostProbe) -> Layout:
         host_probe.toolchain()
     for folder in layout.site_folders:
         check_owner(host_probe.manifest, folder, host_probe.environment.environ)
+    audience = Audience.of(host_probe.site.permissions)
     for key, folder in (("workspace", layout.workspace), ("releases", layout.releases)):
         try:
-            make_shared_folder(folder / layout.site)
+            leads_to_releases = layout.releases.is_relative_to(folder)
+            make_shared_folder(folder / layout.site, audience if leads_to_releases else None)
             with tempfile.TemporaryFile(dir=folder / layout.site, buffering=0) as probe:
                 probe.write(b"A full disk still takes an empty file.")
         except OSError as error:

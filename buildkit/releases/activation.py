@@ -12,6 +12,14 @@ from buildkit.store.builds import Build
 from buildkit.toolchain.build_variables import SEARCH_PATHS, overlay, run_time_paths
 from buildkit.toolchain.host_probe import Toolchain
 
+#: Names the activated build, also after another environment has replaced VIRTUAL_ENV.
+BUILD_VARIABLE = "BUILDKIT_BUILD"
+
+
+def command_folder(build: Build) -> Path:
+    """Holds the site's `buildkit`. It goes last on PATH, so that a user's own comes first."""
+    return build.prefix.parent.with_name("bin")
+
 
 def own_variables(toolchain: Toolchain, launch: Launch, prefix: Path | None) -> dict[str, str]:
     """The variables that a build sets on top of those from the site's modules."""
@@ -50,4 +58,6 @@ def activation_script(build: Build, launch: Launch, venv: Path | None = None) ->
     for name, value in overlay(cray_library_path(lock.variables), own).items():
         inherited = f'"${{{name}:+:${name}}}"' if name in SEARCH_PATHS else ""
         lines.append(f"export {name}={shlex.quote(value)}{inherited}")
+    lines.append(f'export PATH="$PATH":{shlex.quote(str(command_folder(build)))}')
+    lines.append(f"export {BUILD_VARIABLE}={shlex.quote(str(build.prefix))}")
     return "\n".join([*lines, "unset PYTHONHOME", ""])

@@ -14,12 +14,22 @@ from pathlib import Path
 
 from buildkit.toolchain.build_variables import SEARCH_PATHS
 
-MODULE_NAME = "pytorch-mpi"
 _HEADING = "Written by buildkit, which replaces it at each proof."
-_USAGE = (
-    "Puts its python and its MPI on PATH. Start the ranks with the site's launcher, and call\n"
-    "torch.distributed.init_process_group('mpi') in each."
-)
+_USAGE = """\
+Puts its python and its MPI on PATH, and the buildkit command.
+
+To add packages, make an environment of your own. The same line activates it later:
+    eval "$(buildkit env --venv ~/my-env)"
+    pip install PACKAGE
+
+To launch, call torch.distributed.init_process_group('mpi') in your program, and run:
+    buildkit launch -- python train.py{submit}
+
+To report a problem, attach the file that this writes:
+    buildkit bundle --log JOB.out"""
+_SUBMIT = """
+That uses the nodes of the job that it runs in. To submit a new job:
+    buildkit launch --submit --nodes 2 --time 1:00:00 -- python train.py"""
 #: `--not-req` (since 4.7) keeps a load or unload from becoming a lasting requirement or conflict.
 _TCL_NOT_REQUIRED = (
     'set passing [expr {[info exists ModuleTool] && $ModuleTool eq "Modules" ? "--not-req" : ""}]'
@@ -36,12 +46,21 @@ def lua_string(text: str) -> str:
     return '"' + re.sub(r"[\x00-\x1f\x7f]", lambda c: f"\\{ord(c[0]):03}", escaped) + '"'
 
 
+def help_text(sites_own: str, *, has_scheduler: bool) -> str:
+    return f"{_USAGE.format(submit=_SUBMIT * has_scheduler)}\n\n{sites_own}".strip()
+
+
 @dataclass(frozen=True)
 class Modulefile:
     description: str
+    help: str
+    #: The names that this site's modules go by. Only one of them can be loaded at a time.
+    names: Sequence[str]
     #: The manifest's `modules`.
     commands: Sequence[str]
     variables: Mapping[str, str]
+    #: The folder that goes last on PATH.
+    last_on_path: str
 
     def tcl(self) -> str:
         calls = {
@@ -53,13 +72,14 @@ class Modulefile:
         }
         lines = ["#%Module1.0", f"# {_HEADING}", f"module-whatis {tcl_word(self.description)}"]
         lines.append(f"proc ModulesHelp {{}} {{ puts stderr {tcl_word(self._help)} }}")
-        lines.append(f"conflict {MODULE_NAME}")
+        lines.append(f"conflict {' '.join(self.names)}")
         steps = [calls[verb].format(tcl_word(word)) for verb, word in self._steps()]
         lines += [_TCL_NOT_REQUIRED] if any("$passing" in step for step in steps) else []
         lines += steps
         for name, value in self._settings().items():
             command = "prepend-path" if name in SEARCH_PATHS else "setenv"
             lines.append(f"{command} {name} {tcl_word(value)}")
+        lines.append(f"append-path PATH {tcl_word(self.last_on_path)}")
         for notice in self._notices():
             lines.append(f"if {{[module-info mode load]}} {{ puts stderr {tcl_word(notice)} }}")
         return "\n".join([*lines, "unsetenv PYTHONHOME", ""])
@@ -74,17 +94,20 @@ class Modulefile:
         }
         lines = [f"-- {_HEADING}", f"whatis({lua_string(self.description)})"]
         lines.append(f"help({lua_string(self._help)})")
+        for name in map(lua_string, self.names if len(self.names) > 1 else ()):
+            lines.append(f"if myModuleName() ~= {name} then conflict({name}) end")
         lines += [calls[verb].format(lua_string(word)) for verb, word in self._steps()]
         for name, value in self._settings().items():
             function = "prepend_path" if name in SEARCH_PATHS else "setenv"
             lines.append(f"{function}({lua_string(name)}, {lua_string(value)})")
+        lines.append(f'append_path("PATH", {lua_string(self.last_on_path)})')
         for notice in self._notices():
             lines.append(f'if mode() == "load" then LmodMessage({lua_string(notice)}) end')
         return "\n".join([*lines, 'unsetenv("PYTHONHOME")', ""])
 
     @property
     def _help(self) -> str:
-        return f"{self.description}.\n{_USAGE}"
+        return f"{self.description}.\n{self.help}"
 
     def _settings(self) -> dict[str, str]:
         """The variables that a modulefile can safely set.
@@ -129,24 +152,40 @@ def _single_steps(commands: Sequence[str]) -> Iterator[tuple[str, str]]:
             yield from ((verb, word) for word in ordered)
 
 
-def tcl_default(current: Path) -> str:
-    """A .modulerc, for both systems. It reads the link, so one rename moves both."""
-    return (
-        f"#%Module1.0\n# {_HEADING}\n"
-        f"if {{![catch {{file readlink {tcl_word(str(current))}}} build]}} {{\n"
-        f"    module-version {MODULE_NAME}/[file tail $build] default\n"
-        "}\n"
-    )
+def tcl_modulerc(name: str, current: Path, aliases: Mapping[str, str]) -> str:
+    """For both systems: the default, and a build for each version such as 2.8.0.
+
+    It reads the link `current`, so one rename moves that, the default and the version's alias.
+    """
+    pairs = " ".join(tcl_word(word) for pair in aliases.items() for word in pair)
+    return f"""\
+#%Module1.0
+# {_HEADING}
+set builds [dict create {pairs}]
+if {{![catch {{file readlink {tcl_word(str(current))}}} build]}} {{
+    set build [file tail $build]
+    module-version {name}/$build default
+    if {{[regexp {{^([^-]+)-}} $build -> release]}} {{ dict set builds $release $build }}
+}}
+dict for {{release build}} $builds {{ module-version {name}/$build $release }}
+"""
 
 
-def lua_default(current: Path) -> str:
-    """`tcl_default` as a .modulerc.lua. Lua cannot read a link, so it reads the record."""
-    return (
-        f"-- {_HEADING}\n"
-        f"local record = io.open({lua_string(str(current / 'record.json'))})\n"
-        "if record then\n"
-        """    local build = record:read("*a"):match('"id": "(.-)"')\n"""
-        "    record:close()\n"
-        f'    module_version("{MODULE_NAME}/" .. build, "default")\n'
-        "end\n"
+def lua_modulerc(name: str, current: Path, aliases: Mapping[str, str]) -> str:
+    """`tcl_modulerc` as a .modulerc.lua. Lua cannot read a link, so it reads the record."""
+    former = "".join(  # Lmod allows no loop over a table here.
+        f"if release ~= {lua_string(release)} then "
+        f"module_version({lua_string(f'{name}/{build}')}, {lua_string(release)}) end\n"
+        for release, build in aliases.items()
     )
+    return f"""\
+-- {_HEADING}
+local record, release = io.open({lua_string(str(current / "record.json"))}), nil
+if record then
+    local build = record:read("*a"):match('"id": "(.-)"')
+    record:close()
+    module_version("{name}/" .. build, "default")
+    release = build:match("^([^-]+)%-")
+    if release then module_version("{name}/" .. build, release) end
+end
+{former}"""

@@ -75,7 +75,8 @@ def _of_this_site(build: Build, active: Path, layout: Layout) -> Build:
         raise InputError(
             f"The active environment {active} belongs to the site {build.record.lock.site_name} "
             f"({build.prefix.parent}), and not to {layout.site} ({layout.builds}).",
-            fix="Name that site with --site, or leave the environment with `unset VIRTUAL_ENV`.",
+            fix="Leave out --site and $BUILDKIT_SITE, or leave the environment with "
+            "`unset VIRTUAL_ENV`.",
         )
     return Builds(layout).get(build.prefix.resolve().name)
 

@@ -60,6 +60,11 @@ class Layout:
         return self.releases / self.site / "holder.json"
 
 
+def published_manifest(site_folder: Path) -> Path:
+    """The copy of the manifest for a site's users. A manifest's file gives the site its name."""
+    return site_folder / "manifest" / f"{site_folder.name}.yaml"
+
+
 def user_cache(environ: Mapping[str, str]) -> Path:
     """A cache folder for users who run someone else's builds and cannot write beside them."""
     cache = environ.get("XDG_CACHE_HOME") or Path(environ.get("HOME") or Path.home(), ".cache")

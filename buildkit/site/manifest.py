@@ -27,6 +27,8 @@ from buildkit.site.validation import validate, with_known_keys
 from buildkit.site.variables import expand
 
 MAX_EXTENDS = 16
+#: Text for people, in which a $NAME stays as it is.
+UNEXPANDED_KEYS = ("description", "mpi.obtain", "module.help")
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Manifest:
                 return {k: walk(v, f"{key}.{k}" if key else k) for k, v in value.items()}
             if isinstance(value, list):
                 return [walk(item, key) for item in value if item is not None]
-            if value is None or key in ("description", "mpi.obtain"):
+            if value is None or key in UNEXPANDED_KEYS:
                 return value
             try:
                 text, names = expand(_with_home(value, key), variables)

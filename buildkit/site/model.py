@@ -12,6 +12,7 @@ from buildkit.site.cache import Cache
 from buildkit.site.clean import Clean
 from buildkit.site.extras import Extras
 from buildkit.site.nightly import Nightly
+from buildkit.site.publishing import Module, Permissions
 from buildkit.site.scheduler import Scheduler
 from buildkit.site.section import Section
 from buildkit.site.source import Source
@@ -273,6 +274,9 @@ class Site(Section):
     cache: Cache = Cache.model_construct()
     launch: Launch = Launch.model_construct()
     scheduler: Scheduler | None = None
+    permissions: Permissions | None = None
+    """Who can use the builds. Default: your group, and others as the umask allows."""
+    module: Module = Module.model_construct()
     clean: Clean = Clean.model_construct()
     nightly: Nightly = Nightly.model_construct()
     doctor: Doctor = Doctor.model_construct()

@@ -13,13 +13,15 @@ from pathlib import Path
 from buildkit.errors import InputError
 from buildkit.files import umask_command
 from buildkit.source.patches import series_files
+from buildkit.store.permissions import Audience
 
 
 def refuse_private_patches(entries: Iterable[str], folders: Sequence[Path]) -> None:
     """`folders` are those that the build writes to."""
-    # The group is given every build. Other users get only what the umask leaves them.
+    # The group is given every build. Other users get what `permissions` or the umask allows.
     readers = [("your group", "g+r", stat.S_IRGRP | stat.S_IROTH, stat.S_IXGRP | stat.S_IXOTH)]
-    if not int(umask_command().split()[1], 8) & stat.S_IROTH:
+    is_public = any((audience := Audience.at(f)) and audience.read == "world" for f in folders)
+    if is_public or not int(umask_command().split()[1], 8) & stat.S_IROTH:
         readers.insert(0, ("all users", "a+r", stat.S_IROTH, stat.S_IXOTH))
     own = (file for entry in entries if Path(entry).is_absolute() for file in series_files(entry))
     for file in own:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal
 
 from buildkit.errors import InputError
-from buildkit.files import link_atomically
+from buildkit.files import link_atomically, list_files
 from buildkit.formats import Stored
 from buildkit.lock.lockfile import LockFile, Package
 from buildkit.migrations import retirements_from_runs
@@ -24,10 +24,15 @@ from buildkit.site.values import wall_seconds
 from buildkit.store.checksums import CHECKSUMS, Checksums
 from buildkit.store.inventory import Inventory
 from buildkit.store.outside_files import changed_for_build
-from buildkit.store.permissions import make_shared_folder, share, share_tree
+from buildkit.store.permissions import Audience, make_shared_folder, set_mode, share, share_tree
 from buildkit.store.runs import RunResult, finished_runs, now
 
 State = Literal["incomplete", "damaged", "built", "proved", "failed"]
+#: The files of a build that its inventory does not list.
+_UNLISTED = re.compile(
+    r"(record|inventory|checksums)\.json|activate\.sh"
+    r"|\.activate\.sh\.\w+\.part|(.*/)?__pycache__/.*"
+)
 
 
 class Record(Stored):
@@ -141,13 +146,21 @@ class Build:
             share(self.record_path)
 
     def make_pins_folder(self) -> None:
-        """Each member of the group can add a pin there, and remove no other's."""
-        if self.pins.exists():
-            return
-        make_shared_folder(self.pins)
-        # A site lets all its users pin by opening the parent folder to them.
-        is_for_all = self.pins.parent.stat().st_mode & stat.S_IWOTH
-        share(self.pins, also=stat.S_IWGRP | stat.S_ISVTX | (stat.S_IRWXO if is_for_all else 0))
+        if not self.pins.exists():
+            make_shared_folder(self.pins)
+            self.open_pins_folder(Audience.at(self.pins))
+
+    def open_pins_folder(self, audience: Audience | None) -> None:
+        """Each user of the site can add a pin there, and remove no other's."""
+        # Without `permissions`, a site lets all users pin by opening the parent folder to them.
+        is_for_all = audience.read == "world" if audience else self.pins.parent.stat().st_mode & 0o2
+        writers = stat.S_IWGRP | (stat.S_IRWXO if is_for_all else 0)
+        set_mode(self.pins, audience, also=writers | stat.S_ISVTX)
+
+    def own_files(self) -> list[str]:
+        """The files that buildkit or Python put into the build, as far as that is known."""
+        inventory, names = Inventory.load_if_intact(self.inventory_path), list_files(self.prefix)
+        return [n for n in names if not inventory or n in inventory.files or _UNLISTED.fullmatch(n)]
 
     def damage(self, *, quick: bool = False) -> str | None:
         """A file that is gone, has another size, or failed `repair`. `quick` checks only .so."""

@@ -20,7 +20,7 @@ from buildkit.store.permissions import share
 OWNER_FILE = "owner.json"
 #: Manifests that differ only in these ask for the same builds.
 _NOT_ABOUT_BUILDS = {"description", "hosts", "workspace", "releases", "launch", "scheduler"}
-_NOT_ABOUT_BUILDS |= {"doctor", "rules", "nightly", "clean", "cache"}
+_NOT_ABOUT_BUILDS |= {"doctor", "rules", "nightly", "clean", "cache", "permissions", "module"}
 
 
 class Owner(Stored):

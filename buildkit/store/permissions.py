@@ -1,38 +1,108 @@
-"""Gives the owner's group access to what the tool made, whatever the umask. Others get nothing new.
+"""Lets a site's users read what the tool made, whatever the umask.
 
-Call these only on what was just made. A later call would undo the owner's own `chmod`.
+Without `permissions` in the manifest, the owner's group gains access and nobody loses any. Call
+these only on what was just made, because a later call would undo the owner's own `chmod`.
 """
 
 from __future__ import annotations
 
 import contextlib
+import grp
 import os
 import stat
 from collections.abc import Iterable
 from pathlib import Path
 
+from buildkit.errors import PreflightError
+from buildkit.formats import Stored
+from buildkit.site.publishing import Permissions, Readers
 
-def share(*paths: str | Path, also: int = 0) -> None:
-    """Lets the group read them, and run or enter what the owner can. Links are not followed."""
+AUDIENCE_FILE = "permissions.json"
+
+
+class Audience(Stored):
+    """The manifest's `permissions`. It is kept in the site's folder, for all who write there."""
+
+    FORMAT = "buildkit-permissions"
+
+    read: Readers
+    gid: int | None = None
+
+    @classmethod
+    def of(cls, permissions: Permissions | None) -> Audience | None:
+        if not permissions:
+            return None
+        return cls(
+            read=permissions.read, gid=_gid(permissions.group) if permissions.group else None
+        )
+
+    @classmethod
+    def at(cls, path: str | Path) -> Audience | None:
+        """That of the site which `path` lies in."""
+        for folder in (Path(path), *Path(path).parents):
+            file = folder / AUDIENCE_FILE
+            # Anyone could put such a file into /tmp.
+            if os.access(file, os.R_OK) and file.is_file() and not folder.stat().st_mode & 0o002:
+                return cls.load_if_intact(file)
+        return None
+
+
+def _gid(group: str) -> int:
+    try:
+        gid = int(group) if group.isdecimal() else grp.getgrnam(group).gr_gid
+    except KeyError:
+        raise PreflightError(
+            f"permissions.group: there is no group named `{group}`.", fix="`id` lists your groups."
+        ) from None
+    if os.geteuid() and gid not in (os.getegid(), *os.getgroups()):
+        raise PreflightError(
+            f"permissions.group: you are not in the group {group}, so you cannot give it files.",
+            fix="Name one of your groups (`id` lists them), or write `read: world`.",
+        )
+    return gid
+
+
+def share(*paths: str | Path) -> None:
+    """Lets the site's users read them, and run or enter what the owner can."""
     for path in paths:
-        # What is gone needs nothing, and what a colleague made was opened by that colleague's run.
-        with contextlib.suppress(FileNotFoundError, PermissionError):
-            mode = os.lstat(path).st_mode
-            wanted = mode | stat.S_IRGRP | (stat.S_IXGRP if mode & stat.S_IXUSR else 0) | also
-            if wanted != mode and not stat.S_ISLNK(mode):
-                Path(path).chmod(stat.S_IMODE(wanted))
+        set_mode(path, Audience.at(path))
 
 
-def share_tree(root: Path) -> None:
+def set_mode(path: str | Path, audience: Audience | None, *, also: int = 0) -> None:
+    """Links are not followed."""
+    # What is gone needs nothing, and what a colleague made was opened by that colleague's run.
+    with contextlib.suppress(FileNotFoundError, PermissionError):
+        status = os.lstat(path)
+        if stat.S_ISLNK(status.st_mode):
+            return
+        mode, reading = status.st_mode, 0o5 if status.st_mode & stat.S_IXUSR else 0o4
+        if audience and audience.gid not in (None, status.st_gid):
+            with contextlib.suppress(PermissionError):  # A user outside the group writes a pin.
+                os.chown(path, -1, audience.gid or 0)
+            mode &= ~stat.S_IWGRP  # The umask gave that to another group.
+        if not audience:
+            mode |= reading << 3 | also
+        elif audience.read == "user":
+            mode &= ~0o077
+        else:
+            mode = mode & ~0o007 | reading << 3 | reading * (audience.read == "world") | also
+        if mode != status.st_mode:
+            Path(path).chmod(stat.S_IMODE(mode))
+
+
+def share_tree(root: Path, audience: Audience | None = None) -> None:
+    audience = audience or Audience.at(root)
     for folder, _, names in os.walk(root):
-        share(folder, *(f"{folder}/{name}" for name in names))
+        for path in (folder, *(f"{folder}/{name}" for name in names)):
+            set_mode(path, audience)
 
 
-def make_shared_folder(path: Path) -> None:
+def make_shared_folder(path: Path, audience: Audience | None = None) -> None:
     """Makes the folder and its missing parents. Those that exist stay as they are."""
     missing = [folder for folder in (path, *path.parents) if not folder.exists()]
     path.mkdir(parents=True, exist_ok=True)
-    share(*missing)
+    for folder in missing:
+        set_mode(folder, audience or Audience.at(folder))
 
 
 def closed_folders(paths: Iterable[str | Path]) -> list[Path]:

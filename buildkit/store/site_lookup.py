@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from buildkit.errors import PreflightError
 from buildkit.machine.modules import load_modules
-from buildkit.site.layout import Layout, layout_of
+from buildkit.site.layout import Layout, layout_of, published_manifest
 from buildkit.site.manifest import Manifest
 from buildkit.site.model import Site
 from buildkit.store.ownership import check_owner
@@ -27,5 +27,6 @@ def locate_site(manifest: Manifest, environ: Mapping[str, str]) -> tuple[Site, L
     if missing := [v for v in unset if v.key == needed and needed in place_keys]:
         raise unset_error(missing, site)
     layout = layout_of(manifest.name, site, environ)
-    check_owner(manifest, layout.releases / layout.site, environ)
+    if manifest.path != published_manifest(layout.builds.parent.resolve()):
+        check_owner(manifest, layout.builds.parent, environ)
     return site, layout

@@ -1,5 +1,8 @@
+import os
 import subprocess
+import tempfile
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -45,6 +48,23 @@ def ago(days):
 @pytest.fixture
 def site(tmp_path):
     return FakeSite(tmp_path / "home")
+
+
+@pytest.fixture
+def public():
+    """A folder that other users can enter, unlike pytest's."""
+    components.root()
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        Path(folder).chmod(0o755)
+        yield Path(folder)
+
+
+@pytest.fixture
+def umask():
+    """Sets the umask until the test ends."""
+    before = os.umask(0o022)
+    yield os.umask
+    os.umask(before)
 
 
 def in_module_shell(system, script, *arguments, env=None, **options):

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from buildkit.errors import InputError
+from buildkit.machine.environment import Environment
 from buildkit.pipeline.operations import use_build
 from buildkit.releases.publication import Publisher
 from buildkit.site.model import Launch
@@ -112,7 +113,55 @@ def test_the_default_is_current_and_a_shell_keeps_what_it_loaded(site, system):
         "pytorch-mpi/2.7.0-a",
     ]
     asking = 'module use "$1/modules"; module help pytorch-mpi 2>&1'
-    assert "init_process_group('mpi')" in in_module_shell(system, asking, site.home / "test")
+    said = in_module_shell(system, asking, site.home / "test")
+    assert "init_process_group('mpi')" in said and "env --venv" in said and "launch --" in said
+
+
+@pytest.mark.parametrize("folder", ["plain", "a space"])
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_a_version_stands_for_its_build_that_was_current_last(tmp_path, system, folder):
+    site = FakeSite(tmp_path / folder)
+    for number, name in enumerate(["2.8.0-c", "2.8.0-a", "2.9.0-c", "2.9.0-a"]):
+        site.build(name, 5 - number)
+        use_build(site.manifest(), site.env, name)
+    shelf = Publisher(site.layout)
+    shelf.offer(site.build("2.8.0-f", 1), Launch(), replace=False)  # A trial.
+
+    def loaded(*versions):
+        script = """module use "$1"; shift; for version; do
+            module load pytorch-mpi/$version; echo ${BUILDKIT_BUILD##*/}; module unload pytorch-mpi
+        done"""
+        modules = shelf.lua_modules if system == "lmod" else shelf.tcl_modules
+        return in_module_shell(system, script, modules, *versions).split()
+
+    assert loaded("2.8.0", "2.9.0") == ["2.8.0-a", "2.9.0-a"]
+    shelf.withdraw(Builds(site.layout).get("2.8.0-a"))
+    Builds(site.layout).make_current(Builds(site.layout).get("2.9.0-c"))  # The link is enough.
+    assert loaded("2.8.0", "2.9.0") == ["2.8.0-c", "2.9.0-c"]
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_a_renamed_module_has_the_sites_help_and_its_old_name_still_works(site, system):
+    site.build("2.8.0-a", 2)
+    use_build(site.manifest(), site.env, "2.8.0-a")
+    text = 'Data is in $SCRATCH/[sets] "${HERE}".'
+    settings = site.manifest("module.name=torch", f"module.help={text}").resolve({})[0]
+    build = site.build("2.9.0-b", 1)
+    Publisher(site.layout).publish(build, settings, Environment({}), replace=True)
+    Publisher(site.layout).make_current(build)
+    assert Publisher(site.layout).module_of(build) == "torch/2.9.0-b"
+    script = """module use "$1/test/modules"; module help torch 2>&1
+        module load pytorch-mpi; echo $LOADEDMODULES; module load torch || echo refused
+        module purge; module load torch; echo $LOADEDMODULES"""
+    said = in_module_shell(system, script, site.home)
+    assert text in said
+    assert said.split()[-3:] == ["pytorch-mpi/2.9.0-b", "refused", "torch/2.9.0-b"]
+
+
+@pytest.mark.parametrize("name", ["a/b", "a b", "-a", "..", "a;b"])
+def test_a_name_that_no_module_can_have_is_refused(site, name):
+    with pytest.raises(InputError, match="not a module's name"):
+        site.manifest(f"module.name={name}")
 
 
 def test_only_proved_builds_and_current_are_offered(site):

@@ -1,16 +1,17 @@
 """What `status` prints about a site's builds, modules, jobs and last run."""
 
 import shlex
+import stat
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from buildkit.cli.render.output import console, print_json, print_rows
-from buildkit.releases.modulefiles import MODULE_NAME
 from buildkit.releases.pins import pins_of
 from buildkit.releases.publication import Publisher
 from buildkit.site.layout import Layout
 from buildkit.store.builds import Build, Builds, Record
+from buildkit.store.permissions import Audience
 from buildkit.store.runs import finished_runs
 
 
@@ -77,10 +78,13 @@ def _print_module_commands(publisher: Publisher, closed: Sequence[Path]) -> None
     for folder, system in folders.items():
         label = f"In {system}" if len(folders) > 1 else "As a module"
         use = shlex.join(["module", "use", str(folder)])
-        console().print(f"{label}: {use} && module load {MODULE_NAME}")
+        console().print(f"{label}: {use} && module load {publisher.names[0]}")
+    folder = publisher.lua_modules
     if closed:
         chmod = shlex.join(["chmod", "g+x", *map(str, closed)])
         console().print(f"Only you can reach it. If your group should too: {chmod}")
+    elif not Audience.at(folder) and not folder.stat().st_mode & stat.S_IXOTH:
+        console().print("Only your group can load it. For all users, set permissions.read: world.")
 
 
 def _print_jobs(jobs: Sequence[dict[str, str]]) -> None:

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from buildkit.cli.command import command
-from buildkit.cli.flags import open_site
+from buildkit.cli.flags import open_site, site_in_use
 from buildkit.cli.render.output import console
 
 
@@ -21,5 +21,6 @@ def env(site: str = "", set_: Sequence[str] = (), build: str = "", venv: str = "
 
     folder = Path(venv).expanduser().absolute() if venv else None
     reporter = ConsoleReporter(console(stderr=True))
-    lines = activation_for(open_site(site, set_), os.environ, reporter, build_id=build, venv=folder)
+    manifest = open_site(site or site_in_use(), set_)
+    lines = activation_for(manifest, os.environ, reporter, build_id=build, venv=folder)
     print(lines, end="")

@@ -2,7 +2,7 @@ import os
 from collections.abc import Sequence
 
 from buildkit.cli.command import command
-from buildkit.cli.flags import open_site, program_words
+from buildkit.cli.flags import open_site, program_words, site_in_use
 from buildkit.cli.render.output import console
 
 
@@ -20,7 +20,8 @@ def shell(
     from buildkit.cli.render.progress import ConsoleReporter
     from buildkit.pipeline.shell import compile_time_runner, exec_in, run_time_runner
 
-    manifest, reporter = open_site(site, set_), ConsoleReporter(console(stderr=True))
+    manifest = open_site(site or site_in_use(), set_)
+    reporter = ConsoleReporter(console(stderr=True))
     if compile_:
         runner = compile_time_runner(manifest, os.environ, build, reporter)
         exec_in(runner, program_words(), "compile", os.environ)

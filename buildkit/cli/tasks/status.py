@@ -3,7 +3,7 @@ import os
 from collections.abc import Sequence
 
 from buildkit.cli.command import command
-from buildkit.cli.flags import open_site
+from buildkit.cli.flags import open_site, site_in_use
 from buildkit.errors import InputError
 
 
@@ -19,6 +19,7 @@ def status(
     from buildkit.store.chains import Chain
     from buildkit.store.site_lookup import locate_site
 
+    site = site or site_in_use()
     settings, layout = locate_site(open_site(site, set_), os.environ)
     chain = Chain.latest(layout)
     if not chain:

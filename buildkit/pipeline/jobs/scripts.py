@@ -9,18 +9,17 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from buildkit import shipped
 from buildkit.errors import InputError, PreflightError
 from buildkit.files import (
     digest_of,
     file_digest,
-    list_files,
     remove,
     umask_command,
     write_atomically,
 )
 from buildkit.machine.environment import Environment
 from buildkit.payload.redactor import Redactor
+from buildkit.releases.tool_copy import tool_files
 from buildkit.schedulers import batch_system
 from buildkit.schedulers.base import BatchSystem, JobShape
 from buildkit.site.layout import Layout
@@ -36,17 +35,7 @@ _MAIN = "from buildkit.cli.program import main\n\nmain()\n"
 
 def keep_tool(layout: Layout) -> Path:
     """Copies the tool to a folder, so that an upgrade does not affect queued jobs."""
-    roots = {
-        "buildkit": shipped.PAYLOAD.parent,
-        "buildkit/shipped/sites": shipped.SITES,
-        "buildkit/shipped/patches": shipped.PATCHES,
-    }
-    files = {
-        f"{target}/{name}": root / name
-        for target, root in roots.items()
-        for name in list_files(root)
-        if "__pycache__/" not in name
-    }
+    files = tool_files()
     key = digest_of({name: file_digest(path) for name, path in files.items()})
     home = layout.cache / "tools" / key[:16]
     with exclusive(home):

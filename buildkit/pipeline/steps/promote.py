@@ -23,7 +23,9 @@ class Promote(Step[ProofContext]):
             return ctx
         request, builds = ctx.request, Builds(ctx.request.layout)
         build, keep_current = request.build, request.keep_current
-        Publisher(request.layout).offer(build, request.site.launch, replace=not keep_current)
+        Publisher(request.layout).publish(
+            build, request.site, request.environment, replace=not keep_current
+        )
         current = builds.current()
         if current == build:
             report.reused("it is current already")
@@ -33,6 +35,6 @@ class Promote(Step[ProofContext]):
             report.skipped(f"current stays at {current.id}: {keep_current} (see --promote)")
         else:
             request.site_lock.confirm()
-            builds.make_current(build)
+            Publisher(request.layout).make_current(build)
             report.detail = f"current is {build.id}" + (f", was {current.id}" if current else "")
         return ctx
