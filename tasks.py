@@ -63,12 +63,8 @@ def docs() -> None:
 
     Example: ./invoke docs
     """
-    from buildkit.site.reference import manifest_reference
-    from buildkit.site.schema import manifest_schema
-
-    (ROOT / "docs" / "manifest-keys.md").write_text(manifest_reference())
-    (ROOT / "docs" / "site.schema.json").write_text(manifest_schema())
-    raise Exit(code=_python("tools.generate_collector"))
+    codes = _python("tools.generate_manifest_docs", "docs"), _python("tools.generate_collector")
+    raise Exit(code=max(codes))
 
 
 @command(

@@ -288,7 +288,9 @@ def own_tag() -> str:
 def end_tagged(tag: str, *, group: int | None = None) -> None:
     """Ends the programs marked with `tag`, and process group `group`: politely, then not."""
     for number in (signal.SIGTERM, signal.SIGKILL):
-        for pid in [*_tagged(tag), *([-group] if group else [])]:
+        if not (targets := [*_tagged(tag), *([-group] if group else [])]):
+            return
+        for pid in targets:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, number)
         deadline = time.monotonic() + _GRACE_SECONDS
@@ -301,10 +303,10 @@ def end_tagged(tag: str, *, group: int | None = None) -> None:
 def _tagged(tag: str) -> list[int]:
     needle = f"\0{_TAG_VARIABLE}={tag}".encode()
     found = []
-    for process in Path("/proc").iterdir():  # glob raises if one ends while it looks.
-        with contextlib.suppress(OSError):
-            if process.name.isdigit() and needle in b"\0" + (process / "environ").read_bytes():
-                found.append(int(process.name))
+    for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208 (pathlib is slower)
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb", 0) as file:  # noqa: PTH123
+            if needle in b"\0" + file.read():
+                found.append(int(pid))
     return found
 
 

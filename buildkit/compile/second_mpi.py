@@ -6,12 +6,9 @@ import re
 import shlex
 from pathlib import Path
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.dynamic import DynamicSection
-from elftools.elf.elffile import ELFFile
-
 from buildkit.compile.cmake_check import Configuration
 from buildkit.errors import CompileError
+from buildkit.machine.binaries import soname
 from buildkit.mpi.detection import FoundMpi
 from buildkit.payload.build_patterns import MPI_LIBRARY
 from buildkit.process import Runner
@@ -27,7 +24,7 @@ def refuse_second_mpi(folder: Path, found: Configuration, mpi: FoundMpi, runner:
         Path(file).resolve() for file in (*mpi.c.libraries.values(), *mpi.cxx.libraries.values())
     }
     # The loader loads each soname once, and finds the manifest's MPI first.
-    own_names = set(map(_soname, own))
+    own_names = set(map(soname, own))
     faults, fixes = [], []
     for library in _linked_libraries(folder):
         if library.resolve() in own:
@@ -52,18 +49,6 @@ def _linked_libraries(folder: Path) -> list[Path]:
     for name in (word[2:] for word in words if word.startswith("-l")):
         files.update([file for each in folders if (file := each / f"lib{name}.so").is_file()][:1])
     return sorted(files)
-
-
-def _soname(library: Path) -> str:
-    try:
-        with library.open("rb") as file:
-            for section in ELFFile(file).iter_sections():
-                if isinstance(section, DynamicSection):
-                    for tag in section.iter_tags("DT_SONAME"):
-                        return str(tag.soname)  # type: ignore[attr-defined]
-    except ELFError:
-        pass  # The MPI's own checks report a damaged library.
-    return library.name
 
 
 def _way_to_avoid(library: Path, found: Configuration) -> str:

@@ -7,10 +7,6 @@ import re
 import struct
 from pathlib import Path
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.dynamic import DynamicSection
-from elftools.elf.elffile import ELFFile
-
 _FATBIN_MAGIC = struct.pack("<I", 0xBA55ED50)
 _FATBIN_HEADER = struct.Struct("<4sHHQ")  # magic, version, header size, payload size
 _FATBIN_ENTRY = struct.Struct("<HHIQ12xI")  # kind, version, header size, payload size, arch
@@ -19,17 +15,31 @@ _ENTRY_PREFIXES = {1: "compute_", 2: "sm_"}
 
 def needed_libraries(library: Path) -> list[str]:
     """The names that the loader will look for, such as `libcudart.so.12`."""
+    return _dynamic_entries(library, "needed")
+
+
+def soname(library: Path) -> str:
+    return next(iter(_dynamic_entries(library, "soname")), library.name)
+
+
+def _dynamic_entries(library: Path, kind: str) -> list[str]:
+    # pyelftools loads slowly, and few commands need it.
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.dynamic import DynamicSection
+    from elftools.elf.elffile import ELFFile
+
     with library.open("rb") as file:
         try:
             sections = [s for s in ELFFile(file).iter_sections() if isinstance(s, DynamicSection)]
+            return [vars(tag)[kind] for s in sections for tag in s.iter_tags(f"DT_{kind.upper()}")]
         except ELFError:  # The file is not ELF. It may be a linker script.
             return []
-        tags = (tag for section in sections for tag in section.iter_tags("DT_NEEDED"))
-        return [vars(tag)["needed"] for tag in tags]  # pyelftools adds this attribute at run time.
 
 
 def embedded_archs(library: Path) -> set[str]:
     """Returns targets such as `sm_90`, `compute_86` or `gfx90a`. It misses compressed HIP code."""
+    from elftools.elf.elffile import ELFFile
+
     with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         found: set[str] = set()
         for section in ELFFile(file).iter_sections():

@@ -73,20 +73,20 @@ def read_document(path: Path, problems: list[Problem]) -> Document:
 
 def parse(text: str, origin: Origin, problems: list[Problem]) -> Value:
     """Adds repeated keys to `problems`, and raises for text that is not YAML."""
-    reader = _Reader(origin, problems)
+    converter = _NodeConverter(origin, problems)
     text = text.replace("\N{NO-BREAK SPACE}", " ")
     try:
         node = yaml.compose(text, Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         advice = _syntax_advice(text.split("\n")[line])
-        raise reader.error_at(line, f"not valid YAML ({error.problem}); {advice}") from error
+        raise converter.error_at(line, f"not valid YAML ({error.problem}); {advice}") from error
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position)
-        raise reader.error_at(line, "a control character is not allowed; remove it") from error
+        raise converter.error_at(line, "a control character is not allowed; remove it") from error
     except RecursionError as error:
-        raise reader.error_at(0, f"nested more than {MAX_DEPTH} deep; flatten it") from error
-    return reader.convert(node, ()) if node else None
+        raise converter.error_at(0, f"nested more than {MAX_DEPTH} deep; flatten it") from error
+    return converter.convert(node, ()) if node else None
 
 
 def _syntax_advice(line: str) -> str:
@@ -99,7 +99,7 @@ def _syntax_advice(line: str) -> str:
     return "check the indentation, and put quotes round a value that holds : # { [ or ,"
 
 
-class _Reader:
+class _NodeConverter:
     def __init__(self, origin: Origin, problems: list[Problem]) -> None:
         self._origin, self._problems = origin, problems
         self._values = self._characters = 0

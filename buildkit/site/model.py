@@ -178,7 +178,7 @@ class Build(Section):
     requires: Many[PipRequirement] = ()
     """Further Python packages, or bounds on them, for the compile."""
     torch: TorchChoice | None = None
-    """For `backend`: a version, a wheel's path, or `installed` for the torch in `python`.
+    """For `backend`: a version, a wheel's path or URL, or `installed` for the torch in `python`.
     Default: the release that matches the source."""
     index: Location | None = None
     """For `backend`: where to get that wheel. Default: PyTorch's index for the site's GPU."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -27,7 +28,7 @@ class Inventory(Stored):
         """The first file, of those that end with `suffix`, that is gone or has another size."""
         for name, size in self.files.items():
             try:
-                if name.endswith(suffix) and (root / name).lstat().st_size != size:
+                if name.endswith(suffix) and os.lstat(f"{root}/{name}").st_size != size:
                     return name
             except OSError:
                 return name

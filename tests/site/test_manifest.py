@@ -1,6 +1,8 @@
 import itertools
 import json
 import socket
+import subprocess
+import sys
 
 import jsonschema
 import pydantic
@@ -9,8 +11,6 @@ import yaml
 
 from buildkit.errors import InputError
 from buildkit.site.manifest import load_manifest
-from buildkit.site.reference import manifest_reference
-from buildkit.site.schema import manifest_schema
 from buildkit.site.search import default_site
 from buildkit.site.variables import escape, expand
 from tests.driver import ROOT
@@ -163,13 +163,16 @@ def test_set_overrides_one_key(load, refusal):
     assert "KEY=VALUE" in refusal(BASE, "gpu.archs")
 
 
-def test_the_reference_is_up_to_date():
-    assert (ROOT / "docs/manifest-keys.md").read_text() == manifest_reference(), "./invoke docs"
+def test_the_reference_and_the_schema_are_up_to_date(tmp_path):
+    generate = [sys.executable, "-m", "tools.generate_manifest_docs", tmp_path]
+    subprocess.run(generate, cwd=ROOT, check=True)
+    for name in ("manifest-keys.md", "site.schema.json"):
+        assert (ROOT / "docs" / name).read_text() == (tmp_path / name).read_text(), "./invoke docs"
 
 
 def test_the_schema_takes_the_shipped_sites_and_no_misspelt_key():
-    assert (ROOT / "docs/site.schema.json").read_text() == manifest_schema(), "./invoke docs"
-    validator = jsonschema.Draft202012Validator(json.loads(manifest_schema()))
+    schema = json.loads((ROOT / "docs/site.schema.json").read_text())
+    validator = jsonschema.Draft202012Validator(schema)
     for path in (ROOT / "sites").glob("*.yaml"):
         validator.validate(yaml.safe_load(path.read_text()))
     for good in ("gpu: {archs: 9.0}", "extras: [mpi4py]", "extras: {mpi4py: {env: {A: 1}}}"):

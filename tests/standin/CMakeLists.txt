@@ -26,6 +26,7 @@ endif()
 
 if(USE_CUDA)
   set(CMAKE_CUDA_ARCHITECTURES OFF)
+  set(CMAKE_CUDA_COMPILER_FORCED TRUE)  # Saves two runs of nvcc.
   enable_language(CUDA)
   set(CUDA_TOOLKIT_ROOT_DIR "$ENV{CUDA_HOME}" CACHE PATH "")
   set(archs "$ENV{TORCH_CUDA_ARCH_LIST}")

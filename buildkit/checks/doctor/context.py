@@ -120,6 +120,8 @@ def gpus_here(ctx: CheckContext) -> list[str]:
 def _toolchain(ctx: CheckContext) -> Toolchain | None:
     """Fills in a missing Python or compiler, so that one fault does not hide the next."""
     host_probe = ctx.host_probe
+    if host_probe.mpi and not host_probe.problems:
+        return host_probe.toolchain()  # A copy would hash the compilers again.
     if not host_probe.mpi or not (host_probe.c or host_probe.cxx):
         return None
     python = host_probe.python or find_python(None, host_probe.environment)

@@ -1,15 +1,76 @@
-"""The manifest's JSON Schema, for editors. It describes files as they are written."""
+"""Writes the manifest's reference and JSON Schema from the model, so that they cannot drift apart.
+
+Usage: python -m tools.generate_manifest_docs FOLDER
+"""
 
 from __future__ import annotations
 
 import json
+import sys
+import typing
+from pathlib import Path
 from typing import Any
 
-from buildkit.site.model import Site
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
+from buildkit.site.section import Section
+
+# It must be set before the model is imported. buildkit leaves it off, as it slows every start.
+Section.model_config["use_attribute_docstrings"] = True
+
+from buildkit.site.model import Site  # noqa: E402
+from buildkit.site.validation import walk_keys  # noqa: E402
+
+_HEADER = """\
+# Manifest keys
+
+Generated from `buildkit/site/model.py` by `./invoke docs`.
+[Writing a site](sites.md) has the rules, and [site.schema.json](site.schema.json) is for editors.
+
+| Key | Default | Meaning |
+|---|---|---|
+"""
+#: Sections whose keys are those of another.
+_REPEATS = (
+    "cudnn.",
+    "nvshmem.",
+    "scheduler.compile.",
+    "scheduler.prove.",
+    "scheduler.run.",
+    "extras.NAME.source.",
+)
 #: Every value is read as text, whatever type YAML would give it.
 _SCALAR = ["string", "number", "boolean"]
 _VARIABLE = {"type": "string", "pattern": r"\$\{"}
+
+
+def manifest_reference() -> str:
+    rows = (
+        f"| `{key}` | {_default(field)} | {' '.join(meaning.split())}{_choices(field)} |\n"
+        for key, field in walk_keys()
+        if (meaning := field.description) and not key.startswith(_REPEATS)
+    )
+    return _HEADER + "".join(rows)
+
+
+def _default(field: FieldInfo) -> str:
+    if field.is_required():
+        return "required"
+    return (
+        f"`{field.default}`" if field.default and not isinstance(field.default, BaseModel) else ""
+    )
+
+
+def _choices(field: FieldInfo) -> str:
+    def literals(annotation: object) -> list[str]:
+        arguments = typing.get_args(annotation)
+        if typing.get_origin(annotation) is typing.Literal:
+            return list(arguments)
+        return [choice for argument in arguments for choice in literals(argument)]
+
+    choices = literals(field.annotation)
+    return f" One of {', '.join(f'`{c}`' for c in choices)}." if len(choices) > 1 else ""
 
 
 def manifest_schema() -> str:
@@ -52,3 +113,8 @@ def _as_written(schema: dict[str, Any]) -> dict[str, Any]:
         **({"properties": keys} if keys else {}),
         "additionalProperties": others and _as_written(others),
     }
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1], "manifest-keys.md").write_text(manifest_reference())
+    Path(sys.argv[1], "site.schema.json").write_text(manifest_schema())
