@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import difflib
 import signal
+from collections.abc import Iterable
 
 
 class BuildkitError(Exception):
@@ -80,3 +82,9 @@ class Interrupted(BaseException):
     def __init__(self, number: int) -> None:
         super().__init__(f"stopped by {signal.Signals(number).name}")
         self.exit_code = 128 + number
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """Empty if no choice is close."""
+    close = difflib.get_close_matches(word, list(choices), n=1)
+    return f"Did you mean `{close[0]}`?" if close else ""

@@ -96,9 +96,19 @@ def _sibling(path: Path) -> Path:
     return path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
 
 
-def write_atomically(path: Path, text: str, *, private: bool = False) -> None:
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a new file's name. If the block succeeds, that file replaces `path` in one step."""
     part = _sibling(path)
     try:
+        yield part
+        part.replace(path)
+    finally:
+        part.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, text: str, *, private: bool = False) -> None:
+    with replacing(path) as part:
         part.touch(0o600 if private else 0o666, exist_ok=False)
         with part.open("w", encoding="utf-8", errors="surrogateescape") as file:
             if not private:
@@ -107,9 +117,6 @@ def write_atomically(path: Path, text: str, *, private: bool = False) -> None:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
-        part.replace(path)
-    finally:
-        part.unlink(missing_ok=True)
 
 
 def check_replaceable(path: Path, mark: bytes, flag: str) -> None:
@@ -127,9 +134,8 @@ def check_replaceable(path: Path, mark: bytes, flag: str) -> None:
 
 
 def link_atomically(path: Path, target: Path) -> None:
-    part = _sibling(path)
-    part.symlink_to(target)
-    part.replace(path)
+    with replacing(path) as part:
+        part.symlink_to(target)
 
 
 @contextlib.contextmanager

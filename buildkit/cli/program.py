@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import difflib
 import gc
 import inspect
 import re
@@ -20,7 +19,7 @@ from buildkit.cli.completion import candidates, completion_script
 from buildkit.cli.render.failures import failure_document
 from buildkit.cli.render.output import own_command, print_json, tolerate_encoding_errors
 from buildkit.cli.tasks import TASKS
-from buildkit.errors import InputError
+from buildkit.errors import InputError, did_you_mean
 from buildkit.redaction import learn_secrets
 
 _CORE_FLAGS = ("complete", "help", "list", "print-completion-script", "version")
@@ -106,9 +105,8 @@ class _Program(Program):
         if task == "diagnose" and not unknown[1].startswith("-"):
             return f"Give the file as --log {unknown[1]}."
         choices = self.parser.contexts[task].flags if task else self.collection.task_names
-        close = difflib.get_close_matches(unknown[1], list(choices), n=1)
-        guess = f" Did you mean `{close[0]}`?" if close else ""
-        return f"`{unknown[1]}` is not {f'a flag of {task}' if task else 'a task'}.{guess}"
+        kind = f"a flag of {task}" if task else "a task"
+        return f"`{unknown[1]}` is not {kind}. {did_you_mean(unknown[1], choices)}".strip()
 
     def _usage_error(self, message: str) -> Exit:
         advice = f"`{own_command('--help')}` lists the tasks, and `TASK --help` their flags."

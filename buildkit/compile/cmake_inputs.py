@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 from buildkit.compile.context import BuildContext
-from buildkit.files import list_files, remove, scratch_beside
+from buildkit.files import list_files, remove, replacing
 from buildkit.mpi.headers import mpi_headers
 from buildkit.toolchain.cmake_pins import cache_entries, mpi_pins
 
@@ -64,6 +64,5 @@ def _nnpack_pins(ctx: BuildContext) -> str:
 
 def _write(path: Path, content: bytes) -> None:
     if not path.is_file() or path.read_bytes() != content:
-        with scratch_beside(path) as scratch:
-            (scratch / "new").write_bytes(content)
-            (scratch / "new").replace(path)
+        with replacing(path) as part:
+            part.write_bytes(content)

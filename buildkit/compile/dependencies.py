@@ -53,7 +53,7 @@ class Dependencies:
             else:
                 folder = os.path.normpath(base / (option[2] or following))
                 (library_folders if option[1] == "-L" else includes).add(folder)
-        named = {part for part in parts if part.startswith("/") and _is_file(part)}
+        named = set(filter(os.path.isfile, filter(os.path.isabs, parts)))
         return cls(sources, named, includes, library_folders, libraries)
 
     def affected_by(self, paths: Collection[str]) -> set[str]:
@@ -139,12 +139,6 @@ def _probed_names(text: bytes) -> Iterator[str]:
 
 def _beside(file: str, name: bytes) -> str:
     return os.path.normpath(PurePosixPath(file).parent / os.fsdecode(name))
-
-
-def _is_file(path: str) -> bool:
-    with contextlib.suppress(OSError):
-        return Path(path).is_file()
-    return False
 
 
 def _content(path: str) -> bytes:

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from buildkit.errors import SourceError
-from buildkit.files import scratch_beside
+from buildkit.files import replacing
 from buildkit.lock.lockfile import PackageSet
 from buildkit.source.project import Project
 
@@ -69,9 +69,7 @@ def _stand_in(folder: Path, name: str, version: str) -> Path:
         "RECORD": "",
     }
     if not zipfile.is_zipfile(wheel):
-        with scratch_beside(wheel) as scratch:
-            with zipfile.ZipFile(scratch / wheel.name, "w") as archive:
-                for file, text in files.items():
-                    archive.writestr(zipfile.ZipInfo(f"{stem}.dist-info/{file}"), text)
-            (scratch / wheel.name).replace(wheel)
+        with replacing(wheel) as part, zipfile.ZipFile(part, "w") as archive:
+            for file, text in files.items():
+                archive.writestr(zipfile.ZipInfo(f"{stem}.dist-info/{file}"), text)
     return wheel

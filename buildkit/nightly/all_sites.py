@@ -10,7 +10,7 @@ from buildkit.errors import BuildkitError, InputError, Interrupted
 from buildkit.files import write_atomically
 from buildkit.nightly.delivery import Recipients
 from buildkit.nightly.junit import check_junit_path, junit_xml
-from buildkit.nightly.night_run import NOT_RUN_CODES, NightOptions, NightOutput, run_night
+from buildkit.nightly.night_run import NOT_RUN_CODES, NightOptions, NightOutput, NightRunner
 from buildkit.nightly.notices import Notice
 from buildkit.pipeline.events import Reporter
 
@@ -33,7 +33,7 @@ class NightlyRun:
         for site in sites:
             count = len(self.notices)
             try:
-                run_night(site, self.environ, options, output)
+                NightRunner(site, self.environ, options, output).run()
             except Interrupted as stop:
                 stopped = stop.exit_code
                 break

@@ -56,14 +56,11 @@ class Recipients:
     def deliver(self, notice: Notice, environ: Mapping[str, str]) -> list[str]:
         """Returns a message for each recipient that was not reached."""
         document = json.dumps(mail.document(notice)).encode() + b"\n"
+        hook = ["/bin/sh", "-c", "--", self.hook]
         channels: list[tuple[str, object, Callable[[], None]]] = [
             ("--mail-to", self.addresses, lambda: _send_mail(notice, self.addresses, environ)),
             ("The webhook", self.webhook, lambda: _post(self.webhook, document)),
-            (
-                "The hook",
-                self.hook,
-                lambda: _run_with_input(["/bin/sh", "-c", "--", self.hook], document, environ),
-            ),
+            ("The hook", self.hook, lambda: _run_with_input(hook, document, environ)),
         ]
         problems = []
         for name, is_wanted, send in channels:
@@ -135,11 +132,9 @@ def _post(url: str, document: bytes) -> None:
                 raise web.StatusError(response.status_code, response.reason)
 
     def is_temporary(error: BaseException) -> bool:
-        return (
-            error.is_temporary
-            if isinstance(error, web.StatusError)
-            else isinstance(error, web.ERRORS)
-        )
+        if isinstance(error, web.StatusError):
+            return error.is_temporary
+        return isinstance(error, web.ERRORS)
 
     host = urlsplit(url).netloc.rpartition("@")[2]
     try:

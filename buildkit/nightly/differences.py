@@ -59,7 +59,9 @@ def find_differences(
     elif old:
         changes = _probed_changes(old, manifest, environ)
     if last_good and last_good.system:
-        changes += _system_changes(last_good.system, system)
+        then = last_good.system
+        differing = (name for name in then | system if then.get(name) != system.get(name))
+        changes += [str(Change(name, then.get(name), system.get(name))) for name in differing]
     if new and night.outcome != "unchanged":
         facts["reasons"] = _reasons(before, old, new)
     if old and new and (found := _commits(old, new, manifest, environ, layout)):
@@ -98,11 +100,6 @@ def _system_facts() -> dict[str, str]:
         with contextlib.suppress(OSError):
             facts[name] = Path(file).read_text().strip()
     return facts
-
-
-def _system_changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
-    differing = (name for name in {**old, **new} if old.get(name) != new.get(name))
-    return [str(Change(name, old.get(name), new.get(name))) for name in differing]
 
 
 def _toolchain_changes(old: LockFile, toolchain: Toolchain) -> list[str]:

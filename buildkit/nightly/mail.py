@@ -62,12 +62,8 @@ def text(notice: Notice) -> str:
 
 def document(notice: Notice) -> dict[str, Any]:
     """What a hook, a webhook and --json get. Chat services show `text`."""
-    header = {"format": "buildkit-notice", "version": 1}
-    return header | {
-        "subject": subject(notice),
-        "text": text(notice),
-        **notice.model_dump(mode="json"),
-    }
+    texts = {"subject": subject(notice), "text": text(notice)}
+    return {"format": "buildkit-notice", "version": 1} | texts | notice.model_dump(mode="json")
 
 
 def _failure(failure: NightFailure) -> Iterator[str]:

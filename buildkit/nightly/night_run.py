@@ -40,7 +40,7 @@ from buildkit.site.values import wall_seconds
 from buildkit.store.builds import Builds
 from buildkit.store.locks import SiteLock
 from buildkit.store.permissions import Audience, make_shared_folder
-from buildkit.store.runs import Proof, RunResult, now
+from buildkit.store.runs import RunResult, now
 from buildkit.store.site_lookup import locate_site
 
 NOT_RUN_CODES = (NotRunError.exit_code, SiteBusyError.exit_code)
@@ -77,14 +77,7 @@ class NightOutput:
     redactor: Redactor
 
 
-def run_night(
-    site: str, environ: Mapping[str, str], options: NightOptions, output: NightOutput
-) -> None:
-    """Raises nothing but `Interrupted`, and only after the notice has been sent."""
-    _NightRunner(site, environ, options, output).run()
-
-
-class _NightRunner:
+class NightRunner:
     def __init__(
         self, site: str, environ: Mapping[str, str], options: NightOptions, output: NightOutput
     ) -> None:
@@ -107,6 +100,7 @@ class _NightRunner:
         )
 
     def run(self) -> None:
+        """Raises nothing but `Interrupted`, and only after the notice has been sent."""
         with contextlib.ExitStack() as held:
             with self._errors_fail_the_night():
                 self._work(held)
@@ -189,9 +183,9 @@ class _NightRunner:
             offline = dataclasses.replace(options, offline=True)
             proof = run_build(manifest, self._environ, offline, prior, self._collector).proof
             assert proof
-            return _allreduce(proof)
+            return Allreduce(**proof.model_dump())
 
-        first = _allreduce(outcome.proof)
+        first = Allreduce(**outcome.proof.model_dump())
         self._update(allreduce=first)
         try:
             history = AllreduceHistory(read_nights(layout), first)
@@ -280,7 +274,3 @@ class _NightRunner:
             troubles=self._output.redactor.data(troubles),
         )
         self._output.notify(notice)
-
-
-def _allreduce(proof: Proof) -> Allreduce:
-    return Allreduce(device=proof.device, placement=proof.placement, seconds=proof.seconds)

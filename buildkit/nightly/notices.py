@@ -39,11 +39,7 @@ def notice_of(
         bad.append(old)
     lost = len(list(itertools.takewhile(lambda old: old.outcome == "not run", bad)))
     was_reported = lost >= lost_nights or lost < len(bad)
-    history = (
-        AllreduceHistory(for_times, night.allreduce)
-        if night.allreduce and night.slowdowns
-        else None
-    )
+    history = night.slowdowns and night.allreduce and AllreduceHistory(for_times, night.allreduce)
     verdicts: dict[News, bool] = {
         "failure": night.outcome == "failed",
         "not run": night.outcome == "not run" and lost + 1 >= lost_nights,

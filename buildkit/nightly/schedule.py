@@ -13,7 +13,7 @@ from pathlib import Path
 
 from buildkit.checks.doctor import refuse_unknown_checks
 from buildkit.errors import CommandError, InputError, PreflightError
-from buildkit.files import digest_of, scratch_beside
+from buildkit.files import digest_of, replacing
 from buildkit.machine.environment import Environment
 from buildkit.nightly.cron_script import HEADER, cron_script, own_program, saved_variables
 from buildkit.nightly.crontab import Crontab, cron_time, open_tables
@@ -98,13 +98,12 @@ def install_schedule(
         log = script.with_suffix(".log") if table.program == "scrontab" else None
         start = ["/usr/bin/env", "-i", "/bin/sh", str(script)]
         entry = table.entry(time, start, label, _scron_options(resolved[0]))
-        _refuse_foreign(script)
-        with scratch_beside(script) as scratch:
-            draft = scratch / script.name
+        if script.exists() and not _is_own(script):
+            raise InputError(f"{script} is not a script that buildkit wrote.", fix="Move it away.")
+        with replacing(script) as draft:
             draft.touch(0o600)
             draft.write_bytes(os.fsencode(cron_script(command, variables, log)))
             table.replace(replaced, entry)
-            draft.replace(script)
         _remove_scripts(folder, replaced - {label}, table)
     elsewhere = [host for host in _hosts_with(folder, label) if host != _host(table)]
     return Schedule(
@@ -166,11 +165,8 @@ def _probe_as_cron(manifest: Manifest, variables: Mapping[str, str]) -> Site:
 
 def _scron_options(site: Site) -> list[str]:
     account = site.scheduler.account if site.scheduler else None
-    return [
-        *_SCRON_DEFAULTS,
-        *([f"--account={account}"] if account else []),
-        *site.nightly.scrontab,
-    ]
+    charged = [f"--account={account}"] if account else []
+    return [*_SCRON_DEFAULTS, *charged, *site.nightly.scrontab]
 
 
 def _folder(environ: Mapping[str, str]) -> Path:
@@ -217,11 +213,6 @@ def _hosts_with(folder: Path, label: str) -> list[str]:
 
 def _is_own(script: Path) -> bool:
     return script.is_file() and script.read_bytes().startswith(HEADER.rpartition(",")[0].encode())
-
-
-def _refuse_foreign(script: Path) -> None:
-    if script.exists() and not _is_own(script):
-        raise InputError(f"{script} is not a script that buildkit wrote.", fix="Move it away.")
 
 
 def _remove_scripts(folder: Path, labels: set[str], table: Crontab) -> None:

@@ -4,26 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from buildkit.schedulers import SCHEDULERS
 from buildkit.schedulers.base import JobShape, clock
 
 
-@dataclass(frozen=True)
-class Charge:
+def charge_of(shape: JobShape, kind: str, environ: Mapping[str, str]) -> dict[str, object]:
     """A partition, account or QOS of None is left to the scheduler's default."""
-
-    name: str
-    partition: str | None
-    account: str | None
-    qos: str | None
-    nodes: int
-    time: str
-    options: list[str]
-
-
-def charge_of(shape: JobShape, kind: str, environ: Mapping[str, str]) -> Charge:
     system = SCHEDULERS[kind]
     options = [" ".join(words) for words in system.options(shape)]
     # The site's own options come last in a script, so they override the manifest's keys.
@@ -41,12 +28,10 @@ def charge_of(shape: JobShape, kind: str, environ: Mapping[str, str]) -> Charge:
         exported = None if own else system.exported_setting(key, environ)
         return exported or given.get(key) or own
 
-    return Charge(
-        name=shape.name.removeprefix("buildkit-"),
-        partition=chosen("partition"),
-        account=chosen("account"),
-        qos=chosen("qos"),
-        nodes=int(given.get("nodes", shape.nodes)),
-        time=given.get("time") or clock(shape.seconds),
-        options=options,
-    )
+    return {
+        "name": shape.name.removeprefix("buildkit-"),
+        **{key: chosen(key) for key in ("partition", "account", "qos")},
+        "nodes": int(given.get("nodes", shape.nodes)),
+        "time": given.get("time") or clock(shape.seconds),
+        "options": options,
+    }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from buildkit.launch.runtime import open_runtime
 from buildkit.machine.environment import Environment
 from buildkit.payload.redactor import Redactor
 from buildkit.pipeline.jobs.scripts import refuse_secret_options
-from buildkit.plan.charges import Charge, charge_of
+from buildkit.plan.charges import charge_of
 from buildkit.plan.plan import Plan
 from buildkit.schedulers import batch_system
 from buildkit.site.manifest import Manifest
@@ -37,7 +36,7 @@ def summarize_plan(plan: Plan, manifest: Manifest, environ: Mapping[str, str]) -
             "env": plan.env,
             "unset": sorted({variable.name for variable in plan.unset}),
             "steps": [{"name": name, "detail": text} for name, text in plan.steps.items()],
-            "jobs": [asdict(charge) for charge in _charges(plan, environ)],
+            "jobs": _charges(plan, environ),
             "launch": {"command": _launch_line(plan, manifest, environ), "env": site.launch.env},
             "workspace": str(plan.layout.workspace),
             "releases": str(plan.layout.releases),
@@ -46,7 +45,7 @@ def summarize_plan(plan: Plan, manifest: Manifest, environ: Mapping[str, str]) -
     return summary
 
 
-def _charges(plan: Plan, environ: Mapping[str, str]) -> list[Charge]:
+def _charges(plan: Plan, environ: Mapping[str, str]) -> list[dict[str, object]]:
     """Returns each job's charge. It also raises if a job's script could not be generated."""
     if not (scheduler := plan.site.scheduler):
         return []

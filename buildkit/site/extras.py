@@ -21,10 +21,6 @@ from buildkit.site.variables import UNEXPANDED
 RECIPES = Path(__file__).with_name("recipes")
 
 
-def shipped_extras() -> list[str]:
-    return sorted(recipe.stem for recipe in RECIPES.glob("*.yaml"))
-
-
 class Extra(Section):
     source: Source | None = None
     """Where its source is, with the keys of `source`. Default: the shipped recipe's, else pip's
@@ -94,7 +90,7 @@ def _package_name(text: str) -> str:
 
 def _are_defined(extras: dict[str, Extra]) -> dict[str, Extra]:
     """Refuses an unknown name, because a misspelt one could run a stranger's setup.py."""
-    shipped = shipped_extras() if extras else []
+    shipped = sorted(recipe.stem for recipe in RECIPES.glob("*.yaml"))
     for name, extra in extras.items():
         if name not in shipped and not (extra.source or extra.version):
             close = difflib.get_close_matches(name, shipped, n=1)

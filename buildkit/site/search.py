@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 import fnmatch
 import socket
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from buildkit import shipped
-from buildkit.errors import InputError
+from buildkit.errors import InputError, did_you_mean
 from buildkit.site.document import read_document
 
 SUFFIXES = (".yaml", ".yml")
@@ -49,13 +48,8 @@ def find_site(
     if existing:
         return next((path for path in existing if path not in skip), existing[0])
     names = sorted(known_sites(folders))
-    close = difflib.get_close_matches(name.lower(), names, n=1)
-    raise InputError(
-        f"There is no site named `{name}`.",
-        fix=f"Did you mean `{close[0]}`?"
-        if close
-        else f"Give a path, or one of {', '.join(names)}.",
-    )
+    fix = did_you_mean(name.lower(), names) or f"Give a path, or one of {', '.join(names)}."
+    raise InputError(f"There is no site named `{name}`.", fix=fix)
 
 
 def default_site(environ: Mapping[str, str]) -> str:

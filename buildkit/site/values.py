@@ -38,17 +38,12 @@ def _matching(pattern: str, advice: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _refuse_bare_variable(text: str) -> None:
-    """A variable that is still in the text was escaped, or came from another variable's value."""
-    if bare := re.search(rf"\$({NAME})", text):
-        raise ValueError(f"a path cannot hold {bare[0]}; for the variable, write ${{{bare[1]}}}")
-
-
 def _path(text: str) -> str:
     """An absolute path. A relative one starts at the file that it was written in."""
     if not isinstance(text, Text):
         return text  # From a lock file: absolute already.
-    _refuse_bare_variable(text)
+    if bare := re.search(rf"\$({NAME})", text):  # It was escaped, or came from another variable.
+        raise ValueError(f"a path cannot hold {bare[0]}; for the variable, write ${{{bare[1]}}}")
     if not text.strip():
         raise ValueError("is empty; write a path, or leave the key out")
     if UNEXPANDED.match(text):

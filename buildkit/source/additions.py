@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from buildkit.errors import SourceError
-from buildkit.files import file_digest, scratch_beside
+from buildkit.files import file_digest, replacing
 from buildkit.lock.lockfile import Clone, Download, SourcePin
 from buildkit.source.access import Access
 from buildkit.source.addresses import without_credentials
@@ -53,8 +53,8 @@ def keep_download(file: Download, copy: Path, cache: Path) -> bool:
     """Copies the file into the workspace. Returns False if `copy` is missing or differs."""
     if not os.access(copy, os.R_OK) or file_digest(copy) != file.sha256:
         return False
-    with scratch_beside(kept := kept_download(file, cache)) as scratch:
-        shutil.copyfile(copy, scratch / "file").replace(kept)
+    with replacing(kept_download(file, cache)) as part:
+        shutil.copyfile(copy, part)
     return True
 
 
@@ -63,15 +63,14 @@ def _fetch_download(file: Download, access: Access) -> None:
     copies = (kept_download(file, cache) for cache in access.fallback_caches)
     if kept.is_file() or any(keep_download(file, copy, access.cache) for copy in copies):
         return
-    with scratch_beside(kept) as scratch:
-        download(file.url, scratch / "file", access)
-        if (found := file_digest(scratch / "file")) != file.sha256:
+    with replacing(kept) as part:
+        download(file.url, part, access)
+        if (found := file_digest(part)) != file.sha256:
             raise SourceError(
                 f"{without_credentials(file.url)} has checksum {found}, and the source says "
                 f"{file.sha256}.",
                 fix="Check whether a proxy answered in the server's place.",
             )
-        (scratch / "file").replace(kept)
 
 
 def export_additions(pin: SourcePin, access: Access, folder: Path) -> None:

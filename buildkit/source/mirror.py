@@ -232,10 +232,11 @@ class Mirror:
     def _find_or_copy(self, commit: str) -> bool:
         if self.has(commit):
             return True
+        is_new = not self.path.exists()
         self.create()
-        if self.probe("fsck", "--connectivity-only", "--no-dangling").status > 0:
+        if not is_new and self.probe("fsck", "--connectivity-only", "--no-dangling").status > 0:
             self._drop_purged_refs()
-        if self._keep(commit):
+        if not is_new and self._keep(commit):
             return True
         with scratch_beside(self.path) as scratch:
             for cache in self._access.fallback_caches:
@@ -326,11 +327,10 @@ class Mirror:
         for depth in depths:
             try:
                 self.remote("fetch", "--no-tags", depth, "--", self.url, commit)
+                return
             except CommandError as error:
                 if not is_refusal(error):
                     raise
-            else:
-                return
         self._fetch_everything()  # Some servers give out only their branches and tags.
 
     def _fetch_everything(self) -> None:

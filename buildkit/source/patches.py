@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import contextlib
-import difflib
 import functools
 import os
 import re
@@ -16,7 +15,7 @@ from pathlib import Path
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from buildkit import shipped
-from buildkit.errors import InputError, SourceError
+from buildkit.errors import InputError, SourceError, did_you_mean
 from buildkit.files import decode, is_inside, scratch_beside, write_atomically
 from buildkit.lock.lockfile import Patch
 from buildkit.process import Completed, Runner
@@ -56,10 +55,9 @@ def series_files(entry: str) -> list[Path]:
 def read_series(entry: str) -> PatchSeries:
     if not (files := series_files(entry)):
         names = sorted(folder.name for folder in shipped.PATCHES.iterdir() if folder.is_dir())
-        close = difflib.get_close_matches(entry, names, n=1)
         raise InputError(
             f"patches: `{entry}` is not a shipped series, a patch, or a folder of .patch files.",
-            fix=f"Did you mean `{close[0]}`?" if close else f"Shipped are {', '.join(names)}.",
+            fix=did_you_mean(entry, names) or f"Shipped are {', '.join(names)}.",
         )
     return PatchSeries(Path(entry).name, [_read_patch(file) for file in files])
 
@@ -122,10 +120,7 @@ def apply_patches(
 
 @dataclass(frozen=True)
 class _GitApply:
-    """Runs `git apply`.
-
-    A `texts` argument is one patch, in each encoding that its files may have.
-    """
+    """A `texts` argument is one patch, in each encoding that its files may have."""
 
     runner: Runner
     file: Path
@@ -141,16 +136,15 @@ class _GitApply:
 
     def commits(self, patch: Patch, tree: Path) -> list[tuple[bytes, ...]]:
         """The patch in parts that each change a file once, without those outside `only`."""
-        texts = _encodings(patch.text)
-        if not (listed := self._run(texts[0], tree, "--numstat")).ok:
-            raise _malformed_error(patch, listed.stderr)
-        parts = list(zip(*map(split_commits, texts), strict=True))
+        if not self.files(patch, tree):
+            return []
+        parts = list(zip(*map(split_commits, _encodings(patch.text)), strict=True))
         if self.only and len(parts) > 1:
             return [part for part in parts if self._run(part[0], tree, "--numstat").stdout]
-        return parts if listed.stdout else []
+        return parts
 
     def files(self, patch: Patch, folder: Path) -> list[str]:
-        """Every path that the patch changes, adds or removes."""
+        """Every path in `only` that the patch changes, adds or removes."""
         if not (listed := self._run(patch.text.encode(), folder, "--numstat", "-z")).ok:
             raise _malformed_error(patch, listed.stderr)
         return [entry.split("\t", 2)[-1] for entry in listed.stdout.split("\0") if entry]

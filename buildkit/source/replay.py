@@ -31,9 +31,8 @@ def repeat_source(
     earlier = earlier.model_copy(update={"clones": [], "downloads": []})
     check_lock_value(r"[0-9a-f]{64}|", earlier.snapshot or "")
     check_lock_value(r"[0-9a-f]{40}|", earlier.commit or "")
-    if earlier.snapshot and Snapshots(access.cache).borrow(
-        earlier.snapshot, access.fallback_caches
-    ):
+    snapshots = Snapshots(access.cache)
+    if earlier.snapshot and snapshots.borrow(earlier.snapshot, access.fallback_caches):
         return earlier
     if source.fallback and earlier.kind != "debian":
         source = source.fallback

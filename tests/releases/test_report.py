@@ -173,6 +173,6 @@ def test_only_an_earlier_report_is_replaced(site):
     write(page)
     assert page.stat().st_mode & 0o777 == 0o604
     for taken in (site.path, site.home, site.path / "page.html"):
-        with pytest.raises(InputError, match=r"not a report|Cannot write"):
+        with pytest.raises(InputError, match=r"did not write it|Cannot write"):
             write(taken)
     assert site.manifest()

@@ -37,7 +37,7 @@ def test_each_job_is_shown_with_what_it_will_be_charged(kit):
 def test_options_and_sbatch_variables_count_as_the_scheduler_counts_them():
     prove = plan("vista", "scheduler.prove.options=[--nodes=1, -p, other]").jobs[-2]
     charge = charge_of(prove, "slurm", {"SBATCH_ACCOUNT": "mine", "SBATCH_PARTITION": "unused"})
-    assert (charge.nodes, charge.partition, charge.account) == (1, "other", "mine")
+    assert (charge["nodes"], charge["partition"], charge["account"]) == (1, "other", "mine")
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from buildkit.cli.command import command
-from buildkit.cli.flags import open_site
+from buildkit.cli.flags import open_site, parse_count
 from buildkit.cli.render.output import console
-from buildkit.errors import InputError
 
 
 @command(
@@ -25,11 +24,10 @@ def report(
     """
     from buildkit.nightly.report.page import write_report
 
-    if not (days.isdecimal() and len(days) < 6 and int(days)):
-        raise InputError(f"--days {days} will not do.", fix="Give a number from 1 to 99999.")
+    age = parse_count(days, "--days", 99_999) or 90
     manifests = [open_site(name, set_) for name in site or [""]]
     page = Path(output).expanduser()
-    for history in write_report(manifests, os.environ, page, days=int(days)):
+    for history in write_report(manifests, os.environ, page, days=age):
         failed = sum(entry.mark == "failed" for entry in history.entries)
         count = len(history.entries)
         console().print(f"{history.site}: {count:,} nights and builds, {failed:,} failed")

@@ -13,7 +13,7 @@ import jinja2
 
 from buildkit import __version__
 from buildkit.errors import InputError
-from buildkit.files import write_atomically
+from buildkit.files import check_replaceable, write_atomically
 from buildkit.nightly.mail import printable
 from buildkit.nightly.report import plots
 from buildkit.nightly.report.history import HistoryEntry, SiteHistory, read_history
@@ -90,24 +90,10 @@ def write_report(
     histories = [read_history(layout, since) for layout in layouts]
     page, target = render(histories, Redactor(environ)), output.resolve()
     try:
-        if target.exists() and not _is_replaceable(target):
-            raise InputError(
-                f"{output} exists, and is not a report.", fix="Give --output another file's name."
-            )
-        mode = target.stat().st_mode if target.exists() else None
+        check_replaceable(target, _OWN_MARK, "--output")
         write_atomically(target, page)
-        if mode:  # The user may have made it readable for a web server.
-            target.chmod(mode)
     except OSError as error:
         raise InputError(
             f"Cannot write {output}: {error.strerror}.", fix="Give --output another place."
         ) from error
     return histories
-
-
-def _is_replaceable(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        start = file.read(1024)
-    return not start or _OWN_MARK in start
