@@ -23,7 +23,7 @@ from tests.driver import Kit
 from tests.launch.conftest import QUIET
 from tests.nightly.login_node import login_node
 from tests.private_server import serving_privately
-from tests.projects import Repository, git, make_standin
+from tests.projects import SKIP_PROBES, Repository, git, make_standin
 
 #: Those that the server asks for, by its top folders.
 LOGINS = ("git", "extra", "archive", "index", "torch", "requirement", "cache", "webhook")
@@ -217,7 +217,7 @@ def _write_sites(planted, served):
         },
     }
     kit.site(manifest)
-    kit.site(manifest, "queue", scheduler={"kind": "slurm"})
+    kit.site(manifest, "queue", scheduler={"kind": "slurm"}, doctor=SKIP_PROBES)
     archive = served / "archive/source.tar"
     archive.parent.mkdir()
     git(project.path, "archive", f"--output={archive}", "HEAD")

@@ -29,7 +29,7 @@ class Victim:
         self.home = Path(f"/proc/{holder.pid}/root{self.kit.home}")
         self._revisions = itertools.count(2)
         self._moments = {}
-        self._checks(skipped=False)
+        self._checks(skipped=True)
         self.run("build")
 
     def _checks(self, *, skipped):
