@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from buildkit.bench.matrix import OPERATIONS
 from buildkit.bench.ranks import RankProgram
 from buildkit.schedulers.capacity import measure_capacity
 
-TIMED_OPERATIONS = tuple(name for name in OPERATIONS if name not in ("subgroups", "ddp"))
+TIMED_OPERATIONS = (
+    *("send_recv", "isend_irecv", "barrier", "broadcast", "reduce", "allreduce", "scatter"),
+    *("gather", "allgather", "reduce_scatter", "all_to_all"),
+)
 _SECONDS_AN_OPERATION = 1800
 #: --tune does not recommend an algorithm that gains less than this, even above the noise.
 _LEAST_GAIN = 0.05
@@ -77,6 +79,7 @@ def _measurement(series: str, report: dict[str, Any], ranks: int) -> Measurement
         operation,
         size,
         "ok",
+        report["detail"],
         latency=median,
         spread=(high - low) / median,
         bus_bandwidth=size / median * bus_factor(operation, ranks),

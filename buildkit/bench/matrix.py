@@ -12,8 +12,9 @@ from buildkit.launch.world import wrong_world
 from buildkit.pipeline.events import Reporter
 
 OPERATIONS = (
-    *("send_recv", "isend_irecv", "barrier", "broadcast", "reduce", "allreduce", "scatter"),
-    *("gather", "allgather", "reduce_scatter", "all_to_all", "subgroups", "ddp"),
+    *("send_recv", "recv_any_source", "isend_irecv", "barrier", "broadcast", "reduce", "allreduce"),
+    *("scatter", "gather", "allgather", "allgather_tensor", "reduce_scatter"),
+    *("reduce_scatter_list", "all_to_all", "all_to_all_list", "subgroups", "ddp"),
 )
 DTYPES = ("float32", "float64", "float16", "bfloat16", "int32", "int64", "uint8", "bool")
 #: If the ranks report different results for a cell, the earliest in this list counts.

@@ -11,6 +11,7 @@ from buildkit.bench.cell import Cell
 from buildkit.bench.matrix import check_operations
 from buildkit.bench.ranks import RankProgram, at_least_two
 from buildkit.errors import ProofError
+from buildkit.gpu import VENDORS
 from buildkit.launch.algorithms import select_algorithm
 from buildkit.launch.options import LaunchOptions
 from buildkit.launch.runtime import Runtime, open_runtime
@@ -36,7 +37,7 @@ class BenchSession:
 
     @property
     def _on_gpu(self) -> bool:
-        return self.runtime.vendor != "none"
+        return self.runtime.vendor in VENDORS
 
     def check_operations(self) -> list[Cell]:
         with self.steps.step("smoke", ProofError.exit_code) as step:
@@ -50,8 +51,9 @@ class BenchSession:
         return cells
 
     def bench(self, operations: Sequence[str], largest: int) -> list[Measurement]:
-        """Times MPI against NCCL on GPUs, or against Gloo on CPUs. torch calls RCCL `nccl` too."""
-        backends = ("mpi", "nccl" if self._on_gpu else "gloo")
+        """Times MPI against NCCL on GPUs, or against Gloo on CPUs."""
+        vendor = VENDORS.get(self.runtime.vendor)
+        backends = ("mpi", *(vendor.torch_backends if vendor else ["gloo"]))
         return [
             m for name in backends for m in self._measure(name, name, "auto", operations, largest)
         ]

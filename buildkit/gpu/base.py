@@ -86,6 +86,8 @@ class GpuVendor(abc.ABC):
 
     # A built torch.
     torch_device = "cuda"
+    #: The backends that `bench` times beside MPI. torch calls RCCL `nccl` too.
+    torch_backends: Sequence[str] = ("nccl",)
     torch_library: str
     #: The attribute of `torch.version` that a build for this vendor sets.
     torch_version_key: str
@@ -95,6 +97,8 @@ class GpuVendor(abc.ABC):
     pypi_runtime: str | None = None
 
     # MPIs, containers and the driver.
+    #: Which of the queries in payload/ask_mpi.py asks an MPI about these GPUs.
+    mpi_query: str
     #: What an MPICH library calls or loads when it is built for this vendor.
     mpich_marks: Sequence[bytes]
     cray_gtl: str | None = None

@@ -88,6 +88,7 @@ class Cuda(GpuVendor):
     }
     pypi_runtime = "nvidia.cuda.runtime"
 
+    mpi_query = "cuda"
     mpich_marks = (b"libcuda", b"cudaMemcpy")
     cray_gtl = "mpi_gtl_cuda"
     container_flags = ("--nv",)

@@ -74,6 +74,7 @@ class Rocm(GpuVendor):
         "2.14": "7.14",
     }
 
+    mpi_query = "rocm"
     mpich_marks = (b"libamdhip64", b"hipMemcpy")
     cray_gtl = "mpi_gtl_hsa"
     ucx_option = "--with-rocm"

@@ -18,7 +18,8 @@ _MPICH_GPU_TYPES = {"cuda": 0, "rocm": 2}
 
 def gpu_support(library: str, vendor: str) -> str:
     """`yes`, `no` or `unknown`. MPICH ends the process if it is asked before MPI_Init."""
-    mpi = ctypes.CDLL(library, mode=ctypes.RTLD_GLOBAL)
+    ctypes.CDLL(library, mode=ctypes.RTLD_GLOBAL)
+    mpi = ctypes.CDLL(None)  # As for the backend, a library in LD_PRELOAD answers first.
     # MPICH 3.4 takes HIP for an invalid type and aborts, and its older CUDA query can assert.
     if hasattr(mpi, "MPIX_GPU_query_support") and (vendor == "cuda" or not _is_mpich_3(mpi)):
         supported = ctypes.c_int()

@@ -67,6 +67,8 @@ class Proof(Frozen):
     #: What the MPI answered on the ranks when asked whether it takes GPU buffers. "unknown" if it
     #: has no way to be asked. None for a proof on the CPU, and in older records.
     gpu_aware: Literal["yes", "unknown"] | None = None
+    #: Which of `AVG` and `bfloat16` a source's own backend could not sum.
+    lacks: list[str] = []
 
 
 class RunStart(Stored):

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import faulthandler
 import sys
+from dataclasses import replace
 
 import torch
 import torch.distributed as dist
 
+from ..accelerator import STREAMS, call_while_busy, gpus
 from ..ranks import report
 from .operations import OPERATIONS, World, start
 from .refusals import classify
@@ -19,8 +21,23 @@ from .refusals import classify
 COUNT = 20_001
 
 
+def check_cell(operation: str, world: World) -> tuple[str, str]:
+    """On a GPU, the operation runs on an idle device, and then on each stream while it is busy."""
+    faults = []
+    for stream in ("", *(STREAMS if world.device != "cpu" and operation != "barrier" else ())):
+        buffers: list[torch.Tensor] = []
+        call, check = OPERATIONS[operation](replace(world, buffers=buffers), COUNT)
+        if stream:
+            call_while_busy(call, buffers, stream)
+        else:
+            call()
+        if not check():  # Every rank goes on, because the others may have the right values.
+            faults.append(stream and f"only while the GPU is still busy on {stream}")
+    return ("wrong", faults[0]) if faults else ("ok", "")
+
+
 def main(seconds: float, cells: list[str]) -> None:
-    has_gpu = torch.cuda.is_available() and any(cell.endswith("/gpu") for cell in cells)
+    has_gpu = gpus.is_available() and any(cell.endswith("/gpu") for cell in cells)
     gpu = start("mpi", has_gpu)
     rank, size = dist.get_rank(), dist.get_world_size()
     report(rank=rank, ranks=size)
@@ -32,9 +49,7 @@ def main(seconds: float, cells: list[str]) -> None:
         faulthandler.dump_traceback_later(seconds, exit=True)
         world = World(rank, size, getattr(torch, dtype), gpu if device == "gpu" else "cpu")
         try:
-            call, check = OPERATIONS[operation](world, COUNT)
-            call()
-            status, detail = "ok" if check() else "wrong", ""
+            status, detail = check_cell(operation, world)
         except Exception as error:
             status, detail = classify(error, dtype)
         report(rank=rank, cell=cell, status=status, detail=detail)

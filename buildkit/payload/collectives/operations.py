@@ -15,7 +15,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ..ranks import select_gpu
+from ..accelerator import select_gpu
 
 Prepared = tuple[Callable[[], object], Callable[[], bool]]
 
@@ -26,6 +26,8 @@ class World:
     size: int
     dtype: Any
     device: Any
+    #: If a list, it collects the tensors that an operation is prepared with.
+    buffers: list[Any] | None = None
 
     def data(self, rank: int, count: int) -> Any:
         """Repeats 1, 2, 3 and zeros. More ranks get more zeros, so sums are exact in any dtype."""
@@ -34,7 +36,7 @@ class World:
         return ((phase + 1) * (phase < 3)).to(self.dtype).repeat(-(-count // period))[:count]
 
     def mine(self, count: int) -> Any:
-        return self.data(self.rank, count)
+        return self._buffer(self.data(self.rank, count))
 
     def total(self, count: int, ranks: range | None = None) -> Any:
         result = self.empty(count)
@@ -43,19 +45,34 @@ class World:
         return result
 
     def everyone(self, count: int) -> Any:
-        return torch.cat([self.data(rank, count) for rank in range(self.size)])
+        return self._buffer(torch.cat([self.data(rank, count) for rank in range(self.size)]))
 
     def empty(self, count: int) -> Any:
-        return torch.zeros(count, dtype=self.dtype, device=self.device)
+        return self._buffer(torch.zeros(count, dtype=self.dtype, device=self.device))
+
+    def column(self, count: int) -> Any:
+        """This rank's block of each rank's row of blocks."""
+        rows = (self.data(rank, count * self.size) for rank in range(self.size))
+        return torch.cat([row.split(count)[self.rank] for row in rows])
+
+    def _buffer(self, tensor: Any) -> Any:
+        if self.buffers is not None:
+            self.buffers.append(tensor)
+        return tensor
 
 
-def send_recv(world: World, count: int) -> Prepared:
+def send_recv(world: World, count: int, *, names_sender: bool = True) -> Prepared:
     """Sends around a ring. Odd ranks receive first, so that blocking calls cannot deadlock."""
     sent, received = world.mine(count), world.empty(count)
     before, after = (world.rank - 1) % world.size, (world.rank + 1) % world.size
-    calls = [partial(dist.send, sent, after), partial(dist.recv, received, before)]
+    source = before if names_sender else None
+    calls = [partial(dist.send, sent, after), partial(dist.recv, received, source)]
     ordered = calls[::-1] if world.rank % 2 else calls
     return lambda: [call() for call in ordered], lambda: received.equal(world.data(before, count))
+
+
+def recv_any_source(world: World, count: int) -> Prepared:
+    return send_recv(world, count, names_sender=False)
 
 
 def isend_irecv(world: World, count: int) -> Prepared:
@@ -124,10 +141,24 @@ def allgather(world: World, count: int) -> Prepared:
     )
 
 
+def allgather_tensor(world: World, count: int) -> Prepared:
+    tensor, whole = world.mine(count), world.empty(count * world.size)
+    call = partial(dist.all_gather_into_tensor, whole, tensor)
+    return call, lambda: whole.equal(world.everyone(count))
+
+
 def reduce_scatter(world: World, count: int) -> Prepared:
     whole, part = world.mine(count * world.size), world.empty(count)
     return (
         lambda: dist.reduce_scatter_tensor(part, whole),
+        lambda: part.equal(world.total(count * world.size).split(count)[world.rank]),
+    )
+
+
+def reduce_scatter_list(world: World, count: int) -> Prepared:
+    whole, part = world.mine(count * world.size), world.empty(count)
+    return (
+        lambda: dist.reduce_scatter(part, list(whole.split(count))),
         lambda: part.equal(world.total(count * world.size).split(count)[world.rank]),
     )
 
@@ -137,13 +168,19 @@ def all_to_all(world: World, count: int) -> Prepared:
     row, column = world.mine(count * world.size), world.empty(count * world.size)
 
     def is_transposed() -> bool:
-        rows = (world.data(rank, count * world.size) for rank in range(world.size))
-        expected = torch.cat([other.split(count)[world.rank] for other in rows])
         restored = torch.zeros_like(row)
         dist.all_to_all_single(restored, column)
-        return bool(column.equal(expected) and restored.equal(row))
+        return bool(column.equal(world.column(count)) and restored.equal(row))
 
     return lambda: dist.all_to_all_single(column, row), is_transposed
+
+
+def all_to_all_list(world: World, count: int) -> Prepared:
+    row, column = world.mine(count * world.size), world.empty(count * world.size)
+    return (
+        lambda: dist.all_to_all(list(column.split(count)), list(row.split(count))),
+        lambda: column.equal(world.column(count)),
+    )
 
 
 def subgroups(world: World, count: int) -> Prepared:
@@ -161,24 +198,31 @@ def ddp(world: World, count: int) -> Prepared:
     """The gradient of w·x is x, so DDP must leave the mean of the ranks' x."""
     model = torch.nn.Linear(count, 1, bias=False, dtype=world.dtype, device=world.device)
     wrapped = torch.nn.parallel.DistributedDataParallel(model)
-    mean = world.total(count).double() / world.size
-    return (
-        lambda: wrapped(world.mine(count)).sum().backward(),
-        lambda: torch.allclose(model.weight.grad[0].double(), mean, rtol=0.02),
-    )
+    sample, gradient = world.mine(count), world.empty(count)
+
+    def step() -> None:
+        wrapped(sample).sum().backward()
+        gradient.copy_(model.weight.grad[0])
+
+    def is_the_mean() -> bool:
+        mean = world.total(count).double() / world.size
+        return bool(torch.allclose(gradient.double(), mean, rtol=0.02))
+
+    return step, is_the_mean
 
 
 OPERATIONS: dict[str, Callable[[World, int], Prepared]] = {
     operation.__name__: operation
     for operation in (
-        *(send_recv, isend_irecv, barrier, broadcast, reduce, allreduce, scatter, gather),
-        *(allgather, reduce_scatter, all_to_all, subgroups, ddp),
+        *(send_recv, recv_any_source, isend_irecv, barrier, broadcast, reduce, allreduce, scatter),
+        *(gather, allgather, allgather_tensor, reduce_scatter, reduce_scatter_list, all_to_all),
+        *(all_to_all_list, subgroups, ddp),
     )
 }
 
 
 def start(backend: str, on_gpu: bool) -> Any:
     """Joins the other ranks, and returns this one's GPU or the CPU."""
-    device = torch.device("cuda", select_gpu()) if on_gpu else torch.device("cpu")
+    device = select_gpu() if on_gpu else torch.device("cpu")
     dist.init_process_group(backend)
     return device

@@ -18,6 +18,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from ..accelerator import backend_status, gpus, vendor_module
 from ..ranks import report
 from .operations import OPERATIONS, World, start
 from .refusals import classify
@@ -38,8 +39,8 @@ def reduce_over_ranks(values: list[float], reduction: Any, device: Any) -> list[
 
 def free_bytes(device: Any, job_bytes: int) -> float:
     """`job_bytes` is what the job may use of a host, which can be far less than is free."""
-    if device.type == "cuda":
-        return float(torch.cuda.mem_get_info(device)[0])
+    if device.type != "cpu":
+        return float(vendor_module().mem_get_info(device)[0])
     available = re.search(r"MemAvailable:\s+(\d+)", Path("/proc/meminfo").read_text())
     host_bytes = min(int(available[1] if available else 0) * 1024, job_bytes)
     return host_bytes / int(os.environ["LOCAL_WORLD_SIZE"])
@@ -50,11 +51,10 @@ def seconds_per_call(call: Callable[[], object], calls: int, device: Any) -> flo
     started = time.perf_counter()
     for _ in range(calls):
         call()
-    if device.type == "cuda":
-        torch.cuda.synchronize()
-    return reduce_over_ranks([(time.perf_counter() - started) / calls], dist.ReduceOp.MAX, device)[
-        0
-    ]
+    if device.type != "cpu":
+        gpus.synchronize()
+    seconds = (time.perf_counter() - started) / calls
+    return reduce_over_ranks([seconds], dist.ReduceOp.MAX, device)[0]
 
 
 def measure(operation: str, world: World, count: int) -> dict[str, Any]:
@@ -70,7 +70,8 @@ def measure(operation: str, world: World, count: int) -> dict[str, Any]:
     warm_up = seconds_per_call(call, 2, world.device)
     calls = max(1, min(1000, int(SECONDS_PER_REPEAT / warm_up)))
     seconds = [seconds_per_call(call, calls, world.device) for _ in range(REPEATS)]
-    return {"status": "ok", "seconds": seconds}
+    detail = "the backend copied through host memory" if backend_status().get("host_copies") else ""
+    return {"status": "ok", "seconds": seconds, "detail": detail}
 
 
 def main(

@@ -15,7 +15,7 @@ import sys
 import traceback
 
 from ..describe_torch import loaded_libraries
-from ..ranks import report, select_gpu
+from ..ranks import report
 
 
 def linked_libraries(distribution: importlib.metadata.Distribution) -> list[str]:
@@ -39,8 +39,10 @@ def mpi_libraries(libraries: list[str]) -> list[str]:
 def main(name: str, device_kind: str, script: str | None = None) -> None:
     distribution = importlib.metadata.distribution(name)
     report(passed=False, libraries=mpi_libraries(linked_libraries(distribution)))
-    importlib.import_module("torch")  # An extension finds torch's libraries only once it is loaded.
-    device = f"cuda:{select_gpu()}" if device_kind == "gpu" else "cpu"
+    # This imports torch. An extension finds torch's libraries only once it is loaded.
+    from ..accelerator import select_gpu
+
+    device = str(select_gpu()) if device_kind == "gpu" else "cpu"
     if script:
         sys.argv = [script, device]
         try:

@@ -19,7 +19,8 @@ from buildkit.schedulers.allocation import current_allocation
 from buildkit.site.model import Site
 from buildkit.store.runs import Proof
 
-_BOTH_RANKS_SUMMED = """[ "$(grep '"ranks": 2' smoke.log | grep -cv '"exact": false')" = 2 ]"""
+_FAULTS = """'"exact": false|"host_copies": [1-9]'"""
+_BOTH_RANKS_SUMMED = f"""[ "$(grep '"ranks": 2' smoke.log | grep -cvE {_FAULTS})" = 2 ]"""
 
 
 class Smoke(Step[ProofContext]):
@@ -43,6 +44,11 @@ class Smoke(Step[ProofContext]):
         proof = smoke(request.build, launch, environment, runner, gpus_here=ctx.gpus)
         extras = check_extras(request.build, proof, runner, launch.timeout)
         ctx.run.proof, report.detail = proof, _describe(proof, environment) + extras
+        if proof.lacks:
+            ctx.reporter.note(
+                f"The source's own MPI backend cannot reduce with {' or '.join(proof.lacks)}. "
+                "buildkit's backend can: set build.backend to buildkit, and build again."
+            )
         return ctx
 
 
