@@ -23,13 +23,15 @@ COUNT = 20_001
 
 def check_cell(operation: str, world: World) -> tuple[str, str]:
     """On a GPU, the operation runs on an idle device, and then on each stream while it is busy."""
-    faults = []
-    for stream in ("", *(STREAMS if world.device != "cpu" and operation != "barrier" else ())):
+    on_gpu, faults = world.device != "cpu", []
+    for stream in ("", *(STREAMS if on_gpu and operation != "barrier" else ())):
         buffers: list[torch.Tensor] = []
         call, check = OPERATIONS[operation](replace(world, buffers=buffers), COUNT)
         if stream:
             call_while_busy(call, buffers, stream)
         else:
+            if on_gpu:
+                gpus.synchronize()
             call()
         if not check():  # Every rank goes on, because the others may have the right values.
             faults.append(stream and f"only while the GPU is still busy on {stream}")

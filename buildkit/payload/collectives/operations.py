@@ -184,13 +184,13 @@ def all_to_all_list(world: World, count: int) -> Prepared:
 
 
 def subgroups(world: World, count: int) -> Prepared:
-    """The even ranks and the odd ones each sum among themselves."""
-    halves = [range(parity, world.size, 2) for parity in (0, 1)]
-    groups = [dist.new_group(list(half)) for half in halves]
-    tensor, mine = world.mine(count), world.rank % 2
+    """The even ranks and the odd ones each sum among themselves, and then all in a third group."""
+    members = [range(0, world.size, 2), range(1, world.size, 2), range(world.size)]
+    groups = [dist.new_group(list(ranks)) for ranks in members]
+    tensors = {index: world.mine(count) for index in (world.rank % 2, 2)}
     return (
-        lambda: dist.all_reduce(tensor, group=groups[mine]),
-        lambda: tensor.equal(world.total(count, halves[mine])),
+        lambda: [dist.all_reduce(tensor, group=groups[i]) for i, tensor in tensors.items()],
+        lambda: all(tensor.equal(world.total(count, members[i])) for i, tensor in tensors.items()),
     )
 
 
