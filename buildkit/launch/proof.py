@@ -13,8 +13,9 @@ from buildkit.gpu.base import GpuVendor
 from buildkit.launch.detection import find_launcher
 from buildkit.launch.variables import needed_by_ranks
 from buildkit.launch.world import wrong_world
+from buildkit.lock.lockfile import LockFile
 from buildkit.machine.environment import Environment
-from buildkit.mpi.detection import FoundMpi
+from buildkit.mpi.recipe import offer_to_build
 from buildkit.payload.ranks import marked_lines
 from buildkit.process import Completed, Runner
 from buildkit.schedulers.allocation import current_allocation
@@ -55,7 +56,7 @@ def smoke(
     if blind := _hosts(report for report in reports if report.get("no_gpu")):
         raise ProofUnavailableError(f"The ranks on {blind} see no GPU.")
     if vendor:
-        _refuse_unaware_mpi(reports, done, lock.toolchain.mpi, vendor)
+        _refuse_unaware_mpi(reports, done, lock, vendor)
     # A source's backend may crash or hang in what it lacks. That comes after the proof's sums.
     tried = [report["trying"] for report in reports if "trying" in report]
     works = [report["works"] for report in reports if report.get("works")]
@@ -84,13 +85,15 @@ def _hosts(reports: Iterable[dict[str, Any]]) -> str:
 
 
 def _refuse_unaware_mpi(
-    reports: list[dict[str, Any]], done: Completed, mpi: FoundMpi, vendor: GpuVendor
+    reports: list[dict[str, Any]], done: Completed, lock: LockFile, vendor: GpuVendor
 ) -> None:
+    mpi = lock.toolchain.mpi
     name = f"The MPI ({mpi.flavor} {mpi.version})"
     fix = (
         "Use a GPU-aware build of the MPI, and turn its GPU support on in launch.env: "
         f"{mpi.family.gpu_switch_advice}."
     )
+    fix += "" if lock.site.mpi.build else f" {offer_to_build(lock.site.mpi)}"
     if refusing := _hosts(report for report in reports if report.get("gpu_aware") == "no"):
         # On a GH200 the host can read the GPU's memory, so even this MPI may sum correctly.
         raise ProofError(f"{name} reports on {refusing} that it has no {vendor} support.", fix=fix)

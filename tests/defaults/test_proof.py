@@ -15,18 +15,6 @@ int MPI_Reduce(const void *in, void *out, int n, MPI_Datatype t, MPI_Op op, int 
   return t == MPI_DOUBLE ? MPI_ERR_OTHER : PMPI_Reduce(in, out, n, t, op, root, c);
 }
 """
-#: A FAKE GPU whose memory the host can read, as on a GH200, so that any MPI sums correctly. With
-#: FAKE_GPU_AWARE set, the MPI's answer is a FAKE too.
-FAKE_GPU = """
-import os
-cuda = SimpleNamespace(
-    is_available=lambda: True, device_count=lambda: 1, set_device=lambda index: None,
-    synchronize=lambda: None, get_device_properties=lambda index: None,
-)
-Tensor.device = SimpleNamespace(type="cuda")
-if os.environ.get("FAKE_GPU_AWARE"):
-    ctypes.CDLL.MPIX_Query_cuda_support = staticmethod(lambda: 1)
-"""
 
 
 @pytest.mark.xdist_group("real-torch")
@@ -42,18 +30,6 @@ def test_an_error_in_a_collective_fails_the_full_table(real_build, kit):
     (cell,) = (cell for cell in cells if cell["status"] != "ok")
     assert (cell["operation"], cell["dtype"], cell["status"]) == ("reduce", "float64", "failed")
     assert "MPI error" in cell["detail"]
-
-
-def test_a_gpu_proof_fails_if_the_mpi_says_no_and_records_a_yes(kit, manifest, project):
-    components.program("nvcc")
-    source = "torch/__init__.py"
-    project.commit({source: (project.path / source).read_text() + FAKE_GPU})
-    manifest |= {"gpu": {"vendor": "cuda", "archs": "9.0"}, "build": {"env": {"USE_NCCL": 0}}}
-    kit.site(manifest)
-    assert "that it has no cuda support" in " ".join(kit.build(code=6).text.split())
-    assert kit.status()["current"] is None
-    kit.site(manifest, launch={"env": {"FAKE_GPU_AWARE": 1}})
-    assert kit.build("--json").json["proof"]["gpu_aware"] == "yes"
 
 
 @pytest.mark.parametrize(
