@@ -20,11 +20,19 @@ MAX_HOSTS = 100_000
 _MAX_ENTRIES = 1_000_000
 MAX_FILE_BYTES = 32 * 1024 * 1024
 #: A host name or an IPv4 address. Other numbers, such as 2.0, would resolve as addresses.
-_NAME = re.compile(r"[0-9]{1,3}(\.[0-9]{1,3}){3}|(?![0-9.]+$)[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
-_COUNT_KEYS = ("slots", "cpu", "count", "np", "ncpus")
-_LIMIT_KEYS = ("max_slots", "max-slots", "slots_max", "slots-max")
-#: A host with its count and attributes. A comma ends it, unless in brackets or before a count.
-_ENTRY = re.compile(r"(?:\[[^\[\]]*\]|[,;](?=\s*\d+\s*(?:$|[,;]))|[^,;])+")
+_NAME = re.compile(r"[0-9]{1,3}(\.[0-9]{1,3}){3}|(?![0-9.-]+$)[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
+_COUNT_KEY = re.compile(r"slots|cpu|count|np|ncpus")
+_LIMIT_KEY = re.compile(r"max[-_](slots|cpu|count)|(slots|cpu|count)[-_]max")
+#: Blanks, commas, PBS's + and LSF's colon separate words, but not within a range of hosts or CPUs.
+_WORD = re.compile(r"([ ,;+:]*)((?:\[[^\[\]]*\]|/[0-9,-]*[0-9]|:(?![0-9]+\*)|[^ ,;+:])+)")
+#: LSF's 4*NAME, Hydra's NAME:4, Slurm's NAME*4, and PBS's NAME/0*4 or NAME/0-3.
+_HOST = re.compile(r"(?:([0-9]+)\*)?([^:*/]*)(?:(?:/[0-9]+)?[:*](.*)|/([0-9,-]+))?")
+#: Grid Engine's HOST COUNT QUEUE PROCESSORS.
+_GRID_ENGINE = re.compile(r"(\S+ [0-9]+) (\S+@\S+( [0-9,:-]+)?|\S+ (UNDEFINED|<NULL>))")
+_HEADER = re.compile(
+    r"(?i)((exec_?)?(host|node|machine|server)_?(name|list|file)?s?|name)\b(?![-.[])"
+)
+_KNOWN_HEADER = re.compile(r"NODELIST|HOSTNAMES|EXEC_HOST|(?i:\w+[ ,;]+(slots|ranks|count|np))")
 _SYNTAX = "Write one host a line, as NAME, NAME:RANKS or NAME slots=RANKS; n[01-04] names several."
 
 
@@ -72,36 +80,78 @@ def _spans(ranges: str) -> list[tuple[range, int]]:
     return spans
 
 
-def _parse_entry(entry: str) -> list[Host]:
-    entry = re.sub(r" ?([=:]) ?", r"\1", " ".join(entry.split()))
-    first, *words = re.sub(r"[,;](?![^\[]*\])", " ", entry).split()
-    pattern, colon, rest = first.partition(":")
-    attributes = {key.lower(): value for key, _, value in (w.partition("=") for w in words)}
-    counts = [attributes[key] for key in (*_COUNT_KEYS, *_LIMIT_KEYS) if key in attributes]
-    if (colon or (words and "=" in words[0])) and (stray := [w for w in words if "=" not in w]):
-        raise ValueError(f"`{stray[0][:80]}` needs a line of its own")
-    if colon:
-        counts.insert(0, rest.partition(":")[0])  # mpirun_rsh writes HOST:COUNT:ADAPTER.
-    elif words and "=" not in words[0]:
-        counts.insert(0, words[0])  # LSF and Grid Engine write HOST COUNT.
-    elif strange := [key for key in attributes if key.startswith("slot") and not counts]:
-        raise ValueError(f"`{strange[0]}` is not `slots`")
-    if counts and not re.fullmatch(r"0*[1-9][0-9]{0,3}", counts[0]):
-        raise ValueError(f"`{counts[0][:80]}` is not a number of ranks from 1 to 9999")
-    ranks = int(counts[0]) if counts else None
-    aisle, rack = attributes.get("aisle", ""), attributes.get("rack", "")
-    return [Host(name, ranks, aisle, rack) for name in expand_ranges(pattern)]
+def _count(text: str) -> int:
+    if not re.fullmatch(r"0*[1-9][0-9]{0,3}", text):
+        raise ValueError(f"`{text[:80]}` is not a number of ranks from 1 to 9999")
+    return int(text)
 
 
-def _parse(lines: Iterable[tuple[str, str]], source: str) -> list[Host]:
+def _host(word: str, later: list[str]) -> Host:
+    """`later` has the count and the attributes that follow the word. The name may hold ranges."""
+    if not (found := _HOST.fullmatch(word)):
+        raise ValueError(f"`{word[:80]}` is not a host's name")
+    counts = [text for text in found.group(1, 3) if text is not None]
+    counts += [str(sum(len(span) for span, _ in _spans(found[4])))] if found[4] else []
+    limits, place = [], {}
+    for key, equals, value in (text.partition("=") for text in later):
+        if not equals or _COUNT_KEY.fullmatch(key.lower()):
+            counts.append(value if equals else key)
+        elif _LIMIT_KEY.fullmatch(key.lower()):
+            limits.append(_count(value))
+        elif key.lower() in ("aisle", "rack"):
+            place[key.lower()] = value
+        else:
+            raise ValueError(
+                f"`{key[:80]}=` is not supported, only slots, max_slots, rack and aisle"
+            )
+    ranks, *others = [*map(_count, counts)] or limits or [0]
+    if others or ranks > min(limits, default=ranks):
+        raise ValueError(f"`{' '.join([word, *later])[:80]}` has counts that contradict each other")
+    return Host(found[2], ranks or None, place.get("aisle", ""), place.get("rack", ""))
+
+
+def _parse_line(line: str, *, is_alone: bool, is_file: bool) -> list[Host]:
+    if grid_engine := _GRID_ENGINE.fullmatch(line):
+        line = grid_engine[1]
+    entries: list[tuple[str, str, list[str]]] = []
+    for separator, word in _WORD.findall(re.sub(r" ?([=:]) ?", r"\1", line)):
+        if entries and re.fullmatch(r"\w[\w-]*=.*|[0-9]+", word):
+            entries[-1][2].append(word)
+        else:
+            entries.append((separator, word, []))
+    hosts = [_host(word, later) for _, word, later in entries]
+    # So that a title, a node's state or a third column is not taken for a host.
+    is_pairs = all(len(later) == 1 and later[0].isdigit() for _, _, later in entries)
+    has_fields = any(later for _, _, later in entries) and not is_pairs
+    is_names = is_alone and not any(host.ranks for host in hosts)
+    for (separator, word, _), host in zip(entries[1:], hosts[1:], strict=True):
+        is_stray = not separator.strip() and not (host.ranks or is_names or "[" in word)
+        if is_file and (has_fields or is_stray):
+            raise ValueError(f"`{word[:80]}` is not a count. If it is a host, give it a line")
+    return hosts
+
+
+def _parse(lines: Iterable[tuple[str, str]], source: str, *, is_file: bool) -> list[Host]:
+    cleaned = ((at, re.split("#|(?<!:)//", line)[0].replace('"', "").split()) for at, line in lines)
+    filled = [(at, line) for at, words in cleaned if (line := " ".join(words).strip(" ,;"))]
     hosts: list[Host] = []
     names: set[str] = set()
-    for where, line in lines:
+    has_counts = False
+    for where, line in filled:
         try:
-            for entry in _ENTRY.findall(line.partition("#")[0].replace('"', "")):
-                found = _parse_entry(entry) if entry.strip(" \t\xa0,;") else []
-                hosts += found
-                names.update(host.name for host in found)
+            is_header = is_file and _HEADER.match(line) and not re.search("[0-9]", line)
+            is_known = is_header and _KNOWN_HEADER.fullmatch(line)
+            if is_known and not hosts:
+                has_counts = not line.replace("_", "").isalpha()
+                continue
+            if is_known or (is_header and not hosts):
+                raise ValueError(f"`{line[:80]}` looks like a header. If it is, put # before it")
+            for entry in _parse_line(line, is_alone=len(filled) == 1, is_file=is_file):
+                if has_counts and not entry.ranks:
+                    raise ValueError(f"`{line[:80]}` lacks the count that the header promises")
+                found = expand_ranges(entry.name)
+                hosts += (Host(name, entry.ranks, entry.aisle, entry.rack) for name in found)
+                names.update(found)
                 if len(names) > MAX_HOSTS or len(hosts) > _MAX_ENTRIES:
                     limits = f"{MAX_HOSTS:,} hosts, or {_MAX_ENTRIES:,} with repeats"
                     raise _TooManyError(f"the list has more than {limits}")
@@ -129,13 +179,12 @@ def _merged(hosts: list[Host]) -> list[Host]:
 
 
 def parse_hosts(text: str, source: str = "--hosts") -> list[Host]:
-    # On a command line, blanks separate hosts too, as in "$(scontrol show hostnames)".
-    return _parse([(source, re.sub(r"\s+(?=[A-Za-z][^\s=,]*(?:$|[\s,])|-)", ",", text))], source)
+    return _parse(((source, line) for line in text.split("\n")), source, is_file=False)
 
 
 def read_hostfile(path: Path) -> list[Host]:
-    lines = read_user_text(path, limit=MAX_FILE_BYTES).split("\n")
-    return _parse(((f"{path}:{number}", line) for number, line in enumerate(lines, 1)), str(path))
+    lines = enumerate(read_user_text(path, limit=MAX_FILE_BYTES).split("\n"), 1)
+    return _parse(((f"{path}:{number}", line) for number, line in lines), str(path), is_file=True)
 
 
 def allocated_hosts(allocation: Allocation, environ: Mapping[str, str]) -> list[Host]:

@@ -1,5 +1,7 @@
 """Host files and rank files, as people and schedulers write them."""
 
+import re
+
 import pytest
 
 from buildkit.errors import InputError
@@ -26,7 +28,18 @@ def written(tmp_path):
     [
         ("b\na", "b:4 a:4"),
         ("b slots=2 max_slots=8\na\tslots = 1\nc max-slots=3", "b:2 a:1 c:3"),
-        ("b:2 ifhn=b-ib\na:1:mlx5_0\nc", "b:2 a:1 c:4"),
+        ("b:2 a:1\nc // Open MPI's comment", "b:2 a:1 c:4"),
+        ("b 4 a 2 ", "b:4 a:2"),
+        ("b b a", "b:2 a:1"),
+        ("b1 a[1-2]", "b1:4 a1:4 a2:4"),
+        ("2*b:3*a\n1*c", "b:2 a:3 c:1"),
+        ("b*2,a*3\nn[1-2]*1", "b:2 a:3 n1:1 n2:1"),
+        ("b/0*2+a/0*3+b/1", "b:3 a:3"),
+        ("b/0-2,7+a/1", "b:4 a:1"),
+        ("b 2 all.q@b 0,0:0,1\na 1 all.q@a <NULL>", "b:2 a:1"),
+        ("NODELIST\ngn[01-02]", "gn01:4 gn02:4"),
+        ("Host,Slots\nb,2\na,1", "b:2 a:1"),
+        ("node-a\nnode", "node-a:4 node:4"),
         ("b 2 all.q@b UNDEFINED\na cpu=3", "b:2 a:3"),
         ("b\nb\na\nB", "b:3 a:1"),
         ("b:2\na:1\nb:1", "b:3 a:1"),
@@ -52,7 +65,7 @@ def test_hosts_on_the_command_line():
     [
         *("-oProxyCommand=x", "$(id)", "a/b", "me@a", "My two hosts", "a b", "7"),
         *("a:0", "a:-1", "a:two", "a:", "a slots=2.5", "a slot=2"),
-        *("a,2.0", "a:2 b:2", "a slots=2 b slots=2", "a,-b", "[1]-a:1,-[1]"),
+        *("a,2.0", "a:2 b", "a slots=2 b slots=2", "a,-b", "[1]-a:1,-[1]"),
         *("n[4-1]", "n[1-", "n[]", "[" * 200_000),
     ],
     ids=lambda line: line[:20],
@@ -60,6 +73,39 @@ def test_hosts_on_the_command_line():
 def test_a_bad_line_is_named(written, line):
     with pytest.raises(InputError, match=r"file:2: "):
         placed(hostfile=written(f"fine\n{line}\n"))
+
+
+@pytest.mark.parametrize(
+    ("text", "word"),
+    [
+        ("a solts=2", "solts="),
+        ("a slots=2 cores=2", "cores="),
+        ("a:2 ifhn=a-ib", "ifhn="),
+        ("a:2 binding=user:0,2", "binding="),
+        ("a:1:mlx5_0", "1:mlx5_0"),
+        ("a rack=x,y", "y"),
+        ("a,2,gpu", "gpu"),
+        ("a 4 b", "b"),
+        ("gn01 1 batch idle", "batch"),
+        ("a 4 5", "a 4 5"),
+        ("a:2 slots=4", "a:2 slots=4"),
+        ("a slots=4 max_slots=2", "a slots=4 max_slots=2"),
+        ("NODELIST NODES STATE\ngn01 1 idle", "NODELIST NODES STATE"),
+        ("hostname\na", "hostname"),
+        ("host,gpus\na,4", "host,gpus"),
+        ("20-23,40", "20-23"),
+        ("^a", "^a"),
+    ],
+)
+def test_no_word_is_dropped_or_taken_for_a_host(written, text, word):
+    with pytest.raises(InputError, match=f"file:1: `{re.escape(word)}`"):
+        placed(hostfile=written(text))
+
+
+@pytest.mark.parametrize("text", ["host,slots\na,NaN", "host,slots\na,", "Details\nhost,slots"])
+def test_a_table_with_a_gap_or_a_title_is_refused(written, text):
+    with pytest.raises(InputError, match=r"file:2: .*header"):
+        placed(hostfile=written(text))
 
 
 @pytest.mark.parametrize("hosts", ["-oProxyCommand=x", "a -oProxyCommand=x", "a,-l", "-[1-2]"])
