@@ -31,7 +31,7 @@ class Remark:
     """What became of a line of an imported script."""
 
     line: int
-    kind: Literal["corrected", "not understood"]
+    kind: Literal["corrected", "not understood", "not used"]
     text: str
     reason: str
 
@@ -85,8 +85,11 @@ class Draft:
                 yield f"{indent}# {name}:{ending}"
             elif isinstance(value, dict) and value:
                 # An empty key would remove what `extends` brings.
-                is_empty = all(inner is None for inner in value.values())
-                yield f"{indent}{'# ' * is_empty}{name}:{ending}"
+                is_empty = _is_empty(value)
+                if is_empty and self.values.get(prefix + name) == {}:
+                    yield f"{indent}{name}: {{}}{ending}"
+                else:
+                    yield f"{indent}{'# ' * is_empty}{name}:{ending}"
                 yield from self._lines(value, f"{prefix}{name}.")
             else:
                 yield f"{indent}{name}: {_flow(value)}{ending}"
@@ -97,6 +100,12 @@ class Draft:
         document = parse(self.text(), Origin("manifest", Path.cwd(), 1), problems)
         assert isinstance(document, dict)
         return Manifest("draft", Path("manifest"), document).resolve({}, problems)[0]
+
+
+def _is_empty(value: object) -> bool:
+    if isinstance(value, dict) and value:
+        return all(map(_is_empty, value.values()))
+    return value is None
 
 
 def _flow(value: str | list[str] | dict[str, str]) -> str:

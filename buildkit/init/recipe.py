@@ -1,331 +1,416 @@
-"""What an install script would do: its variables, modules, source and launch line."""
+"""What an install script has set when it builds PyTorch, and how it launches a program."""
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
+from typing import Literal
 
-from buildkit.checks.variable_names import is_run_time_variable
+from buildkit.checks.variable_names import is_build_switch, is_run_time_variable
 from buildkit.errors import InputError
-from buildkit.files import read_user_text
 from buildkit.init.draft import Remark
-from buildkit.init.shell import UNKNOWN, Command, UnclosedError, expand, read_commands
+from buildkit.init.expansion import GUESS, UNKNOWN, by_default, guessed
+from buildkit.init.shell import ASSIGNMENT, COMMANDS, Setting, Shell, State
+from buildkit.init.syntax import Script, outermost
 from buildkit.payload.redactor import Redactor
+from buildkit.payload.secret_patterns import is_secret_name
 from buildkit.site.values import MODULE_VERBS
 from buildkit.site.variables import NAME
 from buildkit.source.addresses import without_credentials
 
-_MAX_BYTES = 256 * 1024
-_ASSIGNMENT = re.compile(rf"({NAME})(\+?)=(.*)", re.DOTALL)
-#: What web pages and word processors make of a script.
-_TYPOGRAPHY = str.maketrans(
-    {"\xa0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None, "\u2212": "-"}
-    | dict.fromkeys("\u201c\u201d", '"')
-    | dict.fromkeys("\u2018\u2019", "'")
+_RUN_TIME = re.compile(
+    r"LD_PRELOAD|(OMP|KMP|HSA|GLOO|NCCL|RCCL|HCOLL|PSM\d)_(?!.*(DIR|ROOT|HOME|PATH|LIB|VERSION))\w+"
+    r"|\w+_NUM_THREADS|PYTORCH_\w*ALLOC_CONF|CUDA_LAUNCH_BLOCKING"
 )
-_OPENERS, _ENDERS = ("if", "for", "while", "until", "case", "select"), ("fi", "done", "esac")
-_PREAMBLES = ("env", "time", "nohup", "nice", "exec", "command", "$")
-_LAUNCHERS = ("mpirun", "mpiexec", "srun", "ibrun")
-_PROTOCOL = re.compile(r"none|pmi\w+|cray_shasta")
-#: These leave nothing that a manifest needs.
+#: Commands whose success says something about the machine.
+_QUERY = re.compile(
+    r"(which|command|type|hash|e?grep|ls|stat|\S+-smi|rocminfo|nvcc|dpkg|rpm|python\S* -c"
+    r"|(module|ml) (is-\S+|avail)|git (rev-parse|diff|show-ref))( .*)?"
+)
 _IDLE = re.compile(
-    r"(set|echo|printf|date|pwd|ls|mkdir|which|hostname|true|:|exit|tee|test|\[\[?)( .*)?"
-    r"|(module|ml) (list|avail|spider|show)( .*)?|ml|git (status|log|fetch|pull|branch)( .*)?",
-    re.DOTALL,
+    r"(set|shift|echo|printf|date|pwd|ls|mkdir|which|command|hostname|true|:|tee|trap|exec|wait"
+    r"|(module|ml) (-t )?(list|avail|spider|show)|git (status|log|branch|show))( .*)?|ml"
+    r"|git (fetch|pull)( origin| -\S+)*|eval .*shell.*hook.*"
+    r"|(source|\.) (/etc/profile\S*|\S*/(init/\w*sh|conda\.sh|mamba\.sh)\W?)"
 )
 _DONE_BY_BUILD = {
     r"git (-C \S+ )?submodule .*": "`build` fetches the submodules itself.",
     r"git clean .*|make clean|.*setup\.py clean.*|rm -\w+ (\./)?build/?": (
         "Left out: `build` works in a tree of its own, and reuses what is still right."
     ),
-    r".*pip[\d.]* install .*-r requirements(-build)?\.txt": "`build` installs these itself.",
+    r".*pip[\d.]* install( -\S+)* -r requirements(-build)?\.txt": "`build` installs these itself.",
 }
-_LEFT_TO_THE_USER = {
-    r"\bactivate\b": (
-        "A build gets an environment of its own. Set `python` to the one to build for."
-    ),
-    r"\b(pip[\d.]*|conda) install\b": "If the compile needs these, add build.requires.",
-    r"^(git (apply|am|cherry-pick)|patch|sed -i)\b": (
-        "If this changes PyTorch's source, list it under `patches` as a patch file."
-    ),
-}
+_ACTIVATE = re.compile(
+    r"(?:conda|\w*mamba|source) activate(?: |$)(.*)|(?:source|\.) (.*)/bin/activate(?: |$)(.*)"
+)
+_EDIT = re.compile(
+    r"git (-C \S+ )?(apply|am|cherry-pick|merge|re\w+e|revert)\b|patch |sed (\S+ )*-i"
+)
+_TORCH = re.compile(
+    r"(\$\{)?(\w+[-_])?(py)?torch([-_.]?(v?\d[\d.]|src|source|dir|root|home|repo|url|rocm|mpi|\}).*)?",
+    re.IGNORECASE,
+)
+_OTHER_PACKAGE = re.compile(
+    r"third_party/|(vision|audio|apex|horovod|deepspeed|mpi4py|triton|flash.att|xformers)[^/]*$",
+    re.IGNORECASE,
+)
 _BUILD = re.compile(
-    r"(?!echo |printf )(.*setup\.py( \S+)*? (develop|install|build|bdist_wheel)( .*)?"
-    r"|.*pip[\d.]* (install|wheel)( \S+)*? \.( .*)?|.* -m build( .*)?)"
+    r"(?P<front>(\S+ )*?)(?P<program>\S+ )?(-[^m\s] )*(?:"
+    r"(?P<folder>\S*/|)setup\.py(?= (.* )?(develop|install|build|bdist_wheel)\b)"
+    r"|(-m |uv )?(?P<pip>(\S*/)?pip[\d.]*)( -\S+)* (install|wheel)|(-m|uv) build)(?P<rest>( .*)?)"
+)
+#: pip's argument, if it is a folder.
+_PROJECT = re.compile(
+    r"(?<! -[rcwtf])(?<!dir)(?<!prefix)(?<!target)(?<!links) (?!-|\S+(://|\*|\.(whl|txt|gz|zip)\b)|dist/)"
+    r"(\.\.?(?![^[ ])|[^[ ]*/[^[ ]*|(?<=-e )\S+|\$\{\w*TORCH_(?:SRC|DIR|ROOT)\w*\})"
+)
+_USUAL_ARGUMENT = re.compile(
+    r"develop|install|build|bdist_wheel|clean|-[venw]+|-U|\.\S*"
+    r"|--(no-(build-)?isolation|no-deps|no-cache-dir|verbose|editable|wheel|upgrade|force\S*)"
 )
 
 
 @dataclass(frozen=True)
-class Setting:
-    value: str
-    line: int
-    text: str
-
-
-@dataclass
-class Recipe:
-    #: As the last build command saw them, or as they were at the end.
-    variables: dict[str, Setting] = field(default_factory=dict)
-    exported: set[str] = field(default_factory=set)
-    #: Names that the script reads itself.
-    used: set[str] = field(default_factory=set)
-    rank_variables: dict[str, Setting] = field(default_factory=dict)
-    modules: list[Setting] = field(default_factory=list)
-    #: By manifest key, such as `source.ref`.
-    keys: dict[str, Setting] = field(default_factory=dict)
-    #: The scheduler's directives, without their `#SBATCH` or `#PBS`.
-    directives: list[Setting] = field(default_factory=list)
-    folder: str = ""
-    hipifies: bool = False
-    builds: bool = False
-    remarks: list[Remark] = field(default_factory=list)
-
-    def corrected(self, at: Setting, reason: str) -> None:
-        self.remarks.append(Remark(at.line, "corrected", _without_secrets(at.text), reason))
-
-    def not_understood(self, at: Setting, reason: str) -> None:
-        self.remarks.append(Remark(at.line, "not understood", _without_secrets(at.text), reason))
-
-
-def _without_secrets(text: str) -> str:
-    return Redactor().text(without_credentials(text))
+class Command:
+    argv: list[str]
+    at: Setting
+    state: State
+    prefixed: Sequence[str] = ()
 
 
 def protocol_options(words: Sequence[str]) -> list[str]:
     """srun's `--mpi=pmi2` among a command's words, also if it is written as two."""
-    return [
-        f"--mpi={value}" if word == "--mpi" else word
-        for word, value in itertools.pairwise([*words, ""])
-        if word.startswith("--mpi=") or (word == "--mpi" and _PROTOCOL.fullmatch(value))
-    ]
+    found = re.findall(r" --mpi(?:=(\S+)| (none|pmi\w+|cray_shasta)\b)", " ".join(["", *words]))
+    return [f"--mpi={''.join(groups)}" for groups in found]
+
+
+def modules_of(state: State) -> list[Setting]:
+    return [setting for name, setting in state.items() if name.startswith("module ")]
+
+
+def is_for_ranks(name: str) -> bool:
+    return is_run_time_variable(name) or _RUN_TIME.fullmatch(name) is not None
+
+
+def rank_variables(command: Command) -> State:
+    """The run-time settings that are exported to a launcher, and those in its options."""
+    found = {n: s for n, s in command.state.items() if s.exported and is_for_ranks(n)}
+    argv, pairs = command.argv, list(command.prefixed)
+    for flag, value, after in zip(argv, [*argv[1:], ""], [*argv[2:], "", ""], strict=False):
+        if flag in ("-genv", "-env", "--env"):
+            pairs.append(value if "=" in value else f"{value}={after}")
+        elif flag in ("-x", "--export") or flag.startswith("--export="):
+            pairs += re.split(rf",(?={NAME}=)", flag.partition("=")[2] or value)
+    for pair in pairs:
+        if given := ASSIGNMENT.fullmatch(pair):
+            found[given[1]] = Setting(given[3], command.at.line, pair)
+        elif pair in command.state:
+            found[pair] = command.state[pair]
+    return found
 
 
 def read_recipe(path: Path) -> Recipe:
-    text = read_user_text(path, limit=_MAX_BYTES).translate(_TYPOGRAPHY)
-    text = re.sub(r"\x1b\[[\d;]*m", "", text)  # Copied from a terminal.
-    if "\0" in text:
-        raise InputError(f"{path} is not text.", fix="Give the shell script itself.")
-    text = re.sub(r"(?<=\s)[\u2013\u2014](?=\w\w\w\w)", "--", text)
-    text = re.sub(r"(?<=\s)[\u2013\u2014](?=\w)", "-", text)
-    text = re.sub(r"(?m)^\s*?```\w*$", lambda fence: "\n" * fence[0].count("\n"), text)
-    text = re.sub(rf"(?m)^([ \t]*)setenv[ \t]+({NAME})[ \t]*", r"\1export \2=", text)  # csh
-    reader = _Reader()
-    reader.recipe.used = set(re.findall(rf"\$\{{?({NAME})", text))
-    for number, line in enumerate(text.split("\n"), 1):
-        if directive := re.match(r"\s*#(SBATCH|PBS)\s+(-.*?)\s*(?:\s#.*)?$", line):
-            kind = "slurm" if directive[1] == "SBATCH" else "pbs"
-            reader.recipe.keys["scheduler.kind"] = Setting(kind, number, line)
-            for option in re.split(r"\s+(?=--?[a-zA-Z])", directive[2]):
-                given = Setting(option, number, f"#{directive[1]} {option}")
-                reader.recipe.directives.append(given)
-    fix = "Check the script with `bash -n`."
     try:
-        for command in read_commands(text):
-            reader.take(command)
-    except UnclosedError as error:
-        number = text.count("\n", 0, error.position) + 1
-        raise InputError(f"{path}:{number}: a quote or a bracket is not closed.", fix=fix) from None
+        return Recipe(Script(path))
     except RecursionError:
-        raise InputError(f"{path}: its brackets are nested too deeply.", fix=fix) from None
-    return reader.finish()
+        raise InputError(f"{path} is nested too deeply.", fix="Check it with `bash -n`.") from None
 
 
-class _Reader:
-    def __init__(self) -> None:
-        self.recipe = Recipe()
-        self._shell: dict[str, Setting] = {}
-        self._exported: set[str] = set()
-        #: For each block that is open: whether it may not run, as a condition or a function.
-        self._open: list[bool] = []
-        self._after_test = False
-        self._build_line = 0
-        #: The folders of the other repositories that the script clones.
-        self._other_clones: set[str] = set()
-        #: Where `cd -` and `popd` lead.
-        self._last_folder = self.recipe.folder
-        self._pushed: list[str] = []
+class Recipe(Shell):
+    """Adds to the state what commands do, under keys such as `git FOLDER` and `module N`."""
 
-    def finish(self) -> Recipe:
-        if not self.recipe.builds:
-            self.recipe.variables, self.recipe.exported = self._shell, self._exported
-        for name, setting in self._shell.items():
-            if is_run_time_variable(name):
-                self.recipe.rank_variables.setdefault(name, setting)
-            elif setting.line > self._build_line and self.recipe.builds:
-                self.recipe.not_understood(setting, "It comes after the build.")
-        return self.recipe
+    OUTLIVES = ("?", "git ", "ref ", "patches ", "fetch ", "venv ", "hipify ")
 
-    def take(self, command: Command) -> None:
-        words = list(command.words)
-        here = Setting("", words[0].line, " ".join(word.raw for word in words))
-        is_conditional = command.after == "||" or (command.after == "&&" and self._after_test)
-        self._after_test = words[0].raw in ("[", "[[", "test") or is_conditional
-        while words and words[0].raw in ("then", "else", "do", "{", "}", *_ENDERS):
-            word = words.pop(0).raw
-            if word == "{":  # A function's body, or the other half of an `||`.
-                self._open.append(command.after == ")" or is_conditional)
-            elif word in ("}", *_ENDERS) and self._open:
-                self._open.pop()
-        if not words or command.after in ("|", "|&"):
-            return
-        if words[0].raw in _OPENERS or (words[0].raw == "function" and words[-1].raw == "{"):
-            self._open.append(True)
-        elif is_conditional or any(self._open):
-            if words[0].raw != "elif" and not _IDLE.fullmatch(" ".join(w.raw for w in words)):
-                reason = "It is inside a condition, a loop or a function. Add it yourself."
-                self.recipe.not_understood(here, reason)
-        else:
-            self._run(Command(command.after, words))
+    def __init__(self, script: Script) -> None:
+        super().__init__(script)
+        self.commands: list[Command] = []
+        self.builds: list[Command] = []
+        self.launch: Command | None = None
+        self.remarks: dict[tuple[int, str], Remark] = {}
+        self._uncertain: set[tuple[int, str]] = set()
+        self._directives()
+        self.follow()
 
-    def _run(self, command: Command) -> None:
-        words, own = list(command.words), dict(self._shell)
-        given: list[str] = []
-        is_export = False
-        while words:
-            word = words[0]
-            if assignment := _ASSIGNMENT.fullmatch(word.raw):
-                name, appends, raw = assignment.groups()
-                value = expand((f"${{{name}}}" if appends else "") + raw, _values(own))
-                own[name] = Setting(value, word.line, word.raw)
-                given.append(name)
-            elif word.raw in ("export", "declare", "readonly") and not given:
-                is_export = True
-            elif is_export and re.fullmatch(rf"{NAME}|-\w+", word.raw):
-                given.append(word.raw)
-            elif word.raw not in _PREAMBLES:
-                break
-            del words[0]
-        if not words:
-            self._shell = own
-            self._exported.update(given if is_export else ())
-            return
-        argv = [expand(word.raw, _values(self._shell)) for word in words]
-        here = Setting("", words[0].line, " ".join(word.raw for word in words))
-        line = " ".join(argv)
-        if _BUILD.fullmatch(line):
-            self.recipe.variables, self.recipe.exported = own, self._exported | set(given)
-            self._build(argv, here)
-        elif PurePath(argv[0]).name in _LAUNCHERS:
-            self.recipe.rank_variables |= {name: own[name] for name in given if name in own}
-            self._launch(argv, here)
-        else:
-            self._other(argv, here)
-            for name in given:
-                if name in own and own[name] != self._shell.get(name):
-                    reason = f"It was set for `{argv[0]}` alone, and not for the build."
-                    self.recipe.not_understood(own[name], reason)
+    def remark(
+        self, kind: Literal["corrected", "not understood", "not used"], at: Setting, reason: str
+    ) -> None:
+        """Only the first remark on a piece of the script is kept."""
+        if at.line:
+            name = at.text.partition("=")[0]
+            is_secret = name.isidentifier() and name != at.text and is_secret_name(name.upper())
+            text = (
+                f"{name}=REDACTED" if is_secret else Redactor().text(without_credentials(at.text))
+            )
+            self.remarks.setdefault((at.line, at.text), Remark(at.line, kind, text, reason))
 
-    def _build(self, argv: Sequence[str], here: Setting) -> None:
-        self.recipe.builds, self._build_line = True, here.line
-        if re.fullmatch(r".*/python[\d.]*|python3\.\d+", argv[0]):
-            self._key("python", argv[0], here)
-        if {"develop", "-e", "--editable"} & set(argv):
-            reason = "A wheel is built instead. For an editable tree, set build.install to develop."
-            self.recipe.corrected(here, reason)
+    def at_the_build(self) -> State:
+        """The state at PyTorch's build, or else at the script's end. Call it once."""
+        best = max(self.builds, key=lambda build: _likeness(build.state), default=None)
+        folder = _name(best.state["."].value) if best and _likeness(best.state)[0] else None
+        states: list[State] = []
+        for build in self.builds:
+            if _name(build.state["."].value) != folder:
+                reason = "This builds another package. To build it too, list it under `extras`."
+                self.remark("not understood", build.at, reason)
+                continue
+            if states and states[0] != build.state:
+                self.remark("corrected", build.at, "PyTorch is built once, as it is first built.")
+            states.append((states[0] if states else {}) | build.state)
+            self._remark_on_build(build)
+        if self.builds and not states:  # Perhaps `make` or a script built it, in its folder.
+            states = [c.state for c in self.commands if _likeness(c.state)[0] > 1][-1:]
+        state = self.merged(states) or dict(self.state)
+        clones = [key[4:] for key, s in state.items() if key[:4] == "git " and _is_torch(s.value)]
+        name = folder if f"git {folder}" in state or not clones else clones[-1]
+        for key in [key for key in state if key.startswith(("git ", "ref ", "patches "))]:
+            kind, _, repository = key.partition(" ")
+            if (setting := state.pop(key)) and repository == (name or _name(state["."].value)):
+                state[f"source.{kind}"] = setting
+        return state
 
-    def _launch(self, argv: Sequence[str], here: Setting) -> None:
-        self._key("launch.launcher", argv[0], here)
-        for option in protocol_options(argv):
-            self._key("launch.args", option, here)
-        pairs: list[str] = []
-        for flag, value, after in zip(argv, [*argv[1:], ""], [*argv[2:], "", ""], strict=False):
-            if flag in ("-genv", "-env", "-x"):
-                pairs.append(value if "=" in value or flag == "-x" else f"{value}={after}")
-            elif flag.startswith("--export="):
-                pairs += re.split(rf",(?={NAME}=)", flag.partition("=")[2])
-        for pair in pairs:
-            if assignment := _ASSIGNMENT.fullmatch(pair):
-                self.recipe.rank_variables[assignment[1]] = Setting(assignment[3], here.line, pair)
-        reason = "The launcher, its variables and --mpi are kept. Give the rest to `launch`."
-        self.recipe.corrected(here, reason)
+    def list_the_rest(self, used: Sequence[Setting]) -> list[Remark]:
+        """All remarks, after one for each command or value that played no part."""
+        placed, read = {(setting.line, setting.text) for setting in used}, set(self.read)
+        for setting in self.settings:
+            if (key := (setting.line, setting.text)) in placed:
+                continue
+            if key in self._uncertain:
+                reason = "Only running the script would tell whether this takes effect."
+                self.remark("not understood", setting, reason)
+            elif key not in read:
+                reason = "It is not in effect where PyTorch is built."
+                self.remark("not used", setting, reason)
+        for node in outermost([self.script.root], COMMANDS):
+            if node.start_byte not in self.ran:
+                line = self.script.line(node.start_byte)
+                here = Setting("", line, self.script.text(node.start_byte, node.end_byte))
+                self.remark("not used", here, "The script does not get here.")
+        return sorted(self.remarks.values(), key=lambda remark: remark.line)
 
-    def _other(self, argv: Sequence[str], here: Setting) -> None:
-        line = " ".join(argv)
-        done = next((why for text, why in _DONE_BY_BUILD.items() if re.fullmatch(text, line)), None)
+    def disagree(self, name: str, states: Sequence[State]) -> list[Setting | None]:
+        if name.startswith(
+            ("git ", "ref ")
+        ):  # A path that skips a clone has it from an earlier run.
+            states = [state for state in states if f"git {name[4:]}" in state] or states
+            states = states if any(name in state for state in states) else [{name: Setting("")}]
+        found = super().disagree(name, states)
+        self._uncertain |= {(s.line, s.text) for s in found if s and found[1:]}
+        return found
+
+    def _directives(self) -> None:
+        is_header = True
+        for number, line in enumerate(self.script.source.decode().split("\n"), 1):
+            is_header = is_header and line.lstrip()[:1] in ("", "#")
+            found = re.match(r"\s*#(SBATCH|PBS|BSUB|COBALT|FLUX:?|\$)\s+(-.*?)\s*(?:\s#.*)?$", line)
+            for option in re.split(r"\s+(?=--?[a-zA-Z])", found[2]) if found else ():
+                assert found
+                here = Setting("", number, f"#{found[1]} {option}")
+                if not is_header or (found[1] == "SBATCH" and line[0] != "#"):
+                    reason = "A directive counts only before the first command, and not indented."
+                    self.remark("not used", here, reason)
+                elif found[1] not in _SCHEDULERS:
+                    self.remark("not understood", here, "Only Slurm and PBS are supported.")
+                else:
+                    self._directive(*_SCHEDULERS[found[1]], option, here)
+
+    def _directive(self, kind: str, flags: dict[str, str], option: str, here: Setting) -> None:
+        self.state["scheduler.kind"] = Setting(kind)
+        for key, pattern in flags.items():
+            if given := re.fullmatch(rf"""(?:{pattern})[ =]*["']?([^\s"']+)["']?""", option):
+                return self.put(f"scheduler.{key}", given[1], here)
+        reason = "Left out. If the site needs it, add it to scheduler.options."
+        return self.remark("not understood", here, reason)
+
+    def command(self, argv: list[str], here: Setting, prefixed: list[str]) -> None:
+        line, words = " ".join(argv).replace("\n", " "), [guessed(word) for word in argv]
+        plain, program = guessed(line), PurePath(words[0]).name
+        self.commands.append(Command(argv, here, dict(self.state), prefixed))
+        self.succeed(sure=not _QUERY.fullmatch(plain))
+        done = next((why for text, why in _DONE_BY_BUILD.items() if re.fullmatch(text, plain)), "")
         if done:
-            self.recipe.corrected(here, done)
-        elif _IDLE.fullmatch(line):
-            pass
-        elif argv[0] in ("module", "ml"):
-            self._module(argv, here)
-        elif argv[0] == "unset":
-            self._shell = {name: s for name, s in self._shell.items() if name not in argv}
-        elif (argv[0], len(argv)) in (("cd", 2), ("pushd", 2), ("popd", 1)):
+            self.remark("corrected", here, done)
+        elif _IDLE.fullmatch(plain) or _IDLE.fullmatch(here.text):
+            del self.read[self.reads_before :]  # To print a variable is not to use it.
+            self.remark("not used", here, "It changes nothing that the build sees.")
+        elif program in ("cd", "pushd", "popd"):
             self._change_folder(argv)
-        elif line.endswith("build_amd.py"):
-            self.recipe.hipifies = True
-        elif argv[0] == "git" and self._git(argv, here):
+        elif program in ("module", "ml") or plain.startswith("spack load"):
+            self._module(argv, here)
+        elif found := _ACTIVATE.fullmatch(plain):
+            self._activate(GUESS * (GUESS in line), found[1] or found[3] or found[2] or "", here)
+        elif words[-1] == "deactivate":
+            self.put("the python", "python", here)
+        elif found := re.fullmatch(r"(\S+) -m venv (?:-\S+ )*([^-]\S*).*", plain):
+            self.state[f"venv {_name(found[2])}"] = replace(here, value=argv[0])
+            self.remark("corrected", here, "Each build gets an environment of its own.")
+        elif words[0] in ("source", ".", "eval", "export", "let") or plain.startswith("(("):
+            self._skip(here, everything=not plain.startswith(("((", "let")))
+        elif re.search(r"build_amd\.py( |$)", plain):
+            self.put("hipify step", "1", here)
+        elif _EDIT.match(plain):
+            self.state[f"patches {_name(self._folder())}"] = replace(here, value=UNKNOWN)
+            reason = "If this changes PyTorch's source, list it under `patches` as a patch file."
+            self.remark("not understood", here, reason)
+        elif self._git(argv, here) if program == "git" else self._build(argv, here):
             pass
+        elif re.fullmatch(r"(mpirun|mpiexec|srun|ibrun)([._]\w+)?", program):
+            self.launch = self.commands[-1]
+            reason = (
+                "The last launcher, its variables and --mpi are kept. Give the rest to `launch`."
+            )
+            self.remark("corrected", here, reason)
+        elif re.search(r"\b(pip[\d.]*|conda|\w*mamba) install\b", plain):
+            self.remark("not understood", here, "If the compile needs these, add build.requires.")
         else:
-            advice = (advice for text, advice in _LEFT_TO_THE_USER.items() if re.search(text, line))
-            self.recipe.not_understood(here, next(advice, "A manifest has nothing like it."))
+            self.remark("not understood", here, "A manifest has nothing like it.")
 
-    def _change_folder(self, argv: Sequence[str]) -> None:
-        if self.recipe.builds:
-            return
-        left = self.recipe.folder
-        if argv[0] == "pushd":
-            self._pushed.append(left)
-        if argv[0] == "popd":
-            self.recipe.folder = self._pushed.pop() if self._pushed else left
-        elif argv[1] == "-":
-            self.recipe.folder = self._last_folder
+    def _skip(self, here: Setting, *, everything: bool) -> None:
+        """For code that is not read, and that may set variables."""
+        for name, setting in self.state.items():
+            if name.isidentifier() and (everything or name in here.text):
+                self.state[name] = replace(setting, value=GUESS + guessed(setting.value))
+        if everything:
+            self.state["sourced file"] = here
+            self.state[f"module {len(self.commands)}"] = replace(here, value=UNKNOWN)
+        self.remark(
+            "not understood", here, "This is not read. It may set variables or load modules."
+        )
+
+    def _folder(self, path: str = ".") -> str:
+        if not guessed(path).startswith(("/", "$", UNKNOWN)):
+            path = f"{self.state['.'].value}/{path}"
+        return GUESS * (GUESS in path) + os.path.normpath(guessed(path))
+
+    def _change_folder(self, words: Sequence[str]) -> None:
+        state, left = self.state, self.state["."]
+        target = next((word for word in words[1:] if not re.match("-.", word)), "${HOME}")
+        stack = state.get("pushed folders", Setting("")).value.splitlines()
+        if "popd" in words[0]:
+            state["."] = Setting(stack.pop()) if stack else left
         else:
-            is_rooted = argv[1].startswith(("/", "$"))
-            self.recipe.folder = str(PurePath("" if is_rooted else left, argv[1]))
-        self._last_folder = left
+            state["."] = state.get("-", left) if target == "-" else Setting(self._folder(target))
+            stack += [left.value] * ("pushd" in words[0])
+        state["-"], state["pushed folders"] = left, Setting("\n".join(stack))
+
+    def _activate(self, doubt: str, folder: str, here: Setting) -> None:
+        home = doubt + folder if folder.startswith(("/", "$")) and "/" in folder else UNKNOWN
+        made = self.state.get(f"venv {_name(folder)}")
+        self.put("the python", made.value if made else f"{home}/bin/python", here)
+        self.state |= dict.fromkeys(("CONDA_PREFIX", "VIRTUAL_ENV"), Setting(home))
 
     def _module(self, argv: Sequence[str], here: Setting) -> None:
-        words = [w for word in argv[1:] for w in word.split() if not w.startswith("--")]
-        has_verb = bool(words) and words[0] in MODULE_VERBS
-        if (
-            UNKNOWN in "".join(words)
-            or (not has_verb and argv[0] == "module")
-            or "restore" in words
-        ):
-            self.recipe.not_understood(here, "List the modules that it brings under `modules`.")
-            return
-        verb = MODULE_VERBS[words.pop(0)] if has_verb else "load"
-        if verb == "load":  # `ml -name` unloads.
-            entries = [f"unload {word[1:]}" if word[0] == "-" else word for word in words]
+        option = "--" if argv[0] == "ml" else "-"
+        words = [w for word in argv[1:] for w in guessed(word).split() if not w.startswith(option)]
+        verb = MODULE_VERBS.get(words[0] if words else "")
+        if verb and verb != "load":
+            entries = [" ".join([verb, *(w if "$" in w else shlex.quote(w) for w in words[1:])])]
+        elif argv[0] != "spack" and (verb or (argv[0] == "ml" and "restore" not in words)):
+            entries = [re.sub("^-", "unload ", word) for word in words[bool(verb) :]]
         else:
-            entries = [" ".join([verb, *(w if "$" in w else shlex.quote(w) for w in words)])]
-        self.recipe.modules += [Setting(entry, here.line, here.text) for entry in entries]
+            entries = [UNKNOWN]
+        for number, entry in enumerate(entries):
+            doubt = GUESS * (GUESS in "".join(argv))
+            self.put(f"module {len(self.commands)}.{number}", doubt + entry, here)
 
     def _git(self, argv: Sequence[str], here: Setting) -> bool:
-        words = [part for word in argv[1:] for part in re.split(r"(?<=--branch)=", word)]
-        if words[:1] == ["clone"]:
-            urls = [word for word in words if re.search(r"://|@.*:", word)]
-            if not urls or not re.search(r"torch(\.git)?/?$", urls[0], re.IGNORECASE):
-                folders = (PurePath(word).name.removesuffix(".git") for word in [*urls, words[-1]])
-                self._other_clones.update(folders)
+        folder, words = self._folder(), list(argv[1:])
+        if words[2:] and words[0] == "-C":
+            folder, words = self._folder(words[1]), words[2:]
+        valued = "-b|-B|-c|-o|-j|--(branch|depth|jobs|origin|reference|config|filter|revision)"
+        options, names, rest = {}, [], iter(words[1:])
+        for word in rest:
+            flag, _, value = word.partition("=")
+            if word.startswith("-"):
+                options[flag] = value or (next(rest, "") if re.fullmatch(valued, word) else "")
+            else:
+                names.append(word)
+        match words[:1]:
+            case ["clone"] if names:
+                name = _name(self._folder(names[1]) if names[1:] else names[0]).removesuffix(".git")
+                self.put(f"git {name}", without_credentials(names[0]), here)
+                ref = next(
+                    (options[f] for f in ("--revision", "--branch", "-b") if f in options), ""
+                )
+                self.put(f"ref {name}", ref, here)
+            case ["checkout" | "switch" | "reset"] if "--" not in options:
+                if not names or re.fullmatch(r"HEAD|\.|.*\.(py|txt|cpp|h|cmake)", names[0]):
+                    return False
+                is_local = f"fetch {_name(folder)}" in self.state or re.search(
+                    "HEAD|[~^]", names[0]
+                )
+                ref = re.sub("^(origin|(refs/)?tags)/", "", names[0])
+                self.put(f"ref {_name(folder)}", GUESS * bool(is_local) + ref, here)
+            case ["pull" | "remote" | "fetch" as verb]:
+                if verb != "fetch" or re.search("[:/]", "".join(names)):
+                    self.state[f"fetch {_name(folder)}"] = Setting("")
+                if verb == "pull":
+                    ref = self.state.get(f"ref {_name(folder)}", Setting(UNKNOWN)).value
+                    self.put(f"ref {_name(folder)}", GUESS + ref, here)
                 return False
-            self._key("source.git", without_credentials(urls[0]), here)
-            for flag, value in itertools.pairwise(words):
-                if flag in ("-b", "--branch"):
-                    self._key("source.ref", value, here)
-            return True
-        refs = [word for word in words[1:] if not word.startswith("-")]
-        is_checkout = words[:1] in (["checkout"], ["switch"]) and not {"--", "."} & set(words)
-        if not (is_checkout and refs) or self.recipe.builds or self._is_in_another_repository():
-            return False
-        is_new_branch = len(refs) == 1 and {"-b", "-B", "-c", "-C"} & set(words)
-        if not is_new_branch:
-            self._key("source.ref", re.sub("^(origin|tags)/", "", refs[-1]), here)
+            case _:
+                return False
         return True
 
-    def _is_in_another_repository(self) -> bool:
-        folder = PurePath(os.path.normpath(self.recipe.folder))
-        return folder.name in self._other_clones or "third_party" in folder.parts
+    def _build(self, argv: Sequence[str], here: Setting) -> bool:
+        found = _BUILD.fullmatch(" ".join(re.sub(r"\s", "_", guessed(word)) for word in argv))
+        project = found and _PROJECT.search(found["rest"])
+        if not found or (found["pip"] and not project):
+            return False
+        folder = project[3] if project and found["folder"] is None else found["folder"] or "."
+        state = self.state | {".": Setting(self._folder(folder))}
+        front = (found["front"] + (found["program"] or "")).split()
+        if found["pip"] and " -m " not in found[0]:
+            front.append(re.sub(r"pip(?=[\d.]*$)", "python", found["pip"]))
+        python = front.pop() if front else "python"
+        if python not in ("python", "python3"):
+            state["the python"] = replace(here, value=GUESS * (GUESS in argv[0]) + python)
+        for word in argv[: len(front)]:
+            if given := ASSIGNMENT.fullmatch(word):
+                state[given[1]] = Setting(given[3], here.line, word, exported=True)
+        rest = [word for word in found["rest"].split() if word != folder]
+        self.builds.append(Command([w for w in front if "=" not in w] + rest, here, state))
+        return True
 
-    def _key(self, key: str, value: str, here: Setting) -> None:
-        self.recipe.keys[key] = Setting(value, here.line, here.text)
+    def _remark_on_build(self, build: Command) -> None:
+        if unusual := [word for word in build.argv if not _USUAL_ARGUMENT.fullmatch(word)]:
+            words = Redactor().text(" ".join(unusual).replace(UNKNOWN, "..."))
+            reason = f"`build` compiles a wheel and installs it in `releases`, without: {words}"
+            self.remark("not understood", build.at, reason)
+        elif {"develop", "-e", "--editable"} & set(build.argv):
+            reason = "A wheel is built instead. For an editable tree, set build.install to develop."
+            self.remark("corrected", build.at, reason)
 
 
-def _values(settings: dict[str, Setting]) -> dict[str, str]:
-    return {name: setting.value for name, setting in settings.items()}
+_SCHEDULERS = {
+    "SBATCH": (
+        "slurm",
+        {"partition": "-p|--partition", "account": "-A|--account", "qos": "-q|--qos"}
+        | {"compile.time": "-t|--time(?!-)"},
+    ),
+    "PBS": ("pbs", {"partition": "-q", "account": "-A", "compile.time": r"-l\s*walltime"}),
+}
+
+
+def _name(path: str) -> str:
+    return PurePath(guessed(path)).name or "."
+
+
+def _is_torch(address: str) -> bool:
+    name = _name(by_default(address) if ":-" in address else address).removesuffix(".git")
+    return _TORCH.fullmatch(name) is not None
+
+
+def _likeness(state: State) -> tuple[int, bool]:
+    """How surely a build in this state is PyTorch's. It starts with 0 for another package."""
+    folder = guessed(state["."].value)
+    clone = state.get(f"git {_name(folder)}")
+    has_switches = any(is_build_switch(name) and s.exported for name, s in state.items())
+    if _is_torch(clone.value if clone else folder):
+        return 3, False
+    if _OTHER_PACKAGE.search(folder):
+        return 0, False
+    return (2 if _is_torch(folder) else 0 if clone and not has_switches else 1), has_switches

@@ -97,6 +97,7 @@ def _from_script(bundle: Bundle) -> Draft:
     for script in bundle.files("scripts"):
         with contextlib.suppress(InputError, OSError):
             found = draft_from_script(script, Choices())
+            found.values = {key: value for key, value in found.values.items() if value is not None}
             draft = max(draft, found, key=lambda one: len(one.values))
     if not draft.values:
         draft.put("source.git", UPSTREAM["git"])

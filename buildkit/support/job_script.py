@@ -9,10 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from buildkit.errors import InputError
-from buildkit.files import read_user_text
-from buildkit.init.recipe import Recipe, protocol_options, read_recipe
-from buildkit.init.shell import UNKNOWN, UnclosedError, expand, read_commands
-from buildkit.support.archive import MAX_BYTES
+from buildkit.init.expansion import UNKNOWN, guessed
+from buildkit.init.recipe import Command, modules_of, protocol_options, rank_variables, read_recipe
 from buildkit.support.bundle import Bundle
 
 _LAUNCHER = re.compile(r"(mpirun|mpiexec|srun|ibrun)([._]\w+)?")
@@ -38,18 +36,15 @@ def launch_of(bundle: Bundle) -> ScriptLaunch | None:
     """The last launch of a Python program in the bundle's scripts."""
     launches: list[ScriptLaunch] = []
     for script in bundle.files("scripts"):
-        with contextlib.suppress(InputError, UnclosedError, RecursionError):
+        with contextlib.suppress(InputError):
             launches += list(_launches(bundle, script))
     return launches[-1] if launches else None
 
 
 def _launches(bundle: Bundle, script: Path) -> Iterator[ScriptLaunch]:
-    recipe = read_recipe(script)
     known = {**bundle.contents.variables, **bundle.contents.paths}
-    for name, setting in recipe.variables.items():
-        known[name] = _expanded(setting.value, known)
-    for command in read_commands(read_user_text(script, limit=MAX_BYTES)):
-        words = [expand(word.raw, known) for word in command.words]
+    for command in read_recipe(script).commands:
+        words = [_expanded(word, known) for word in command.argv]
         names = [PurePath(word).name for word in words]
         launcher = next((i for i, name in enumerate(names) if _LAUNCHER.fullmatch(name)), None)
         uses_buildkit = "launch" in words and "--" in words
@@ -62,20 +57,24 @@ def _launches(bundle: Bundle, script: Path) -> Iterator[ScriptLaunch]:
         after = words.index("--") if uses_buildkit else launcher or 0
         start = next((i for i in range(after, len(words)) if _PROGRAM.fullmatch(names[i])), None)
         if start:
+            modules = (_expanded(module.value, known) for module in modules_of(command.state))
             yield ScriptLaunch(
                 launcher=None if uses_buildkit else words[after],
                 args=protocol_options(words[after:start]),
                 program=words[start:],
-                modules=[_expanded(module.value, known) for module in recipe.modules],
-                env=_rank_variables(recipe, known),
+                modules=[module for module in modules if UNKNOWN not in module],
+                env=_rank_variables(command, known),
             )
 
 
-def _rank_variables(recipe: Recipe, known: Mapping[str, str]) -> dict[str, str]:
-    loader = {name: s for name, s in recipe.variables.items() if name.startswith("LD_")}
-    values = {n: _expanded(s.value, known) for n, s in (loader | recipe.rank_variables).items()}
+def _rank_variables(command: Command, known: Mapping[str, str]) -> dict[str, str]:
+    loader = {name: s for name, s in command.state.items() if name.startswith("LD_")}
+    values = {n: _expanded(s.value, known) for n, s in (loader | rank_variables(command)).items()}
     return {name: value for name, value in values.items() if UNKNOWN not in value}
 
 
 def _expanded(value: str, known: Mapping[str, str]) -> str:
-    return re.sub(r"\$\{(\w+)\}", lambda name: known.get(name[1], name[0]), value)
+    variable = r"\$\{(\w+)(?::-([^{}]*))?\}"
+    return re.sub(
+        variable, lambda v: known.get(v[1], v[0] if v[2] is None else v[2]), guessed(value)
+    )

@@ -81,11 +81,15 @@ def init(
 
 
 def _print_remarks(out: Console, draft: Draft, script: str) -> None:
-    for remark in draft.remarks:
+    for remark in (remark for remark in draft.remarks if remark.kind != "not used"):
         text = " ".join(remark.text.split())
         text = text if len(text) <= _SHOWN_WIDTH else text[: _SHOWN_WIDTH - 3] + "..."
         style = "yellow" if remark.kind == "not understood" else None
         out.print(f"{Path(script).name}:{remark.line}: {remark.kind}: {text}", style=style)
         out.print(f"    {remark.reason}")
+    unused = [remark for remark in draft.remarks if remark.kind == "not used"]
+    for reason in dict.fromkeys(remark.reason for remark in unused):
+        numbers = dict.fromkeys(str(remark.line) for remark in unused if remark.reason == reason)
+        out.print(f"{Path(script).name}:{', '.join(numbers)}: not used: {reason}")
     for key, advice in draft.gaps.items():
         out.print(f"Fill in {key}: {advice}", style="yellow")
