@@ -121,13 +121,13 @@ class Runner:
         done = self._execute(argv, timeout, None, capture=True)
         return done.checked() if check else done
 
-    def attach(self, argv: Argv) -> int:
-        """Runs a program on the caller's own stdin, stdout and stderr, and returns its status.
+    def attach(self, argv: Argv, *, stdin: int | None = None, stderr: int | None = None) -> int:
+        """Runs a program on the caller's own streams, or those given, and returns its status.
 
         It is in a session of its own, so a terminal's Ctrl-C reaches only this process.
         """
         tag = f"{own_tag()}{next(_child_numbers)}:"
-        child = self._start([str(word) for word in argv], tag, stdin=None, stdout=None, stderr=None)
+        child = self._start(list(map(str, argv)), tag, stdin=stdin, stdout=None, stderr=stderr)
         try:
             return child.wait()
         finally:

@@ -2,6 +2,10 @@
 
     buildkit launch --per-node 2 -- python examples/train_gpt.py --steps 200 --exchange fp16
 
+With --checkpoint it saves when the job's time limit is near, and a requeued job resumes:
+
+    buildkit launch --submit --requeue 5 -- python examples/train_gpt.py --checkpoint gpt.pt
+
 Nothing here is particular to buildkit: with --backend gloo or nccl it also runs under torchrun.
 """
 

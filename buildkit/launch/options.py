@@ -35,5 +35,11 @@ class LaunchOptions:
     #: Where the ranks start. Default: the current folder.
     cwd: Path | None = None
     skip_checks: bool = False
+    #: Gets a new folder with a log for each rank and the launch's record.
+    log_dir: Path | None = None
+    #: The rank that reads our input. Default: the launcher's choice, which is rank 0.
+    stdin: int | None = None
+    #: True if `ForegroundLaunch` will run it, which joins the ranks' output into whole lines.
+    foreground: bool = False
     #: Starts nothing, writes nothing, and makes do without a build, a job or an MPI.
     dry_run: bool = False

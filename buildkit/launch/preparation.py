@@ -6,7 +6,7 @@ import contextlib
 import os
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from buildkit.errors import InputError, PreflightError
@@ -24,10 +24,18 @@ from buildkit.launch.job import LaunchJob
 from buildkit.launch.launchers import Launcher
 from buildkit.launch.options import LaunchOptions
 from buildkit.launch.placement import Placement, place_ranks
+from buildkit.launch.record import (
+    RECORD_FILE,
+    LaunchRecord,
+    installed_packages,
+    make_log_dir,
+    new_run_folder,
+)
 from buildkit.launch.runtime import Runtime, open_runtime
 from buildkit.machine.environment import join_paths
 from buildkit.payload.node.hardware import visible_gpus
 from buildkit.payload.node.probe import PORTS
+from buildkit.payload.node.rank import StartError, make_private
 from buildkit.payload.redactor import Redactor
 from buildkit.process import Runner
 from buildkit.releases.leases import leased
@@ -35,9 +43,19 @@ from buildkit.releases.selection import Selection, refuse_other_environment
 from buildkit.schedulers.allocation import current_allocation, current_grant
 from buildkit.site.manifest import Manifest
 from buildkit.store.builds import Build
+from buildkit.store.runs import now
 from buildkit.toolchain.build_variables import SEARCH_PATHS, overlay
 
 _TORCHRUN_PORT = 29500
+
+
+@dataclass(frozen=True)
+class StreamSettings:
+    #: Whether the ranks send their output as frames. Otherwise each writes whole lines itself.
+    framed: bool
+    #: Whether a person may be waiting for a line that has no end, such as a debugger's prompt.
+    prompts: bool
+    stdin: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +79,10 @@ class ReadyLaunch:
     grace: int
     notes: list[str]
     redactor: Redactor
+    streams: StreamSettings
+    #: This launch's folder below --log-dir, and the record in it.
+    logs: Path | None
+    record: LaunchRecord | None
 
     @property
     def shown_argv(self) -> list[str]:
@@ -98,6 +120,13 @@ def prepare_launch(
     runtime = open_runtime(manifest, environ, options)
     launcher = _choose_launcher(runtime, options)
     placement = _place(runtime, launcher, options)
+    if options.stdin is not None and options.stdin >= len(placement.hosts):
+        raise InputError(
+            f"--stdin {options.stdin}: there is no such rank.",
+            fix=f"Name one from 0 to {len(placement.hosts) - 1}.",
+        )
+    if options.log_dir and not options.dry_run:
+        make_log_dir(options.log_dir)
     with contextlib.ExitStack() as stack:
         if options.dry_run:
             folder = LaunchFolder(runtime.launch_folders[0] / "${LAUNCH}")
@@ -116,9 +145,27 @@ def prepare_launch(
         core_layout = layouts.get(placement.hosts[0])
         is_unbound = options.all_cores or launcher.binds
         files = job.files({} if is_unbound else layouts)
+        is_framed = options.foreground and len(placement.hosts) > 1
+        streams = StreamSettings(
+            framed=is_framed and launcher.passes_output_unchanged(job.launcher_env),
+            prompts=options.stdin is not None or os.isatty(0) or os.isatty(1),
+            stdin=options.stdin,
+        )
+        logs = record = None
+        if options.log_dir and not options.dry_run:
+            record = _record(job, runtime, program)
+            logs = new_run_folder(options.log_dir, record.job)
+            record.save(logs / RECORD_FILE)
+            if record.packages is None:
+                notes.append("The record lists no packages: the ranks' Python does not run here.")
         if not options.dry_run:
             gpus = len(core_layout.near) if core_layout else options.gpus or 0
-            description = job.description(gpus=gpus, grace=runtime.site.launch.grace)
+            description = job.description(
+                gpus=gpus,
+                grace=runtime.site.launch.grace,
+                logs=logs and str(logs),
+                **asdict(streams),
+            )
             for name, text in (files | {"job.json": description}).items():
                 folder.write(name, text)
             notes += _notes(runtime, placement, core_layout)
@@ -135,7 +182,35 @@ def prepare_launch(
             grace=runtime.site.launch.grace,
             notes=notes,
             redactor=Redactor(job.inherited, job.variables),
+            streams=streams,
+            logs=logs,
+            record=record,
         )
+
+
+def _record(job: LaunchJob, runtime: Runtime, program: Sequence[str]) -> LaunchRecord:
+    container, redactor = job.container, Redactor(job.inherited, job.variables)
+    selection = runtime.selection if not container or container.build else None
+    allocation = current_allocation(runtime.environment.environ)
+    if container:
+        with contextlib.suppress(StartError, OSError):  # It is bound in, so it must exist.
+            make_private(job.cache)
+    python = [*(container.command() if container else ()), "python3"]
+    return LaunchRecord(
+        started=now(),
+        command=redactor.data(list(program)),
+        launcher=redactor.data(job.launcher_command),
+        cwd=str(job.cwd),
+        site=runtime.layout.site,
+        build=selection.build.id if selection else None,
+        prefix=str(selection.build.prefix) if selection else None,
+        venv=str(selection.venv) if selection and selection.venv else None,
+        container=container.image if container else None,
+        packages=installed_packages(python, Runner(job.launcher_env, cwd=job.cwd)),
+        variables=redactor.variables(dict(job.variables)),
+        hosts=job.placement.counts,
+        job=allocation.job if allocation else None,
+    )
 
 
 def _python_in_use(runtime: Runtime, job: LaunchJob) -> str:
@@ -209,6 +284,7 @@ def _describe_job(
     cache = rank_variables.cache_folder(runtime.site.launch.cache)
     defaults = rank_variables.cache_variables(cache / runtime.prefix.name)
     defaults |= family.no_binding
+    defaults["PYTHONUNBUFFERED"] = "1"  # As under torchrun. A killed rank would lose its buffer.
     variables = {name: inherited.get(name, value) for name, value in defaults.items()}
     activated = overlay(inherited, runtime.variables)
     variables |= {name: activated[name] for name in [*runtime.variables, *paths]}
@@ -289,6 +365,8 @@ def _ask_hosts(job: LaunchJob, runtime: Runtime, options: LaunchOptions) -> dict
         needed[runtime.mpi.library] = f"the MPI, {runtime.mpi.library}"
     for path in (container.program, container.image) if container else ():
         needed[path] = path
+    if options.log_dir:
+        needed[str(options.log_dir)] = f"the folder of --log-dir, {options.log_dir}"
     runner = Runner(job.launcher_env, cwd=job.cwd)
     probe = HostCheck(
         job.folder, job.python, runtime.vendor, needed, runner, runtime.site.launch.timeout

@@ -20,7 +20,7 @@ _LAUNCHER_SECONDS = 5
 #: One Ctrl-C can arrive twice, from the terminal and from a wrapper such as `timeout`.
 _ECHO_SECONDS = 1
 #: Added to the grace period before a job's time limit, to allow for signal delivery and exit.
-_LIMIT_MARGIN_SECONDS = 10
+LIMIT_MARGIN_SECONDS = 10
 #: The delay before asking for the time limit, so that short launches never query the scheduler.
 _FIRST_QUESTION_SECONDS = 5
 _RETRY_SECONDS = 60
@@ -35,6 +35,8 @@ class SignalRelay:
         self._folder, self._ranks, self._grace, self._say = folder, ranks, grace, say
         self._stop: int | None = None
         self._stopped_at = self._killed_at = math.inf
+        #: Whether the time limit stopped the ranks, and nobody has asked to end the job since.
+        self.stopped_for_limit = self._is_limit_near = False
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
@@ -60,7 +62,7 @@ class SignalRelay:
 
     def stop_before_limit(self, seconds_left: Callable[[], float | None]) -> None:
         """Sends SIGTERM early, because at the limit a scheduler also ends the launcher."""
-        lead = self._grace + _LIMIT_MARGIN_SECONDS
+        lead = self._grace + LIMIT_MARGIN_SECONDS
 
         def query() -> float:
             while True:
@@ -76,6 +78,7 @@ class SignalRelay:
             while left > lead:  # The limit may have been extended meanwhile.
                 time.sleep(min(left - lead, 86400))
                 left = query()
+            self._is_limit_near = True
             self._tell(f"The job reaches its time limit in {left:.0f} s.")
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
@@ -85,6 +88,7 @@ class SignalRelay:
         self._folder.send(number)
 
     def _on_stop(self, number: int, _frame: FrameType | None) -> None:
+        self.stopped_for_limit = self._is_limit_near and not self._stop
         if self._stop:
             if number == signal.SIGINT and time.monotonic() > self._stopped_at + _ECHO_SECONDS:
                 self._kill()

@@ -63,6 +63,8 @@ class JobShape:
     wants_whole_nodes: bool
     #: The GPUs that the ranks on each node need.
     gpus: int = 0
+    #: Whether the job may go back to the queue, and run its script again.
+    requeues: bool = False
 
 
 @dataclass(frozen=True)
@@ -164,6 +166,20 @@ class BatchSystem(abc.ABC):
             enough = cls.with_enough_gpus(given, shape.gpus, shape.nodes)
             grouped.append(words if enough == given else enough.split(" ", len(words) - 1))
         return grouped
+
+    @classmethod
+    def times_requeued(cls, environ: Mapping[str, str]) -> int:
+        return 0
+
+    def check_can_requeue(self, job: str | None) -> None:
+        """Raises unless this running job, or with None a new one, can requeue itself."""
+        raise InputError(
+            f"--requeue needs Slurm: {self.submitter}'s jobs cannot queue themselves again.",
+            fix="Leave it out. The ranks still get time to save; then submit the same command.",
+        )
+
+    def requeue(self, job: str) -> None:
+        self.check_can_requeue(job)
 
     def header(self, shape: JobShape) -> str:
         lines = []

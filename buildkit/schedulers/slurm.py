@@ -152,7 +152,8 @@ class Slurm(BatchSystem):
             "qos": settings.qos,
             "export": "ALL",
         }
-        flags = [f"--{name}={value}" for name, value in own.items() if value] + ["--no-requeue"]
+        flags = [f"--{name}={value}" for name, value in own.items() if value]
+        flags.append("--requeue" if shape.requeues else "--no-requeue")
         if shape.wants_whole_nodes and not any(_CORES_CHOSEN.match(words[0]) for words in options):
             flags.append("--exclusive")
         return [*([flag] for flag in flags), *options]
@@ -226,6 +227,28 @@ class Slurm(BatchSystem):
 
     def cancel(self, jobs: Sequence[str]) -> None:
         self.runner.capture(["scancel", "--quiet", *jobs], timeout=ANSWER_SECONDS)
+
+    @classmethod
+    def times_requeued(cls, environ: Mapping[str, str]) -> int:
+        return number_in(environ, "SLURM_RESTART_COUNT")
+
+    def check_can_requeue(self, job: str | None) -> None:
+        if not job:
+            return
+        shown = self.runner.capture(["scontrol", "show", "job", job], check=False).stdout
+        if re.search(r"\b(Requeue|BatchFlag)=0\b", shown):
+            raise InputError(
+                f"--requeue: Slurm would not queue job {job} again.",
+                fix="Use --submit, or sbatch with `#SBATCH --requeue --open-mode=append`.",
+            )
+
+    def requeue(self, job: str) -> None:
+        done = self.runner.capture(["scontrol", "requeue", job], check=False)
+        if not done.ok:
+            raise CommandError(
+                f"Slurm did not queue job {job} again: {done.output or done.ending}",
+                fix="Submit the same command to resume.",
+            )
 
     def seconds_left(self, job: str) -> float | None:
         question = ["squeue", "--noheader", "--format=%L", f"--jobs={job}"]

@@ -20,6 +20,8 @@ def print_launch(ready: ReadyLaunch, out: Console, *, in_full: bool) -> None:
     ranks = f"{ready.ranks:,} rank{'s' * (ready.ranks != 1)}"
     show(f"{ranks} on {name_some(ready.placement.counts)}{hardware}", "bold")
     show(f"Using {ready.using}.")
+    if ready.logs:
+        show(f"Logs are in {ready.logs}")
     for note in ready.notes:
         show(f"note: {note}", "yellow")
     if in_full:

@@ -38,6 +38,9 @@ if TYPE_CHECKING:
     algorithm="The allreduce: auto (the site's), ring, recursive, mpi (the MPI's own), or by name.",
     container="Run each rank in this Apptainer or Singularity image.",
     skip_checks="Do not check the hosts first.",
+    log_dir="Keep a log for each rank, and a record of the launch, in a new folder in this one.",
+    stdin="Send standard input to this rank, as for a debugger. Default: rank 0.",
+    requeue="At the time limit, queue the Slurm job again to resume, at most this many times.",
     submit="Run it as a job of the site's scheduler, on --nodes nodes, and follow its output.",
     time="With --submit: the job's time limit. Default: scheduler.run's.",
     partition="With --submit: the partition or queue. Default: scheduler.run's.",
@@ -76,19 +79,28 @@ def launch(
     json_: bool = False,
     partition: str = "",
     flags_file: str = "",
+    log_dir: str = "",
+    stdin: str = "",
+    requeue: str = "",
 ) -> None:
     """Run the program after `--` on MPI ranks, in the active or current build.
 
     Example: buildkit launch --site vista --nodes 4 -- python train.py --backend=mpi
     """
     from buildkit.cli.render.launch import print_launch, print_launch_json
-    from buildkit.launch.execution import run_launch
+    from buildkit.launch.execution import ForegroundLaunch
     from buildkit.launch.options import LaunchOptions
     from buildkit.launch.preparation import prepare_launch
     from buildkit.launch.variables import parse_exports
 
     if json_ and not dry_run:
         raise InputError("The program has stdout, so --json needs --dry-run.", fix="Add it.")
+    if stdin and (submit or not stdin.isdecimal()):
+        raise InputError(
+            "A submitted job has no input." if submit else f"--stdin takes a rank, got '{stdin}'.",
+            fix="Write one such as --stdin 2, in an interactive job or on your own hosts.",
+        )
+    requeues = parse_count(requeue, "--requeue", 1000) or 0
     if flags_file:
         from buildkit.pipeline.jobs.launch_job import LaunchFlags
 
@@ -112,30 +124,35 @@ def launch(
         container=container or None,
         skip_checks=skip_checks,
         dry_run=dry_run,
+        log_dir=Path(log_dir).expanduser().absolute() if log_dir else None,
+        stdin=int(stdin) if stdin else None,
+        foreground=True,
     )
     if submit and not json_:
         from buildkit.pipeline.jobs.launch_job import LaunchFlags, LaunchSubmission
 
         manifest = open_site(site, set_, account=account)
         flags = LaunchFlags(overrides=list(set_), exports=list(x))
-        submission = LaunchSubmission(_job_arguments(), flags, time, partition)
+        submission = LaunchSubmission(_job_arguments(), flags, time, partition, requeues)
         raise Exit(code=_submit(manifest, options, submission, detach=detach))
     if not submit and (time or partition or account or detach):
         raise InputError(
             "--time, --partition, --account and --detach are for a job.", fix="Add --submit."
         )
-    program = program_words()
+    program, say = program_words(), console(stderr=True).print
+    foreground = ForegroundLaunch(os.environ, say, 0 if dry_run else requeues)
     try:
         with prepare_launch(open_site(site, set_), os.environ, options, program) as ready:
             if json_:
                 print_launch_json(ready)
             else:
                 print_launch(ready, console(stderr=not dry_run), in_full=dry_run or verbose)
-            status = 0 if dry_run else run_launch(ready, os.environ, console(stderr=True).print)
+            status = 0 if dry_run else foreground.run(ready)
     except Interrupted as stop:  # There is no advice to print: a launch cannot be resumed.
         end_tagged(own_tag())
-        console(stderr=True).print(f"{stop}.")
+        say(f"{stop}.")
         status = stop.exit_code
+    foreground.requeue_if_due()
     raise Exit(code=status)
 
 

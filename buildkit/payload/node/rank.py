@@ -14,6 +14,7 @@ from urllib.parse import unquote_to_bytes
 from .container import rank_settings
 from .hardware import VISIBLE_DEVICES, cores_in_slot, cores_of, listed_devices
 from .identity import RANK_VARIABLES
+from .streams import Streams
 from .watch import Watcher, end_job
 
 _CANNOT_START = 3
@@ -106,8 +107,9 @@ def main(folder: Path) -> int:
         if rank == 0:
             (folder / "started").touch()
         watcher = Watcher(folder, rank, job["ranks"], job["grace"])
+        streams = Streams(folder, job, rank)
         environ = prepare(folder, job, rank, local_rank)
     except (StartError, OSError) as error:
         print(f"error: a rank on {os.uname().nodename} cannot start: {error}", file=sys.stderr)
         return end_job(folder, rank, _CANNOT_START)
-    return watcher.run([decode(word) for word in sys.argv[1:]], environ)
+    return watcher.run([decode(word) for word in sys.argv[1:]], environ, streams)

@@ -15,6 +15,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from .mailbox import STOP_SIGNALS, Mailbox
+from .streams import Streams
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 #: How long a program that has called exit with a failure may take to be gone.
@@ -53,11 +54,11 @@ class Watcher:
             )
         signal.signal(signal.SIGCHLD, lambda *_: None)
 
-    def run(self, argv: list[bytes], environ: dict[str, str]) -> int:
+    def run(self, argv: list[bytes], environ: dict[str, str], streams: Streams) -> int:
         """Returns the program's status, as a shell gives it."""
         self._read_mailbox()
         if not self._is_stopping:
-            self._start(argv, environ)
+            self._start(argv, environ, streams.for_program)
         while self._status is None and not self._is_stopping:
             is_stuck = self._announced and time.monotonic() > self._announced_at + _EXIT_SECONDS
             if is_stuck or os.getppid() != self._launcher:
@@ -69,21 +70,30 @@ class Watcher:
         # The program may have ended because a rank that read its mailbox sooner was stopped.
         self._read_mailbox(reopen=True)
         if self._is_stopping:
-            return self._wait_for_all_ranks()
+            self._wait_for_all_ranks()
+            streams.drain()
+            return 0
         self._mailbox.report_end()
         status = self._announced or self._status or 0
+        if not is_signalled and status:
+            _record(self._folder, self._rank, status)
+        streams.drain()
         return end_job(self._folder, self._rank, status) if status and not is_signalled else status
 
-    def _start(self, argv: list[bytes], environ: dict[str, str]) -> None:
+    def _start(self, argv: list[bytes], environ: dict[str, str], streams: dict[int, int]) -> None:
         # A wrapper script dies of SIGTERM at once. What it started then becomes our child.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
         os.set_inheritable(self._to_exits, True)
         environ["BUILDKIT_EXIT_PIPE"] = f"{self._to_exits}:{os.fstat(self._to_exits).st_ino}"
         self._child = os.fork()
         if not self._child:
+            for stream, descriptor in streams.items():
+                os.dup2(descriptor, stream)
             _become(argv, environ)
+        for descriptor in streams.values():
+            os.close(descriptor)
 
-    def _wait_for_all_ranks(self) -> int:
+    def _wait_for_all_ranks(self) -> None:
         """A launcher kills all ranks when one exits early, so this one stays while others save."""
         has_ended = False
         while time.monotonic() < self._kill_at and os.getppid() == self._launcher:
@@ -94,7 +104,6 @@ class Watcher:
                     self._mailbox.report_end()
             self._tick()
         _send(signal.SIGKILL, list(_descendants()))
-        return 0
 
     def _tick(self) -> None:
         for ready in select.select([self._exits, self._wake], [], [], _TICK_SECONDS)[0]:

@@ -15,6 +15,8 @@ from buildkit.errors import BuildkitError, InputError, Interrupted, NotRunError,
 from buildkit.files import last_lines, write_atomically
 from buildkit.formats import Stored
 from buildkit.launch.options import LaunchOptions
+from buildkit.launch.record import make_log_dir
+from buildkit.launch.signals import LIMIT_MARGIN_SECONDS
 from buildkit.machine.environment import Environment
 from buildkit.machine.modules import load_modules
 from buildkit.pipeline.events import Reporter
@@ -46,6 +48,7 @@ _LOCATING_VARIABLES = ("BUILDKIT_HOME", "BUILDKIT_SITES")
 #: The script waits in a loop, because a trapped signal ends `wait`. It turns on job control,
 #: without which a background command ignores SIGINT.
 _RUN = """\
+rm -f {status_file}
 set -m
 {command} </dev/null &
 pid=$!
@@ -76,6 +79,7 @@ class LaunchSubmission:
     flags: LaunchFlags
     time: str = ""
     partition: str = ""
+    requeues: int = 0
 
 
 @dataclass(frozen=True)
@@ -126,9 +130,10 @@ class ReadyJob:
 
     def _watch(self, job: str, reporter: Reporter, show: Callable[[bytes], None]) -> JobState:
         watch, output = Watch(self.batch, [job], reporter), GrowingFile(self.shape.output)
-        shown, since = None, time.monotonic()
+        shown, since, had_ended = None, time.monotonic(), False
         while True:
-            if self._status_file.exists():
+            # The file also stays for the hours that a requeued job may wait.
+            if had_ended != (had_ended := self._status_file.exists()):
                 watch.expect_change()
             watch.refresh()
             for chunk in output.chunks():
@@ -191,6 +196,8 @@ def prepare_job(
             # The builds belong to another user, so the job's files go to this user's cache.
             own = user_cache(environ)
             layout = replace(layout, workspace=own, releases=own)
+        if wanted.log_dir:
+            make_log_dir(wanted.log_dir)
         tool = keep_tool(layout)
     folder = layout.jobs / f"{now():%Y%m%d-%H%M%S}-launch-{secrets.token_hex(2)}"
     settings = run_settings(scheduler)
@@ -209,7 +216,15 @@ def prepare_job(
         output=folder / "launch.out",
         wants_whole_nodes=True,
         gpus=0 if site.gpu.vendor == "none" else min(per_node, gpus_in_node),
+        requeues=bool(submission.requeues),
     )
+    if shape.requeues:
+        batch.check_can_requeue(None)
+        if shape.seconds <= (lead := site.launch.grace + 2 * LIMIT_MARGIN_SECONDS):
+            raise InputError(
+                f"--requeue: a job of {shape.seconds} s would end before its ranks could save.",
+                fix=f"Give a --time of more than {lead} s, or lower launch.grace.",
+            )
     arguments = ["--site", str(manifest.path), "--flags-file", str(folder / _FLAGS_FILE)]
     # Pin the selected build, since `current` may move while the job is queued. With an image, pin
     # only a build that the user chose, so that the image's own torch can run.
