@@ -1,14 +1,25 @@
 """What `launch`, `shell` and `container` do under default settings, on the two-host cluster."""
 
+import json
+import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
+import threading
+import time
 import zipfile
 
 import pytest
 
+from buildkit.errors import InputError
+from buildkit.launch.options import LaunchOptions
+from buildkit.launch.preparation import prepare_launch
+from buildkit.releases.user_venvs import Overlay
+from buildkit.site.manifest import load_manifest
 from tests.cluster import NODES, wait_until
+from tests.driver import ROOT
 from tests.launch import conftest, test_cluster, test_containers
 from tests.launch.test_cluster import SRUN, signal_the_tool
 
@@ -46,7 +57,7 @@ def activated(site, wrapper, *flags):
     return [*wrapper, "bash", "-ec", f'{lines}\nexec "$@"', "bash"]
 
 
-def saver(site, folder, seconds=3):
+def saver(site, folder, seconds=2.5):
     (site.folder / "saver.py").write_text(SAVER)
     return ["python", "saver.py", str(folder), str(seconds)]
 
@@ -83,20 +94,25 @@ def test_the_active_environment_is_what_runs(built, cluster, apptainer, base, tm
     assert "is not on a build" in site.launch("--", "true", wrapper=(), env=own, code=2).stderr
 
 
-def test_an_activated_older_build_runs_and_a_conflict_is_refused(kit, manifest, project, cluster):
-    kit.build()
-    old = kit.status()["current"]
-    on_old = activated(kit, cluster.on(), "--build", old)
-    in_venv = activated(kit, cluster.on(), "--venv", kit.folder / "venv")
-    project.commit({"torch/later.py": ""})
-    kit.build()
-    new, launch = kit.status()["current"], ("launch", "--site", "test")
-    assert new != old
-    assert kit.run(*launch, "--", *PREFIX, wrapper=on_old).stdout.endswith(f"/{old}\n")
-    named = kit.run(*launch, "--build", new, "--", *PREFIX, wrapper=on_old)
-    assert named.stdout.endswith(f"/{new}\n")
-    refused = kit.run(*launch, "--build", new, "--", *PREFIX, wrapper=in_venv, code=2)
-    assert f"was made on build {old}" in refused.stderr
+def test_an_activated_older_build_runs_and_a_conflict_is_refused(built, tmp_path):
+    """Choosing reads only the records, so two copies of one stand for two builds."""
+    site, builds, venv = built("openmpi"), tmp_path / "test/builds", tmp_path / "venv"
+    for name in ("old", "new"):
+        (builds / name).mkdir(parents=True)
+        shutil.copy(site.prefix / "record.json", builds / name)
+    builds.with_name("current").symlink_to("builds/new")
+    Overlay(venv=str(venv), prefix=str(builds / "old")).save(venv / "buildkit-overlay.json")
+
+    def first_on_path(active, build=None):
+        environ = site.env | {"BUILDKIT_HOME": str(tmp_path), "VIRTUAL_ENV": str(active)}
+        options = LaunchOptions(build=build, dry_run=True)
+        with prepare_launch(load_manifest("test", environ), environ, options, PREFIX) as ready:
+            return ready.rank_env["PATH"].partition(":")[0]
+
+    assert first_on_path(builds / "old") == f"{builds}/old/bin"
+    assert first_on_path(builds / "old", "new") == first_on_path("") == f"{builds}/new/bin"
+    with pytest.raises(InputError, match="was made on build old"):
+        first_on_path(venv, "new")
 
 
 def test_ranks_get_a_stop_signal_as_it_is_and_time_to_save(way, tmp_path, request):
@@ -105,7 +121,8 @@ def test_ranks_get_a_stop_signal_as_it_is_and_time_to_save(way, tmp_path, reques
     number = signal.SIGINT if is_int else signal.SIGTERM
     # A wrapper script dies of SIGTERM while the program that it started is still saving.
     program = ["sh", "-c", f"{shlex.join(saver(site, tmp_path))}; exit"]
-    arguments = ("launch", "--site", "test", *flags, "--hosts", "n1:2,n2:1", "--", *program)
+    flags = (*flags, "--hosts", "n1:2,n2:1", "--skip-checks")
+    arguments = ("launch", "--site", "test", *flags, "--", *program)
     with site.start(*arguments, wrapper=wrapper) as process:
         await_ranks(tmp_path, 3)
         signal_the_tool(process, number)
@@ -119,7 +136,7 @@ def test_ranks_in_a_container_get_the_signal_once(built, cluster, apptainer, bas
     site, image = built("openmpi"), tmp_path / "image.sif"
     test_containers.build_image(apptainer, image, base)
     flags = ("--hosts", "n1,n2", "--container", image, "--set", f"launch.binds={tmp_path}")
-    arguments = ("launch", "--site", "test", *flags, "--", *saver(site, tmp_path))
+    arguments = ("launch", "--site", "test", *flags, "--", *saver(site, tmp_path, 1.5))
     with site.start(*arguments, wrapper=cluster.on(), env=apptainer) as process:
         await_ranks(tmp_path, 2)
         signal_the_tool(process, signal.SIGINT)
@@ -135,46 +152,105 @@ def test_ranks_in_a_container_get_the_signal_once(built, cluster, apptainer, bas
         ("mvapich", SRUN, ()),
     ],
 )
-def test_a_cancelled_job_saves(built, cluster, tmp_path, mpi, flags, scancel):
-    """This Slurm kills a cancelled job after three seconds."""
-    site = built(mpi)
-    flags = (*flags, *SLURM, "--submit", "--detach", "--nodes", 2, "--per-node", 1)
-    program = saver(site, tmp_path, 4 if scancel else 1.5)
-    job = site.launch(*flags, "--", *program, wrapper=cluster.on()).stdout.strip()
-    await_ranks(tmp_path, 2)
-    cluster.run("head", "scancel", *scancel, job)
-    wait_until(lambda: not cluster.run("head", "squeue", "--noheader"), "the job to end")
-    output = max(site.home.glob("test/jobs/*/launch.out")).read_text()
-    # After a plain scancel, Slurm and the launcher's own daemons may each signal a rank.
-    counts = (1,) if scancel else (1, 2)
-    assert saved(tmp_path) in [{"saved-0": " ".join(["SIGTERM"] * n)} for n in counts], output
-
-
-def test_ranks_save_before_the_jobs_time_limit(built, cluster, tmp_path):
-    site = built("openmpi")
-    flags = (*SLURM, "--submit", "--nodes", 2, "--time", "0:01:00", "--set", "launch.grace=20")
-    done = site.launch(*flags, "--", *saver(site, tmp_path, 5), wrapper=cluster.on(), code=None)
-    assert saved(tmp_path) == {"saved-0": "SIGTERM"}, done.text
-    assert (done.code, "reaches its time limit" in done.stdout) == (143, True)
-
-
-@pytest.mark.parametrize(("mpi", "flags"), [("mvapich", ()), ("openmpi", ()), ("mvapich", SRUN)])
-def test_a_secret_reaches_the_ranks_and_no_command_line_output_or_script(
-    built, cluster, tmp_path, mpi, flags
+def test_a_cancelled_job_saves_and_its_secrets_reach_only_the_ranks(
+    built, cluster, tmp_path, mpi, flags, scancel
 ):
+    """This Slurm kills a cancelled job after three seconds. One job serves both, as it is slow."""
     site, secrets = built(mpi), {"WANDB_API_KEY": "4f9a1c77e2b0", "HF_TOKEN": "b81d03c6aa59"}
-    flags = (*flags, *SLURM, "--submit", "--nodes", 2, "--verbose")
+    flags = (*flags, *SLURM, "--submit", "--nodes", 2, "--per-node", 1, "--requeue", 1, "--verbose")
     flags += ("--set", "launch.env.WANDB_API_KEY=4f9a1c77e2b0", "-x", "HF_TOKEN=b81d03c6aa59")
     script = f"echo $WANDB_API_KEY $HF_TOKEN >{tmp_path}/got-$RANK; "
-    script += f"ps -eww -o args= >{tmp_path}/ps-$RANK"
-    done = site.launch(*flags, "--", "sh", "-c", script, wrapper=cluster.on())
-    dry = site.launch(*flags, "--dry-run", "--", "true", wrapper=cluster.on())
-    scripts = site.home.glob("test/jobs/*/launch.sh")
-    texts = [done.text, dry.text, *(p.read_text() for p in (*scripts, *tmp_path.glob("ps-*")))]
+    script += f"ps -eww -o args= >{tmp_path}/ps-$RANK; "
+    script += f"exec {shlex.join(saver(site, tmp_path, 3.5 if scancel else 1.5))}"
+    done = site.launch(*flags, "--detach", "--", "sh", "-c", script, wrapper=cluster.on())
+    await_ranks(tmp_path, 2)
+    cluster.run("head", "scancel", *scancel, done.stdout.strip())
+    texts = [done.text]
+    if scancel:
+        texts.append(site.launch(*flags, "--dry-run", "--", "true", wrapper=()).text)
+    # A job that its owner stopped is not queued again, whatever --requeue says.
+    wait_until(lambda: not cluster.run("head", "squeue", "--noheader"), "the job to end")
+    output = max(site.home.glob("test/jobs/*/launch.out"))
+    # After a plain scancel, Slurm and the launcher's own daemons may each signal a rank.
+    expected = [{"saved-0": " ".join(["SIGTERM"] * n)} for n in ((1,) if scancel else (1, 2))]
+    assert saved(tmp_path) in expected, output.read_text()
+
     for rank in range(len(NODES)):
         assert (tmp_path / f"got-{rank}").read_text().split() == list(secrets.values())
         assert "rank.py" in (tmp_path / f"ps-{rank}").read_text()
+    texts += [p.read_text() for p in (output, output.with_suffix(".sh"), *tmp_path.glob("ps-*"))]
     assert [text for text in texts if any(value in text for value in secrets.values())] == []
+
+
+def test_ranks_save_before_the_time_limit_and_a_requeued_job_resumes(
+    built, real_build, cluster, tmp_path
+):
+    """Two jobs wait for their limits side by side. One has been queued as often as it may be."""
+    site, kit = built("openmpi"), real_build("openmpi")
+    launch = ("launch", "--site", "test", *SLURM, "--submit", "--time", "0:01:00", "--requeue", 1)
+    launch += ("--set", "launch.grace=22", "--per-node", 2)
+    example = f"{ROOT}/examples/train_gpt.py --checkpoint {tmp_path}/gpt.pt --report-every 1"
+    script = f"echo $(hostname) $$ >{tmp_path}/pid-$RANK; "
+    script += f"exec python {example} --batch 1 --steps $(cat {tmp_path}/steps)"
+    (tmp_path / "steps").write_text("1000000")
+    training = (*launch, "--log-dir", tmp_path / "logs", "--", "sh", "-c", script)
+    last_try = {"SLURM_RESTART_COUNT": "1"}
+    said = []
+
+    def read_until(pattern):
+        while not (said and (found := re.search(pattern, said[-1]))):
+            said.append(gpt.stdout.readline() or pytest.fail("".join(said) + gpt.stderr.read()))
+        return found
+
+    def signal_ranks(name):
+        for host, pid in (path.read_text().split() for path in tmp_path.glob("pid-*")):
+            cluster.run(host, "kill", f"-{name}", pid)
+
+    with (
+        site.start(
+            *launch, "--", *saver(site, tmp_path), wrapper=cluster.on(), env=last_try
+        ) as one,
+        kit.start(*training, wrapper=cluster.on()) as gpt,
+    ):
+        job = read_until(r"Logs are in .*-job(\d+)")[1]
+        later = ("head", "scontrol", "update", f"JobId={job}", "TimeLimit=+1")
+        on_a_busy_machine = threading.Timer(15, cluster.run, later)
+        on_a_busy_machine.start()
+        read_until("^step 1:")
+        on_a_busy_machine.cancel()
+        signal_ranks("STOP")  # Training until the limit would only take the other tests' cores.
+        read_until("Passing SIGTERM")
+        signal_ranks("CONT")
+        step = int(read_until(r"Saved step (\d+)")[1])
+        (tmp_path / "steps").write_text(str(step + 1))
+        read_until(rf"Job {job} goes back to the queue \(1 of 1\)")
+        output = one.communicate(timeout=90)[0]
+        state = ("head", "squeue", "--noheader", "--format=%T", "--jobs", job)
+        wait_until(lambda: cluster.run(*state) == "PENDING", "the job to be queued again")
+        assert list(kit.home.glob(f"test/pins/*/lease-job-{job}.json"))  # It holds off `clean`.
+        time.sleep(1)  # A node refuses a job in the second in which it ended.
+        cluster.run(*later[:-1], "StartTime=now", "TimeLimit=5")  # Slurm would wait two minutes.
+        read_until(f"^Resuming after step {step}\\.")
+        read_until(f"^step {step + 1}:")
+        read_until("All 2 ranks hold the same weights")
+        assert gpt.wait(90) == 0
+    records = [json.loads(path.read_text()) for path in sorted(tmp_path.glob("logs/*/launch.json"))]
+    assert [(record["job"], record["status"]) for record in records] == [(job, 143), (job, 0)]
+
+    assert (saved(tmp_path), one.returncode) == ({"saved-0": "SIGTERM"}, 143), output
+    assert "reaches its time limit" in output and "has used up --requeue 1" in output
+
+
+def test_a_requeue_that_cannot_happen_is_refused_before_the_training(built, cluster):
+    def refusal(*flags, wrapper=()):
+        flags = (*flags, "--requeue", 1, "--skip-checks")
+        return built("openmpi").launch(*flags, "--", "true", wrapper=wrapper, code=2).stderr
+
+    assert "needs a batch job" in refusal()
+    assert "would not queue job" in refusal(wrapper=cluster.job())
+    submit = ("--submit", "--dry-run")
+    assert "needs Slurm" in refusal(*submit, "--set", "scheduler.kind=pbs")
+    assert "more than 50 s" in refusal(*submit, *SLURM, "--time", "0:00:45")
 
 
 def test_a_secret_is_not_in_a_dry_run_or_the_plans_script(kit):
@@ -228,10 +304,9 @@ def test_a_nights_junit_file_never_replaces_a_persons_file(kit):
     assert (kit.folder / "notes.xml").read_text() == "<notes/>"
 
 
-@pytest.mark.parametrize("command", ["cp -r", "mv"])
-def test_pip_in_a_copied_or_moved_environment_installs_there(built, tmp_path_factory, command):
+def test_pip_in_a_copied_or_moved_environment_installs_there(built, tmp_path_factory):
     site, folder = built("openmpi"), tmp_path_factory.mktemp("v")
-    old, new = folder / "v", folder / "w"
+    old, copied, moved = (folder / name for name in ("old", "copied", "moved"))
 
     def wheel(name):
         path, info = folder / f"{name}-1-py3-none-any.whl", f"{name}-1.dist-info"
@@ -247,7 +322,11 @@ def test_pip_in_a_copied_or_moved_environment_installs_there(built, tmp_path_fac
         words = [*activated(site, (), "--venv", venv), "bash", "-ec", script]
         return subprocess.check_output(words, env=site.env, text=True)
 
-    run(old, f"pip install -q --no-index {wheel('first')}; {command} {old} {new}")
-    script = f"pip install -q --no-index {wheel('second')}; first; . {new}/bin/activate; second"
-    assert run(new, script).split() == [str(new)] * 2
-    assert [path.parts[-5] for path in folder.glob("*/lib/*/site-packages/second.py")] == ["w"]
+    install = "pip install -q --no-index --no-compile --disable-pip-version-check"
+    run(old, f"{install} {wheel('first')}; cp -r {old} {copied}")
+    for new, name in ((copied, "second"), (moved, "third")):
+        if new == moved:
+            old.rename(moved)
+        script = f"{install} {wheel(name)}; first; . {new}/bin/activate; {name}"
+        assert run(new, script).split() == [str(new)] * 2
+        assert [p.parts[-5] for p in folder.glob(f"*/lib/*/site-packages/{name}.py")] == [new.name]

@@ -5,7 +5,7 @@ import pytest
 
 from tests import components
 from tests.driver import Kit
-from tests.projects import make_standin
+from tests.projects import SKIP_PROBES, make_standin
 
 #: Prints what a rank was given, and a sum that only ranks of one MPI world get right.
 REPORT = """\
@@ -71,6 +71,7 @@ def _builder(shared, cluster):
             (site.home / "cache" / name).symlink_to(shared / name)
         source = {"git": project.url, "ref": "main"}
         manifest = {"source": source, "mpi": components.mpi(mpi), "launch": {"env": QUIET}}
+        manifest["doctor"] = SKIP_PROBES
         # The system's Python, which an image of the build need not copy.
         site.site(manifest, **({"python": "/usr/bin/python3"} if mpi == "mpich" else {}))
         site.build("--until", "install")

@@ -258,7 +258,7 @@ def test_what_cannot_work_is_refused(built, cluster):
     assert "recursive_doubling" in refusal("--algorithm", "ring", code=2)
 
 
-def test_the_example_learns_on_four_ranks_and_a_failing_rank_ends_it(real_build, cluster, tmp_path):
+def test_the_example_learns_on_four_ranks_and_a_failing_rank_ends_it(real_build, cluster):
     kit = real_build("openmpi")
     launch = ("launch", "--site", "test", "-x", "OMPI_MCA_mpi_yield_when_idle=1")
     example = Path(__file__).parents[2] / "examples/train_gpt.py"
@@ -268,15 +268,6 @@ def test_the_example_learns_on_four_ranks_and_a_failing_rank_ends_it(real_build,
     assert len(losses) == 3
     assert losses[0] > losses[1] > losses[2] < 3
     assert "All 4 ranks hold the same weights" in said
-
-    checkpoint = ("--checkpoint", tmp_path / "gpt.pt", "--batch", 1, "--report-every", 1)
-    training = (*launch, "--hosts", "n1,n2", "--", "python", example, *checkpoint)
-    with kit.start(*training, "--steps", 10**6, wrapper=cluster.on()) as process:
-        assert process.stdout.readline().startswith("step 1:")
-        signal_the_tool(process, signal.SIGTERM)
-        (step,) = re.findall(r"Saved step (\d+)", process.communicate(timeout=120)[0])
-    said = kit.run(*training, "--steps", int(step) + 1, wrapper=cluster.on()).stdout
-    assert said.startswith(f"Resuming after step {step}.\nstep {int(step) + 1}:")
 
     # Under a bare mpirun this never ends: rank 1 waits in MPI_Finalize, and rank 0 in the barrier.
     script = "import torch.distributed as d; d.init_process_group('mpi'); "
