@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from invoke.exceptions import Exit
 
 from buildkit.cli.command import command
-from buildkit.cli.flags import open_site, parse_count, program_words
+from buildkit.cli.flags import open_site, parse_count, program_words, site_in_use
 from buildkit.cli.render.output import console
 from buildkit.errors import InputError, Interrupted
 from buildkit.process import end_tagged, own_tag
@@ -131,7 +131,7 @@ def launch(
     if submit and not json_:
         from buildkit.pipeline.jobs.launch_job import LaunchFlags, LaunchSubmission
 
-        manifest = open_site(site, set_, account=account)
+        manifest = open_site(site or site_in_use(), set_, account=account)
         flags = LaunchFlags(overrides=list(set_), exports=list(x))
         submission = LaunchSubmission(_job_arguments(), flags, time, partition, requeues)
         raise Exit(code=_submit(manifest, options, submission, detach=detach))
@@ -142,7 +142,9 @@ def launch(
     program, say = program_words(), console(stderr=True).print
     foreground = ForegroundLaunch(os.environ, say, 0 if dry_run else requeues)
     try:
-        with prepare_launch(open_site(site, set_), os.environ, options, program) as ready:
+        with prepare_launch(
+            open_site(site or site_in_use(), set_), os.environ, options, program
+        ) as ready:
             if json_:
                 print_launch_json(ready)
             else:
