@@ -5,9 +5,16 @@ import re
 
 import pytest
 
-from tests.diagnose.logs import DATA, causes_in, findings_in
+from tests.diagnose.logs import DATA, causes_in, findings_in, report_in
 
-CASES = json.loads((DATA / "cases" / "cases.json").read_text())
+CASES = [
+    case | {"file": listing.with_name(case["file"])}
+    for listing in sorted(DATA.glob("*/cases.json"))
+    for case in json.loads(listing.read_text())
+]
+RUNS = re.findall(r"(?ms)^== (\S+) (\d+) (.+?)\n(.*?)(?=^== |\Z)", (DATA / "runs.txt").read_text())
+#: Words that mean something in a message, and are fair names for a folder, a host or a user.
+LOADED = ("third_party", "lustre", "error", "shifter", "SIGSEGV", "done", "PASS", "cuda", "srun")
 WORDINGS = re.findall(
     r"(?ms)^== (\S+) (\d+)\n(.*?)(?=^== |\Z)", (DATA / "wordings.txt").read_text("utf-8")
 )
@@ -22,9 +29,9 @@ REPORTS = re.findall(
 )
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["file"])
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["file"].name)
 def test_cause_line_and_remedy(case):
-    findings = findings_in((DATA / "cases" / case["file"]).read_bytes())
+    findings = findings_in(case["file"].read_bytes())
     if case["cause"] == "none":
         assert findings == []
         return
@@ -50,9 +57,35 @@ def test_single_messages(cause, lines):
 
 @pytest.mark.parametrize(("cause", "line", "log"), REPORTS, ids=[cause for cause, _, _ in REPORTS])
 def test_first_finding_in_reports(cause, line, log):
-    cause, _, suggested = cause.partition("+")
-    findings = findings_in(log)[:1]
-    assert [(f.cause, f.line) for f in findings] == (
-        [] if cause == "none" else [(cause, int(line))]
-    )
-    assert not suggested or f"suggests {suggested}." in findings[0].explanation
+    assert causes_in(log)[:1] == ([] if cause == "none" else [(cause, int(line))])
+
+
+@pytest.mark.parametrize(("cause", "line", "outcome", "log"), RUNS, ids=[run[0] for run in RUNS])
+def test_how_the_run_ended(cause, line, outcome, log):
+    report = report_in(log)
+    assert report.outcome == outcome
+    first = [(finding.cause, finding.line) for finding in report.findings[:1]]
+    assert first == ([] if cause == "none" else [(cause, int(line))])
+
+
+def _renamed(log, word):
+    folders = "/".join(LOADED)
+    log = re.sub(r"(?<![\w.:/])/(?!dev/|proc/|sys/|etc/)(?=\w+/\w)", f"/{word}/{folders}/", log)
+    log = re.sub(r"(?<=\[)[a-z][\w.-]*(?=: ?\d+[:\]])|(?<=@)[a-z][\w.-]*(?=\])", word, log)
+    log = re.sub(r"(?<=error: )\w+(?=: task)|(?<=on node )[a-z]\w*", word, log)
+    log = re.sub(r"\b(train|fit|bench|allreduce|t)\.py", f"{word}.py", log)
+    return re.sub(r"(?m)^\[\w+@\w+ ", f"[{word}@{word} ", log)
+
+
+def test_renaming_paths_hosts_and_users_changes_no_finding():
+    logs = [case["file"].read_text() for case in CASES]
+    logs += [entry[-1] for entry in (*RUNS, *REPORTS, *WORDINGS)]
+
+    def verdict(log):
+        report = report_in(log)
+        return report.outcome, [(f.cause, f.line, f.confidence) for f in report.findings]
+
+    pairs = [(log, _renamed(log, LOADED[n % len(LOADED)])) for n, log in enumerate(logs)]
+    pairs = [(log, renamed) for log, renamed in pairs if log != renamed]
+    assert len(pairs) > 150
+    assert [renamed for log, renamed in pairs if verdict(log) != verdict(renamed)] == []

@@ -84,24 +84,20 @@ def test_a_broad_rule_does_not_account_for_an_error_far_above():
     assert causes_in(log) == [("unknown", 1), ("command-not-found", 31)]
 
 
-def test_an_unknown_error_is_called_unknown():
-    (finding,) = findings_in(TYPO)
-    assert "not known" in finding.explanation
-
-
 @pytest.mark.parametrize(
-    ("log", "line", "remedy"),
+    ("log", "confidence"),
     [
-        ("RuntimeError: the PMIx handshake went wrong", 1, "--mpi=pmix"),
-        ("CMake Error at a.cmake:3 (message):\n  third_party/frob is empty", 1, "git submodule"),
-        ("working\nFailed to frob mlx5_0\nexit=1", 2, "ucx_info"),
+        (QUOTA, "high"),
+        ("ImportError: libfrob.so: cannot open shared object file", "medium"),
+        ("libibverbs: Warning: RLIMIT_MEMLOCK is 32768 bytes.\n" + TYPO, "low"),
+        (PEER, "none"),
+        (TYPO, "none"),
     ],
 )
-def test_an_unknown_error_gets_the_fix_of_a_rule_that_it_resembles(log, line, remedy):
-    (finding,) = findings_in(log)
-    assert (finding.cause, finding.line) == ("unknown", line)
-    assert "not known" in finding.explanation
-    assert remedy in finding.fix
+def test_a_finding_says_how_sure_it_is(log, confidence):
+    finding = findings_in(log)[-1]
+    assert finding.confidence == confidence
+    assert finding.explanation.startswith("Cause unknown.") == (confidence == "none")
 
 
 def test_a_log_that_repeats_itself_can_still_differ_in_a_digit():

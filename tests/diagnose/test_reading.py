@@ -113,7 +113,7 @@ def test_context_is_cleaned_and_cannot_drive_the_terminal():
     assert finding.context == ("b", "c", OOM, "d", "e", "f")
 
 
-def test_an_empty_log_is_healthy_and_its_stream_stays_open():
+def test_an_empty_log_has_no_finding_and_its_stream_stays_open():
     stream = io.BytesIO()
     assert diagnose(stream) == []
     assert not stream.closed

@@ -46,9 +46,9 @@ def test_a_site_wins_a_line_that_a_shipped_rule_also_reads(rules):
     assert causes_in(OOM, rules(RULE.replace("no licence", "cc1plus"))) == [("licence", 1)]
 
 
-def test_a_site_guesses_before_the_shipped_guesses(rules):
+def test_an_older_file_with_guesses_still_loads(rules):
     path = rules(RULE + "guesses: [{rule: licence, words: flexlm}]")
-    assert findings_in("ERROR: FLEXlm has no slots", path)[0].fix == "Call the help desk."
+    assert causes_in("ERROR: FLEXlm has no slots", path) == [("unknown", 1)]
 
 
 def test_a_site_names_its_own_noise(rules):
@@ -71,6 +71,8 @@ def test_a_site_names_its_own_noise(rules):
         ),
         ("{any: no seat, regex: '^No'}", "3: No seat", "3: no seat"),
         ("{any: no seat, with: flex}", "no seat\nflex", "no seat"),
+        ("{any: no seat, with: flex, and_with: rlm}", "no seat\nflex rlm", "no seat\nflex"),
+        ("{any: no seat, waiting: true}", "working\nno seat", "no seat\nworking"),
         ("{any: no seat, without: granted}", "no seat", "no seat\ngranted"),
         ("{any: no seat, at_least: 2}", "no seat\nno seat", "no seat"),
         ("{any: no seat, needs_failure: true}", "no seat\nerror: stop", "no seat"),
@@ -102,12 +104,6 @@ def test_phrases_and_conditions(rules, sign, hit, miss):
         ("[no licence]", "\n      - any: seat\n        regex: '('", 6, "regular expression"),
         ("[no licence]", "\n      - any: seat\n        wiht: x", 6, "Did you mean 'with'"),
         ("    fix", "    explains: disk-spase\n    fix", 6, "Did you mean 'disk-space'"),
-        (
-            "desk.\n",
-            "desk.\nguesses: [{rule: license, words: flex}]\n",
-            7,
-            "Did you mean 'licence'",
-        ),
         ("desk.\n", "desk.\n" + RULE.split("rules:\n")[1], 7, "second rule"),
     ],
 )

@@ -3,8 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 UNKNOWN = "unknown"
+CAUSE_UNKNOWN = "Cause unknown."
+UNKNOWN_FIX = (
+    "Start from this line and the ones just above it; later errors usually follow from the first. "
+    "When you ask for help, send the whole log, the exact command and the output of `module list`."
+)
+
+Confidence = Literal["confirmed", "high", "medium", "low", "none"]
+Outcome = Literal["succeeded", "failed", "hung", "cut off", "unknown"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +30,15 @@ class Finding:
     """The line without colours, rank prefixes and timestamps, cut to a few hundred characters."""
     explanation: str
     fix: str
+    confidence: Confidence = "confirmed"
+    """Only the facts of a record or a bundle confirm. "none" means that the cause is unknown."""
     count: int = 1
     """How many lines were folded into this one. A lower bound in logs with a great many."""
     context: tuple[str, ...] = ()
     """A few cleaned lines around `text`, which is among them."""
+
+
+@dataclass(frozen=True)
+class Report:
+    outcome: Outcome
+    findings: list[Finding]

@@ -1,4 +1,4 @@
-"""Make one line fit to show: no rank prefix, timestamp or control character, and not too long."""
+"""Clean one line: to show it, and to match it without the names that people choose."""
 
 from __future__ import annotations
 
@@ -24,6 +24,20 @@ _PREFIXES = (
 _PREFIX = re.compile(f"(?:(?:{'|'.join(_PREFIXES)}) ?)+")
 _PUNCTUATION = {"\xa0": b" ", "\u2018": b"'", "\u2019": b"'", "\u201c": b'"', "\u201d": b'"'}
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\ufeff]")
+_IN_A_PATH = r"[^\s'\"`=:;,()\[\]<>|]"
+_NAMES = (
+    rf"(?<!{_IN_A_PATH})(?!\d+/\d){_IN_A_PATH}*(?=/)",  # the folders of a path
+    r"(?<![\w.-])[\w.-]+(?=\.(?:py|sh|log|txt|out|err|ya?ml|json|csv|pth?|cpp|cc|cu|o)\b)",
+    r"(?<=\[)[\w.-]+(?=: ?\d+[:\]])|(?<=@)[\w.-]+(?=\])",  # [host:pid], [mpiexec@host]
+    r"^\[?[\w.-]+@[\w.-]+(?=[ :])",  # a prompt
+    r"(?<=error: )[\w.-]+(?=: task)|(?<=\bon node )[a-z][\w.-]*",
+)
+_NAME = re.compile("|".join(_NAMES).encode())
+
+
+def without_names(line: bytes) -> bytes:
+    """Folders, users' files, hosts and users can be called anything, so they are no evidence."""
+    return _NAME.sub(b"x", line)
 
 
 def plain_punctuation(data: bytes) -> bytes:

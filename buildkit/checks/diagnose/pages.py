@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, islice
 
 from buildkit.checks.diagnose.digests import Digest, Sections, matching_rows
 from buildkit.checks.diagnose.line_cleanup import clean
@@ -19,6 +19,7 @@ from buildkit.checks.diagnose.sighting import Sighting
 
 _LOWER_CASE = bytes(range(256)).lower()
 _ROWS_AT_A_TIME = 500
+_ROWS_TRIED = 50
 
 
 class Page:
@@ -41,7 +42,8 @@ class Page:
         return next(self._sections.rows_with(phrase, in_warnings=in_warnings), None) is not None
 
     def holds(self, phrase: Phrase) -> bool:
-        return next(self._texts_with(phrase, in_warnings=True), None) is not None
+        rows = self.first_rows(phrase, in_warnings=True, exact=phrase.has_digits)
+        return any(phrase.is_in(self._rows[row].lower()) for row in islice(rows, _ROWS_TRIED))
 
     def row(self, number: int) -> bytes:
         return self._rows[number]
@@ -51,8 +53,8 @@ class Page:
         if not exact:
             kinds = self._sections.rows_with(phrase, in_warnings=in_warnings)
             yield from self._shapes.first_rows(kinds)
-        elif self.may_hold(phrase):
-            yield from self._exact.first_rows(self._texts_with(phrase, in_warnings))
+        elif self.may_hold(phrase, in_warnings=in_warnings):
+            yield from self._exact.first_rows(matching_rows(phrase.pattern, self._lower_exact))
 
     def times(self, row: int, *, exact: bool) -> int:
         """How many rows one from `first_rows` stands for."""
@@ -76,12 +78,8 @@ class Page:
         return Digest(self._rows)
 
     @cached_property
-    def _exact_in_lower_case(self) -> bytes:
+    def _lower_exact(self) -> bytes:
         return self._exact.text.lower()
-
-    def _texts_with(self, phrase: Phrase, in_warnings: bool) -> Iterator[int]:
-        if self.may_hold(phrase, in_warnings=in_warnings):
-            yield from matching_rows(phrase.pattern, self._exact_in_lower_case)
 
     def line_number(self, row: int) -> int:
         if b"\r" not in self._block.data:

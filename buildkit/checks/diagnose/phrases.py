@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache, cached_property, lru_cache
 
-from buildkit.checks.diagnose.line_cleanup import plain_punctuation
+from buildkit.checks.diagnose.line_cleanup import plain_punctuation, without_names
 
 DIGITS = string.digits.encode()
 _CHOICE = re.compile(r"\{([^{}]*)\}")
@@ -30,6 +30,7 @@ class Phrase:
         self._text = re.sub(rb"\*+", b"*", re.sub(rb"\s+", b" ", lower))
         self._shape = self._text.replace(b"<n>", b"").translate(None, DIGITS)
         self.is_warning = b"warning" in self._text
+        self._spells_a_path = bool(re.search(rb"/|\.[a-z]", self._text))
         self.has_digits = any(digit in self._text for digit in DIGITS)
         spelt = self._shape.replace(b"<end>", b"")
         # A word that touches a star may be part of a longer one.
@@ -41,6 +42,12 @@ class Phrase:
         self.pieces = marks + sorted(pieces, key=len, reverse=True)
         self.longest_word = max(sorted(self.words), key=len, default=b"")
         self.length = len(self._text.translate(None, b" *"))
+
+    def is_in(self, lower: bytes) -> bool:
+        """Only a phrase that spells out a path or a file's name may match inside one."""
+        if not self.pattern.search(lower):
+            return False
+        return self._spells_a_path or bool(self.pattern.search(without_names(lower)))
 
     @cached_property
     def pattern(self) -> re.Pattern[bytes]:
@@ -86,12 +93,16 @@ def parse(text: str) -> tuple[Phrase, ...]:
     return tuple(map(Phrase, dict.fromkeys(finished)))
 
 
-def occurs(texts: Iterable[str], line: str) -> bool:
+@cache
+def parse_all(texts: tuple[str, ...]) -> list[Phrase]:
+    return [phrase for text in texts for phrase in parse(text)]
+
+
+def occurs(texts: tuple[str, ...], line: str) -> bool:
     """Whether one line has any of these phrases."""
     lower = line.encode().lower()
     words = set(re.findall(rb"[a-z]+", lower.translate(None, DIGITS)))
-    phrases = (phrase for text in texts for phrase in parse(text))
-    return any(phrase.words <= words and phrase.pattern.search(lower) for phrase in phrases)
+    return any(phrase.words <= words and phrase.is_in(lower) for phrase in parse_all(texts))
 
 
 class PhraseIndex:

@@ -24,6 +24,7 @@ from pydantic import (
 
 from buildkit.checks.diagnose import phrases
 from buildkit.checks.diagnose.finding import UNKNOWN
+from buildkit.checks.diagnose.line_cleanup import without_names
 from buildkit.errors import InputError
 from buildkit.files import decode
 from buildkit.site.document import Origin, origin_of, parse
@@ -67,17 +68,29 @@ class Sign(_Model):
     unless: _Phrases = ()
     regex: re.Pattern[str] | None = None
     with_: _Phrases = Field((), alias="with")
+    and_with: _Phrases = ()
     without: _Phrases = ()
     at_least: int = Field(1, ge=1)
     in_warnings: bool = False
     needs_failure: bool = False
     recoverable: bool = False
+    waiting: bool = False
     level: Level | None = None
 
+    def regex_fits(self, text: str) -> bool:
+        if self.regex and "/" not in self.regex.pattern:
+            text = without_names(text.encode()).decode(errors="replace")
+        return self.regex is None or bool(self.regex.search(text))
+
+    def is_in(self, text: str) -> bool:
+        """Going by the line alone, so without the conditions that concern the whole log."""
+        is_meant = phrases.occurs(self.any, text) and not phrases.occurs(self.unless, text)
+        return is_meant and self.regex_fits(text)
+
     def allows(self, mentions: set[str]) -> bool:
-        """Whether `with` and `without` hold in a log that has these of their phrases."""
-        wanted = not self.with_ or not mentions.isdisjoint(self.with_)
-        return wanted and mentions.isdisjoint(self.without)
+        """Whether the conditions hold in a log that has these of their phrases."""
+        wanted = (texts for texts in (self.with_, self.and_with) if texts)
+        return all(map(mentions.intersection, wanted)) and mentions.isdisjoint(self.without)
 
 
 _Signs = Annotated[
@@ -94,6 +107,7 @@ class Rule(_Model):
     explains: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
     follows_errors: bool = False
     """It is also what a run ends in when an earlier error has taken one of its ranks."""
+    outcome: Literal["failed", "hung", "cut off"] = "failed"
     explanation: _Prose
     fix: _Prose
 
@@ -112,49 +126,34 @@ class Rule(_Model):
         return sign.needs_failure or sign.recoverable or self.level_of(sign) in ("broad", "symptom")
 
 
-class Guess(_Model):
-    """A rule to suggest for an error that no rule fits, going by the error's vocabulary."""
+class RuleSet(_Model):
+    """What one rules file says, or all of them together."""
 
-    rule: str
-    words: Annotated[tuple[re.Pattern[str], ...], BeforeValidator(_as_list)] = Field(min_length=1)
-    """Patterns that must all be in the line, in lower case."""
-
-
-class _RulesFile(_Model):
-    version: Literal[1] = Field(alias="schema")
     rules: tuple[Rule, ...] = ()
     harmless: _Phrases = ()
-    wrappers: _Phrases = ()
-    errors: _Signs = ()
-    endings: _Signs = ()
-    successes: _Signs = ()
-    installs: _Signs = ()
-    progress: _Signs = ()
-    guesses: tuple[Guess, ...] = ()
-
-
-@dataclass(frozen=True)
-class RuleSet:
-    """Everything that the rule files say, merged."""
-
-    rules: tuple[Rule, ...]
-    site_ids: frozenset[str]
-    harmless: tuple[str, ...]
     """Lines that look alarming and are not."""
-    wrappers: tuple[str, ...]
+    shutdown: _Phrases = ()
+    """Errors that a clean shutdown prints too."""
+    wrappers: _Phrases = ()
     """Errors that only report another program's failure, whose own words are above them."""
-    errors: tuple[Sign, ...]
+    errors: _Signs = ()
     """Lines that are errors, whatever their cause. Programs often outlive `recoverable` ones."""
-    endings: tuple[Sign, ...]
+    endings: _Signs = ()
     """Lines that say that the run failed, but not why."""
-    successes: tuple[Sign, ...]
-    """Lines that say that the run got past what came before."""
-    installs: tuple[Sign, ...]
+    successes: _Signs = ()
+    """Lines that say that the run succeeded."""
+    milestones: _Signs = ()
+    """Lines that say that a part of it did."""
+    installs: _Signs = ()
     """Lines that say that the build is done: every failure above was an earlier attempt's."""
-    progress: tuple[Sign, ...]
-    """Lines of ordinary work. Below a log's last error, they show that the run carried on."""
-    guesses: tuple[Guess, ...]
-    """The first that fits is used, and a site's come first."""
+    progress: _Signs = ()
+    """Lines of ordinary work. Below an error, they show that the run carried on."""
+
+
+class _RulesFile(RuleSet):
+    version: Literal[1] = Field(alias="schema")
+    guesses: object = None
+    """Files for commit 6fd9fa2 may have these. Nothing is guessed any more."""
 
 
 @dataclass(frozen=True)
@@ -167,35 +166,24 @@ class _Source:
         return InputError(f"{origin_of(document, location, start)}: {problem}", fix=fix)
 
 
+def is_shipped(rule: Rule) -> bool:
+    return any(rule is other for file, _ in _shipped() for other in file.rules)
+
+
 def load_rules(extra: Sequence[Path] = ()) -> RuleSet:
     """The shipped rules, then each extra file's. A later rule replaces one with its id."""
-    own = [_load(path) for path in extra]
-    loaded = [*_shipped(), *own]
-    files = [file for file, _ in loaded]
-    by_id = {rule.id: rule for file in files for rule in file.rules}
+    loaded = [*_shipped(), *map(_load, extra)]
+    by_id = {rule.id: rule for file, _ in loaded for rule in file.rules}
     for file, source in loaded:
-        references = [
-            (("rules", index, "explains"), name)
-            for index, rule in enumerate(file.rules)
-            for name in rule.explains
-        ]
-        references += [(("guesses", i, "rule"), guess.rule) for i, guess in enumerate(file.guesses)]
-        for location, name in references:
-            if name not in by_id:
+        for index, rule in enumerate(file.rules):
+            for name in sorted(set(rule.explains) - {*by_id, UNKNOWN}):
                 fix = _suggest(name, list(by_id)) or "Name another rule's id."
-                raise source.error(location, f"no rule is {name!r}", fix)
-    return RuleSet(
-        rules=tuple(by_id.values()),
-        site_ids=frozenset(rule.id for file, _ in own for rule in file.rules),
-        harmless=tuple(text for file in files for text in file.harmless),
-        wrappers=tuple(text for file in files for text in file.wrappers),
-        errors=tuple(sign for file in files for sign in file.errors),
-        endings=tuple(sign for file in files for sign in file.endings),
-        successes=tuple(sign for file in files for sign in file.successes),
-        installs=tuple(sign for file in files for sign in file.installs),
-        progress=tuple(sign for file in files for sign in file.progress),
-        guesses=tuple(guess for file in reversed(files) for guess in file.guesses),
-    )
+                raise source.error(("rules", index, "explains"), f"no rule is {name!r}", fix)
+    lists: dict[str, Any] = {
+        key: tuple(entry for file, _ in loaded for entry in getattr(file, key))
+        for key in RuleSet.model_fields
+    }
+    return RuleSet.model_construct(**lists | {"rules": tuple(by_id.values())})
 
 
 @cache
@@ -248,8 +236,7 @@ def _explain(error: ValidationError, source: _Source) -> InputError:
         return source.error(location, "this version reads rules of `schema: 1` only", fix)
     if first["type"] == "extra_forbidden":
         in_rule = location[0] == "rules" and len(location) == 3
-        entry = Guess if location[0] == "guesses" else Rule if in_rule else Sign
-        model = _RulesFile if len(location) == 1 else entry
+        model = _RulesFile if len(location) == 1 else Rule if in_rule else Sign
         known = [field.alias or name for name, field in model.model_fields.items()]
         fix = _suggest(key, known) or f"The keys here are {', '.join(known)}."
         return source.error(location, f"unknown key {key!r}", fix)

@@ -6,11 +6,12 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 from buildkit.checks.diagnose.line_cleanup import MAX_CHARACTERS, clean
 from buildkit.checks.diagnose.pages import Page
-from buildkit.checks.diagnose.phrases import Phrase, index_of, parse
+from buildkit.checks.diagnose.phrases import Phrase, index_of, parse, parse_all
 from buildkit.checks.diagnose.reader import Block
 from buildkit.checks.diagnose.rules import RuleSet, Sign
 from buildkit.checks.diagnose.sighting import Sighting
@@ -22,18 +23,19 @@ _COST_OF_PAGE = 100
 # A flood of lines that resemble a sign and are not it is judged by its first few in each page.
 _REJECTIONS_BUDGET = 20_000
 _TRIES_IN_A_FLOOD = 10
+_TRIES_FROM_THE_END = 200
 _MATCHES_TRIED_IN_A_ROW = 20
-# How far above a job's failed ending an error may be and still be taken for its reason.
-_LINES_TO_THE_ENDING = 200
+# One rank may print a little more after another has failed, so it takes this much to outlive that.
+_LINES_OF_WORK = 3
 
 # What comes before a match, when the line only quotes the message: a shell trace, a compiler's
 # excerpt, source code in a traceback or a patch, or a commit's subject.
 _QUOTED = re.compile(
     rb"(?:^|\] |: )\s*(?:\++ |\d* +\| |raise |assert |#sbatch|# (?!.*(?:failed|error))[a-z])"
     rb"|\b(?:print|printf|fprintf|echo|grep|torch_check)[ (]+(?:stderr, |-\w+ |f)?[\"']"
-    rb"|head is now at "
+    rb"|head is now at |^(?:fix|cause): "
 )
-_WARNING = re.compile(rb"warning(?: ?:| #|\])|: (?:note|remark):")
+_WARNING = re.compile(rb"warning(?: ?:| #|\])|: (?:note|remark):|\[w(?:\d+ | \w+\.[ch])")
 
 
 @dataclass
@@ -41,10 +43,10 @@ class Evidence:
     """All that one log showed."""
 
     sightings: dict[Sign, Sighting]
+    """The first line of each sign that no success and no steady work followed."""
+    outlived: dict[Sign, Sighting]
     mentions: set[str]
     """The `with` and `without` phrases that occur in it."""
-    last_alarm: Sighting | None
-    """The last error, where no ending says that the run failed and it is near the log's end."""
     last_line: Sighting | None
 
 
@@ -57,13 +59,13 @@ class _Watch:
     forgivable: bool = False
     """A later line that reports success cancels it."""
     lasting: bool = False
-    """Not even a finished build cancels it."""
+    """Neither work nor a finished build cancels it."""
     sighting: Sighting | None = None
     unless: list[Phrase] = field(init=False)
     unless_has_digits: bool = field(init=False)
 
     def __post_init__(self) -> None:
-        self.unless = _parse_all(self.sign.unless)
+        self.unless = parse_all(self.sign.unless)
         self.unless_has_digits = any(phrase.has_digits for phrase in self.unless)
 
 
@@ -71,8 +73,13 @@ _Wanted = dict[_Watch, list[Phrase]]
 """The phrases of each watch whose words all occur in a page."""
 
 
-def _parse_all(texts: Iterable[str]) -> list[Phrase]:
-    return [phrase for text in texts for phrase in parse(text)]
+@lru_cache(maxsize=1)
+def _places_of(lists: tuple[tuple[str, ...], ...]) -> dict[Phrase, list[int]]:
+    places = defaultdict(list)
+    for place, texts in enumerate(lists):
+        for phrase in parse_all(texts):
+            places[phrase].append(place)
+    return places
 
 
 class Scanner:
@@ -80,42 +87,38 @@ class Scanner:
 
     def __init__(self, rules: RuleSet) -> None:
         self._endings = [_Watch(sign) for sign in rules.endings]
-        self._successes = [_Watch(sign) for sign in rules.successes]
+        self._successes = [_Watch(sign) for sign in (*rules.successes, *rules.milestones)]
         self._installs = [_Watch(sign) for sign in rules.installs]
-        self._progress = {_Watch(sign): _parse_all(sign.any) for sign in rules.progress}
+        self._progress = [_Watch(sign) for sign in rules.progress]
         self._errors = [_Watch(sign, counted=True, forgivable=True) for sign in rules.errors]
         self._rules: list[_Watch] = []
         for rule in rules.rules:
-            for sign in rule.match:
+            for sign in (sign for sign in rule.match if not sign.waiting):
                 lasting = rule.level_of(sign) == "silent"
                 watch = _Watch(sign, counted=True, forgivable=rule.forgives(sign), lasting=lasting)
                 self._rules.append(watch)
         self._failures = [*self._endings, *self._errors, *self._rules]
-        self._watched = [*self._successes, *self._installs, *self._failures]
-        self._watches: dict[Phrase, list[_Watch]] = defaultdict(list)
-        self._conditions: dict[Phrase, str] = {}
-        for watch in self._watched:
-            for phrase in _parse_all(watch.sign.any):
-                self._watches[phrase].append(watch)
-        for watch in (*self._watched, *self._progress):
-            for text in (*watch.sign.with_, *watch.sign.without):
-                self._conditions.update(dict.fromkeys(parse(text), text))
-        self._harmless = dict.fromkeys(_parse_all(rules.harmless))
-        work = itertools.chain.from_iterable(self._progress.values())
-        self._index = index_of((*self._watches, *self._conditions, *self._harmless, *work))
+        self._watched = watched = [
+            *self._successes,
+            *self._installs,
+            *self._progress,
+            *self._failures,
+        ]
+        self._places = _places_of(tuple(watch.sign.any for watch in watched))
+        signs = [w.sign for w in watched] + [s for r in rules.rules for s in r.match if s.waiting]
+        texts = dict.fromkeys(t for s in signs for t in (*s.with_, *s.and_with, *s.without))
+        self._conditions: dict[Phrase, str] = {p: text for text in texts for p in parse(text)}
+        self._harmless = dict.fromkeys(parse_all(rules.harmless))
+        self._index = index_of((*self._places, *self._conditions, *self._harmless))
         self._harmless_here: list[Phrase] = []
         self._budget = self._rejections = 0
-        self._forgiven: dict[Sign, Sighting] = {}
-        self._put_off: tuple[Page, int, _Wanted, list[Phrase]] | None = None
+        self._outlived: dict[Sign, Sighting] = {}
 
     def scan(self, blocks: Iterable[Block]) -> Evidence:
-        for watch in self._failures:
-            watch.sighting = None
-        self._budget, self._rejections = _COUNTING_BUDGET, 0
-        self._forgiven, self._put_off = {}, None
+        _restart(self._failures, {})
+        self._budget, self._rejections, self._outlived = _COUNTING_BUDGET, 0, {}
         mentions: set[str] = set()
         page: Page | None = None
-        wanted: _Wanted = {}
         possible: list[Phrase] = []
         sifted = False
         for block in blocks:
@@ -131,95 +134,55 @@ class Scanner:
                 text = self._conditions.get(phrase)
                 if text and text not in mentions and page.holds(phrase):
                     mentions.add(text)
-            wanted = defaultdict(list)
+            wanted: _Wanted = defaultdict(list)
             for phrase in possible:
-                for watch in self._watches.get(phrase, ()):
+                for watch in (self._watched[place] for place in self._places.get(phrase, ())):
                     if mentions.isdisjoint(watch.sign.without):
                         wanted[watch].append(phrase)
             self._read(page, wanted)
-        self._catch_up()
-        last_alarm = last_line = None
-        if page and self._ended_at() is None:
-            last_alarm, last_line = self._weigh_the_end(page, wanted, mentions), page.last_line()
-        sightings = {w.sign: w.sighting for w in self._failures if w.sighting}
-        return Evidence(self._wrongly_forgiven() | sightings, mentions, last_alarm, last_line)
-
-    def _weigh_the_end(self, page: Page, wanted: _Wanted, mentions: set[str]) -> Sighting | None:
-        """Returns the last page's last error, unless work follows it: that forgives them all."""
-        forgivable = [watch for watch in self._failures if watch.forgivable]
-        if not any(watch.sighting for watch in forgivable):
-            return None
-        alarms = [*self._errors, *(w for w in self._rules if w.sighting and not w.lasting)]
-        row = self._last_row(alarms, wanted, page)
-        if self._shows_work(page if row is None else page.after(row), mentions):
-            _restart(forgivable, wanted)
-        elif row is not None:
-            return replace(page.sighting(row, clean(page.row(row))), count=1)
-        return None
-
-    def _shows_work(self, page: Page, mentions: set[str]) -> bool:
-        for watch, phrases in self._progress.items():
-            if watch.sign.allows(mentions):
-                watch.sighting = None
-                self._look_for(watch, phrases, page)
-                if watch.sighting and watch.sighting.count >= watch.sign.at_least:
-                    return True
-        return False
-
-    def _ended_at(self) -> int | None:
-        return min((w.sighting.line for w in self._endings if w.sighting), default=None)
-
-    def _wrongly_forgiven(self) -> dict[Sign, Sighting]:
-        """One rank may report success between another's error and the job's failed ending."""
-        ended = self._ended_at()
-        if ended is None or any(w.sighting and w.sighting.line < ended for w in self._errors):
-            return {}
-        return {
-            sign: sighting
-            for sign, sighting in self._forgiven.items()
-            if sighting.line > ended - _LINES_TO_THE_ENDING
-        }
+        last_line = page.last_line() if page else None
+        return Evidence(_sightings(self._failures), self._outlived, mentions, last_line)
 
     def _read(self, page: Page, wanted: _Wanted) -> None:
-        """What follows a finished install is put off, as one in the next page would cancel it."""
-        if (row := self._last_row(self._installs, wanted, page)) is None:
-            self._catch_up()
-            self._search(page, wanted)
-            return
-        self._look_for_all({w: wanted[w] for w in wanted if w.lasting}, page)
-        wanted = _restart([w for w in self._watched if not w.lasting], wanted)
-        self._forgiven, self._put_off = {}, (page, row, wanted, self._harmless_here)
-
-    def _catch_up(self) -> None:
-        if self._put_off:
-            harmless = self._harmless_here
-            page, row, wanted, self._harmless_here = self._put_off
-            self._search(page.after(row), wanted)
-            self._put_off, self._harmless_here = None, harmless
-
-    def _search(self, page: Page, wanted: _Wanted) -> None:
-        """Errors that a run survived are not why it failed, so a success restarts the search."""
+        """What a run outlived is not why it failed, so the search restarts where it went on."""
+        passing = [watch for watch in self._failures if not watch.lasting]
+        if (row := self._row_from_end(1, self._installs, wanted, page)) is not None:
+            self._look_for_all({w: wanted[w] for w in wanted if w.lasting}, page)
+            _restart(passing, wanted)
+            wanted = {watch: wanted[watch] for watch in wanted if not watch.lasting}
+            page, self._outlived = page.after(row), {}
         self._look_for_all(wanted, page)
 
         # A script that goes on after its job was declared failed has not survived anything.
-        ended = self._ended_at()
-        forgivable = [watch for watch in self._failures if watch.forgivable]
-        if (ended and ended <= page.line_number(0)) or not any(w.sighting for w in forgivable):
-            return
-        if wanted.keys().isdisjoint(self._successes):
+        ended = min((w.sighting.line for w in self._endings if w.sighting), default=None)
+        if (ended and ended <= page.line_number(0)) or not _sightings(passing):
             return
         running = page.above(ended) if ended else page
-        if (row := self._last_row(self._successes, wanted, running)) is not None:
-            self._forgiven = {w.sign: w.sighting for w in forgivable if w.sighting}
-            self._look_for_all(_restart(forgivable, wanted), page.after(row))
+        forgivable = [watch for watch in passing if watch.forgivable]
+        steady = [watch for watch in self._progress if not watch.sign.recoverable]
+        for lines, signs, cancelled in (
+            (_LINES_OF_WORK, steady, [watch for watch in passing if watch.counted]),
+            (_LINES_OF_WORK, self._progress, forgivable),
+            (1, self._successes, forgivable),
+        ):
+            seen = _sightings(cancelled)
+            row = self._row_from_end(lines, signs, wanted, running) if seen else None
+            if row is not None and any(s.line <= page.line_number(row) for s in seen.values()):
+                self._outlived |= seen
+                self._look_for_all(_restart(cancelled, wanted), page.after(row))
 
-    def _last_row(self, watches: list[_Watch], wanted: _Wanted, page: Page) -> int | None:
-        last = -1
+    def _row_from_end(
+        self, nth: int, watches: list[_Watch], wanted: _Wanted, page: Page
+    ) -> int | None:
+        """Of the rows that show one of these signs, the nth from the page's end."""
+        last = [-1] * nth
         for watch in watches:
             for phrase in wanted.get(watch, ()):
-                rows = page.rows_upwards(phrase, in_warnings=watch.sign.in_warnings, below=last)
-                last = next((r for r in rows if self._judge(watch, phrase, page.row(r))), last)
-        return last if last >= 0 else None
+                rows = page.rows_upwards(phrase, in_warnings=watch.sign.in_warnings, below=last[0])
+                tried = itertools.islice(rows, _TRIES_FROM_THE_END)
+                found = (row for row in tried if self._judge(watch, phrase, page.row(row)))
+                last = sorted([*last, *set(itertools.islice(found, nth)) - set(last)])[-nth:]
+        return last[0] if last[0] >= 0 else None
 
     def _look_for_all(self, wanted: _Wanted, page: Page) -> None:
         # Only the earliest ending and error are reported, so one sighting retires the others.
@@ -276,12 +239,16 @@ class Scanner:
             if not sign.in_warnings and _WARNING.search(lead):
                 continue
             vetoes = watch.unless if sign.in_warnings else watch.unless + self._harmless_here
-            if _QUOTED.search(lead) or any(veto.pattern.search(near) for veto in vetoes):
+            if _QUOTED.search(lead) or any(veto.is_in(near) for veto in vetoes):
                 continue
             text = clean(b"..." + row[start:end] if start else row[:end])
-            if sign.regex is None or sign.regex.search(text):
+            if sign.regex_fits(text) and phrase.is_in(near):
                 return text
         return None
+
+
+def _sightings(watches: list[_Watch]) -> dict[Sign, Sighting]:
+    return {watch.sign: watch.sighting for watch in watches if watch.sighting}
 
 
 def _restart(watches: list[_Watch], wanted: _Wanted) -> _Wanted:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from buildkit.checks.diagnose.finding import Finding
+from buildkit.checks.diagnose.finding import Confidence, Finding
 from buildkit.checks.diagnose.line_cleanup import clean
 
 _LINES_KEPT = 40
@@ -31,6 +31,10 @@ class Sighting:
     def below(self) -> list[str]:
         return [_shown(line) for line in _lines(self.bytes_below)[:_LINES_KEPT]]
 
+    def until(self, later: Sighting | None) -> list[str]:
+        """The lines between this one and a later one, as far as they were kept."""
+        return self.below[: max(0, later.line - self.line - 1)] if later else self.below
+
     def upwards(self) -> Iterator[Sighting]:
         """The lines above, nearest first, each as if it had been the one sighted."""
         lines = _lines(self.bytes_above)[-_LINES_KEPT:]
@@ -40,7 +44,9 @@ class Sighting:
             yield Sighting(line, _shown(current), b"\n".join([*lines, b""]), below, count=1)
             below = current + b"\n" + below
 
-    def as_finding(self, cause: str, explanation: str, fix: str, file: str) -> Finding:
+    def as_finding(
+        self, file: str, cause: str, explanation: str, fix: str, confidence: Confidence
+    ) -> Finding:
         return Finding(
             cause=cause,
             line=self.line,
@@ -48,6 +54,7 @@ class Sighting:
             text=self.text,
             explanation=explanation,
             fix=fix,
+            confidence=confidence,
             count=self.count,
             context=(*self.above[-_SHOWN_ABOVE:], self.text, *self.below[:_SHOWN_BELOW]),
         )

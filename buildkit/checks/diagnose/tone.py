@@ -9,6 +9,7 @@ import re
 from collections.abc import Sequence
 from itertools import takewhile
 
+from buildkit.checks.diagnose.line_cleanup import without_names
 from buildkit.checks.diagnose.phrases import occurs
 from buildkit.checks.diagnose.rules import RuleSet, Sign
 from buildkit.checks.diagnose.sighting import Sighting
@@ -29,12 +30,13 @@ _ECHO = re.compile(r"\s*(\++ |\$ |-- |File \"|raise |\d* +\| |\[\d+/\d+\] )|\S*/
 _WORK = re.compile(r"(?i)\d|^\w+ing |\b(done|finished|completed?|success\w*|found|loaded|ok)\b")
 # The rest of an error's message, and what schedulers and scripts print after any run.
 _AFTERMATH = re.compile(
-    r"(?i)^[\s+$]|0x[\da-f]|\b(see|try|check|hint|note|notice|usage|used|warn\w*|must|should|https?"
-    r"|(exit|terminat|clean|shut|destroy|retry|stop|trace|kill)\w*|job\w*|resources?|host|node"
+    r"(?i)^[\s+$]|^(fix|log|to go on afterwards):|0x[\da-f]"
+    r"|\b(see|try|check|hint|note|notice|usage|used|warn\w*|must|should|https?|job\w*|resources?"
+    r"|(exit|terminat|clean|shut|destroy|retry|wait|watchdog|stall|stop|trace|kill)\w*|host|node"
     r"|cluster|queue|partition|account|state|elapsed|wall\w*|utili[sz]ed|efficiency|max\w*)\b"
     r"|\b(end\w*|finished)\W+(at|on|time)\b|^(real|user|sys) |^[\W\d]*\d\d:\d\d:\d\d\W*$"
 )
-_LINES_OF_WORK = 2
+_CALM_LINES = 2
 _BANNER_RULE = "-" * 74
 _ABOUT_LAUNCHING = re.compile(
     r"(?i)\b(bind\w*|map\w*|cpus|slots|hosts|hostfile|relative host|daemons?|allocat(ed|ion)"
@@ -45,10 +47,38 @@ _GOES_ON = re.compile(
 )
 
 
+def _bare(text: str) -> str:
+    return without_names(text.encode()).decode(errors="replace")
+
+
+def is_one_of(signs: Sequence[Sign], text: str) -> bool:
+    return any(sign.is_in(text) for sign in signs)
+
+
 def is_complaint(text: str, rules: RuleSet) -> bool:
-    if not _TROUBLE.search(text) or _ECHO.match(text):
+    if not _TROUBLE.search(_bare(text)) or _ECHO.match(text):
         return False
     return not occurs(rules.harmless, text) and not is_one_of(rules.endings, text)
+
+
+def is_aftermath(text: str) -> bool:
+    return not text or bool(_AFTERMATH.search(_bare(text)))
+
+
+def last_words(lines: Sequence[str], rules: RuleSet) -> int:
+    """How many of these lines come after the last sign that the run was going on.
+
+    That is one line of known work, or two of ordinary output that is no part of a boxed message.
+    """
+    calm, may_be_boxed = 0, False
+    for count, text in enumerate(reversed(lines)):
+        may_be_boxed |= text.strip() == _BANNER_RULE
+        is_ordinary = _WORK.search(_bare(text)) and not _TROUBLE.search(_bare(text))
+        if is_ordinary and not (may_be_boxed or is_aftermath(text) or occurs(rules.harmless, text)):
+            calm += 1
+        if calm == _CALM_LINES or is_one_of(rules.progress, text):
+            return count
+    return len(lines)
 
 
 def closing_refusal(last: Sighting | None) -> Sighting | None:
@@ -59,30 +89,7 @@ def closing_refusal(last: Sighting | None) -> Sighting | None:
     if not last or last.text.strip() != _BANNER_RULE:
         return None
     lines = list(takewhile(lambda line: line.text.strip() != _BANNER_RULE, last.upwards()))
-    message = " ".join(line.text for line in reversed(lines))
+    message = " ".join(_bare(line.text) for line in reversed(lines))
     is_refusal = _ABOUT_LAUNCHING.search(message) and _TROUBLE.search(message)
     is_boxed = len(lines) < len(last.above)
     return lines[-1] if is_boxed and is_refusal and not _GOES_ON.search(message) else None
-
-
-def is_calm(text: str) -> bool:
-    return bool(_WORK.search(text)) and not (_TROUBLE.search(text) or _AFTERMATH.search(text))
-
-
-def goes_on_calmly(lines: Sequence[str]) -> bool:
-    return sum(map(is_calm, lines)) >= _LINES_OF_WORK
-
-
-def shows_progress(lines: Sequence[str], rules: RuleSet) -> bool:
-    """As `goes_on_calmly`, but only for what the rules know to be work, and more of it."""
-    return sum(is_one_of(rules.progress, text) for text in lines) > _LINES_OF_WORK
-
-
-def is_one_of(signs: Sequence[Sign], text: str) -> bool:
-    """Going by the line alone, so without the conditions that concern the whole log."""
-    return any(
-        occurs(sign.any, text)
-        and not occurs(sign.unless, text)
-        and (sign.regex is None or sign.regex.search(text))
-        for sign in signs
-    )

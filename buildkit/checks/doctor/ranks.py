@@ -9,7 +9,7 @@ from pathlib import Path
 from buildkit.checks.doctor.context import CheckContext, gpus_here, once, rank_runner
 from buildkit.checks.doctor.gpu import runtime_flags
 from buildkit.checks.doctor.mpi_link import compile_allreduce, host_program, link_with_mpi
-from buildkit.checks.doctor.probes import failure, run_as_rank, scratch, spans_nodes
+from buildkit.checks.doctor.probes import RUN_SECONDS, failure, run_as_rank, scratch, spans_nodes
 from buildkit.checks.doctor.verdict import Status, Verdict, VerdictError, not_tested
 from buildkit.errors import PreflightError
 from buildkit.launch.detection import find_launcher
@@ -126,6 +126,24 @@ def gpu_allreduce(ctx: CheckContext) -> Verdict | None:
     fix = f"Use an MPI built for {ctx.vendor}, and switch its GPU support on in launch.env."
     fix += "" if ctx.mpi.built else " " + offer_to_build(ctx.site.mpi)
     return _judge(ctx, done, "GPU memory", fix)
+
+
+def ssh(ctx: CheckContext) -> Verdict | None:
+    """Launchers and git start ssh, which loads conda's libcrypto if LD_LIBRARY_PATH has it."""
+    runner = rank_runner(ctx)
+    path = runner.env.get("LD_LIBRARY_PATH")
+    if not path or not (program := ctx.host_probe.environment.which("ssh")):
+        return None
+    if (done := runner.capture([program, "-V"], timeout=RUN_SECONDS, check=False)).ok:
+        return Verdict("pass", f"{program} starts with the site's LD_LIBRARY_PATH.")
+    folders = [folder for folder in path.split(":") if any(Path(folder).glob("libcrypto.so*"))]
+    return Verdict(
+        "warn",
+        f"{program} does not start, so mpirun cannot reach other nodes with it: "
+        f"{' '.join(done.output.split())[:300]}",
+        f"Take {folders[0] if folders else 'the folder with that library'} off LD_LIBRARY_PATH, "
+        "or put an ssh that was built for it first on PATH (conda's package is openssh).",
+    )
 
 
 def locked_memory(ctx: CheckContext) -> Verdict | None:

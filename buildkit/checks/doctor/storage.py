@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from buildkit.checks.doctor.context import CheckContext
-from buildkit.checks.doctor.probes import nearest_existing, temporary_folder
+from buildkit.checks.doctor.probes import nearest_existing, run_compiler, temporary_folder
 from buildkit.checks.doctor.verdict import Status, Verdict, combine, not_tested
 from buildkit.files import is_inside
 from buildkit.schedulers.capacity import GIB
@@ -19,6 +20,16 @@ _MIB = 1024**2
 #: With less than this, even a cached build cannot write its logs and start its ranks.
 _FLOOR_BYTES, _FLOOR_FILES = _MIB, 20
 _QUOTA_SECONDS = 5
+#: In a process of its own, because a lock on NFS waits for ever if lockd does not answer.
+_TRY_LOCKS = """
+import fcntl, sys, tempfile
+for folder in sys.argv[1:]:
+    with tempfile.TemporaryFile(dir=folder) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            print(f"{folder} has no file locks ({error.strerror}).")
+"""
 
 
 @dataclass(frozen=True)
@@ -166,6 +177,22 @@ def _quota_left(output: str) -> tuple[int | None, int | None] | None:
 
     kilobytes = left(*row.groups()[:3])
     return None if kilobytes is None else kilobytes * 1024, left(*row.groups()[3:])
+
+
+def file_locks(ctx: CheckContext) -> Verdict:
+    """buildkit's own locks work without flock, so its absence is only a warning."""
+    folders = dict.fromkeys([nearest_existing(ctx.layout.workspace), temporary_folder(ctx)])
+    done = run_compiler(ctx, [sys.executable, "-ISB", "-c", _TRY_LOCKS, *map(str, folders)])
+    if faults := done.stdout.splitlines():
+        return Verdict(
+            "warn",
+            f"{' '.join(faults)} uv, torch.compile, Hugging Face's caches and HDF5 need them.",
+            "Keep TMPDIR and those caches on another file system, or ask the site's staff to "
+            "mount this one with the `flock` option.",
+        )
+    if not done.ok:
+        raise not_tested("It needs a workspace and a TMPDIR that can be written to.")
+    return Verdict("pass", "flock works in the workspace and in TMPDIR.")
 
 
 def purge(ctx: CheckContext) -> Verdict:

@@ -12,7 +12,7 @@ from typing import Any
 
 from packaging.version import Version
 
-from buildkit.checks.doctor.context import CheckContext, once
+from buildkit.checks.doctor.context import CheckContext, compile_runner, once
 from buildkit.checks.doctor.known_source import torch_release
 from buildkit.checks.doctor.probes import (
     PROBES,
@@ -24,8 +24,10 @@ from buildkit.checks.doctor.probes import (
     run_compiler,
     scratch,
 )
-from buildkit.checks.doctor.verdict import Verdict, combine, not_tested
+from buildkit.checks.doctor.storage import is_whole_pytorch
+from buildkit.checks.doctor.verdict import Status, Verdict, combine, not_tested
 from buildkit.process import Completed
+from buildkit.toolchain.build_variables import is_true
 
 _FIRST_WITH_CXX20 = Version("2.13")
 #: The oldest GCC that a release's CMake accepts, newest release first.
@@ -116,6 +118,33 @@ def compilers(ctx: CheckContext) -> Verdict:
         if not done.ok
     )
     return combine(faults, cxx.version)
+
+
+def host_compiler(ctx: CheckContext) -> Verdict:
+    """Goes by what the compilers call themselves, as Cray's cc and MPI's wrappers hide nvc."""
+    c, cxx = (ctx.need(tool, "the compilers") for tool in (ctx.host_probe.c, ctx.host_probe.cxx))
+    if nvhpc := [tool for tool in (c, cxx) if re.match(r"nvc\b|pg(cc|c\+\+) ", tool.version)]:
+        return Verdict(
+            "fail" if ctx.is_full else "warn",
+            f"{nvhpc[0].path} is NVHPC's {nvhpc[0].version.split()[0]}, and PyTorch needs GCC.",
+            "Add a gcc module to `modules`, and set `compilers: {c: gcc, cxx: g++}`.",
+        )
+    return Verdict("pass", "Neither compiler is NVHPC's.")
+
+
+def assembler(ctx: CheckContext) -> Verdict | None:
+    """A GCC module without a binutils module leaves the system's old assembler in use."""
+    if not ctx.is_full or not is_whole_pytorch(ctx):
+        return None
+    if not c_program(ctx).ok:
+        raise not_tested("It needs a working C compiler.")
+    command = [*c_compiler(ctx), "-g", "-c", str(PROBES / "assembler.c"), "-o", "assembler.o"]
+    if (done := run_compiler(ctx, command)).ok:
+        return Verdict("pass", "The assembler knows the instructions that the compiler will use.")
+    has_xnnpack = is_true(compile_runner(ctx).env.get("USE_XNNPACK", "1"))
+    status: Status = "fail" if has_xnnpack and ctx.source.is_at_least("2.6") else "warn"
+    fix = "Add a newer binutils module to `modules`."
+    return failure(ctx, done, f"The assembler is too old for {done.argv[0]}", fix, status)
 
 
 def cxx_standard(ctx: CheckContext) -> Verdict:

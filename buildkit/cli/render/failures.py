@@ -56,7 +56,10 @@ def show_finding(out: Console, finding: Finding) -> None:
     repeats = f", {finding.count} times" if finding.count > 1 else ""
     out.print(f"{finding.file}:{finding.line}: {finding.cause}{repeats}", style="bold")
     _quote(out, finding.context or [finding.text], marked=finding.text)
-    out.print(f"cause: {finding.explanation}")
+    if finding.confidence == "none":
+        out.print(finding.explanation)
+    else:
+        out.print(f"cause: {finding.explanation}\nconfidence: {finding.confidence}")
     out.print(f"fix: {finding.fix}")
 
 

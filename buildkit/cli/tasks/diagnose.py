@@ -11,13 +11,20 @@ from buildkit.cli.render.output import console, print_json
 from buildkit.errors import InputError
 
 _FINDINGS_SHOWN = 3
+_OUTCOMES = {
+    "succeeded": "The run reports success.",
+    "failed": "The run failed.",
+    "hung": "The run hung.",
+    "cut off": "The run was cut off from outside.",
+    "unknown": "Nothing says how the run ended: it may have finished, been killed, or be running.",
+}
 
 
 @command(
     log="A log, a .gz, a folder of logs, or - for standard input.",
     bundle="A bundle, whose facts are read as well as its logs. --log takes one too.",
     rules="A file of further rules. Repeatable.",
-    site="Also use the rules that this site's manifest lists.",
+    site="Also use the rules that this site's manifest lists, and its current build's record.",
 )
 def diagnose(
     log: str = "",
@@ -30,9 +37,11 @@ def diagnose(
 
     Example: buildkit diagnose --log slurm-4211.out
     """
-    from buildkit.checks.diagnose import diagnose as find_causes
-    from buildkit.checks.diagnose.finding import UNKNOWN
+    from buildkit.checks.diagnose import report_on
+    from buildkit.checks.diagnose.facts import facts_of_build, weigh
     from buildkit.payload.collector_parts.bundle_format import is_bundle
+    from buildkit.store.builds import Builds
+    from buildkit.store.site_lookup import locate_site
 
     if log and bundle:
         raise InputError("--log and --bundle do not go together.", fix="Use one of them.")
@@ -44,17 +53,22 @@ def diagnose(
     path = Path(log or bundle).expanduser()
     if bundle or is_bundle(path):
         from buildkit.support.bundle import open_bundle
-        from buildkit.support.diagnosis import diagnose_bundle
+        from buildkit.support.diagnosis import report_on_bundle
 
         with open_bundle(path) as opened:
-            findings = diagnose_bundle(opened, extra)
+            report = report_on_bundle(opened, extra)
     else:
-        findings = find_causes(sys.stdin.buffer if log == "-" else path, extra)
+        report = report_on(sys.stdin.buffer if log == "-" else path, extra)
+        # $BUILDKIT_SITE does not say that this log is of that site.
+        builds = Builds(locate_site(open_site(site), os.environ)[1]) if site else None
+        if builds and (build := builds.current()) and build.is_recorded:
+            run = builds.last_proof(build)
+            report = weigh(report, facts_of_build(build.record.lock, run.proof if run else None))
     if json_:
-        print_json({"findings": [dataclasses.asdict(finding) for finding in findings]})
+        print_json(dataclasses.asdict(report))
         return
-    out = console()
-    findings[1:] = [finding for finding in findings[1:] if finding.cause != UNKNOWN]
+    out, findings = console(), report.findings
+    out.print(_OUTCOMES[report.outcome])
     for index, finding in enumerate(findings[:_FINDINGS_SHOWN]):
         out.print("\nAlso:\n" if index else "", end="")
         show_finding(out, finding)

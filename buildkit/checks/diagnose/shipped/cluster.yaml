@@ -2,27 +2,15 @@
 schema: 1
 rules:
   - id: disk-space
-    explains: [assembler-too-old, submodules-missing]
+    explains: [assembler-too-old, submodules-missing, write-failed]
     match:
       - any: ["{Disk quota exceeded|No space left on device|quota exceeded}"]
         unless: ["{no quota exceeded|inotify|shmget|semget|OFI|fi_*|cxil_*}"]
       - any: ["{Errno 28|Errno 122|ENOSPC|EDQUOT}"]
         needs_failure: true
-      - "{File size limit exceeded|NoSpaceLeftError}"
-      - any: ["{Could not open output file|Could not write file|Could not write to file|error writing to} */tmp*"]
-        level: broad
+      - "NoSpaceLeftError"
       - "{over quota|quota reached|file quota exceeded|out of disk space|not enough disk space|insufficient disk space}"
       - "{Disc quota exceeded|No space left<end>|not enough free space|Not enough free disk space}"
-      - any:
-          - "IO failure on output stream"
-          - "{can't write <n> bytes to section|error closing */tmp/*|cannot create temp file for here-document}"
-          - "{No usable temporary directory found|Cannot create temporary file in|unable to make temporary file}"
-          - "{PytorchStreamWriter failed writing file|unexpected pos <n> vs <n>}"
-          - "{fatal: write error|fatal: cannot write|unable to write new index file|error: unable to write file}"
-          - "{error while writing|Failed to write to output filesystem}"
-        level: broad
-      - any: ["ptxas fatal*writing file"]
-        level: broad
       - any:
           - "{database or disk is full|There is not enough space on the disk}"
         needs_failure: true
@@ -37,6 +25,7 @@ rules:
 
   - id: time-limit
     follows_errors: true
+    outcome: cut off
     match:
       - "DUE TO TIME LIMIT"
       - "{job killed: walltime|walltime * exceeded limit}"
@@ -50,18 +39,17 @@ rules:
       - "{reached|exceeded|hit} {its|the} {wall time|walltime|wall-clock|wall clock} limit"
       - "{Time limit exhausted|Reason=TimeLimit|TIME LIMIT REACHED|resource allocation expired|h_rt limit}"
       - "exceeded {wallclock|walltime|wall time|wall-clock} limit"
-      - any: ["User defined signal 2"]
-        level: symptom
       - "time limit for job execution has been reached"
       - "{TERM_DEADLINE|TERM_WINDOW|DUE TO DEADLINE|State: DEADLINE|JOB_EXEC_KILL_WALLTIME}"
-    explanation: The job outlived its allocation, and the scheduler ended it.
+    explanation: The job reached its time limit, and the scheduler ended it.
     fix: >-
       Ask for more wall time (--time in Slurm, -l walltime in PBS, -W in LSF), in a queue that
       allows a longer limit, and submit again. A build resumes if it keeps the same build directory;
       more cores (MAX_JOBS), BUILD_TEST=0 and fewer GPU architectures shorten it. For training, save
-      checkpoints.
+      checkpoints. If the output had stopped long before the limit, look for a hang first.
 
   - id: cpu-time-limit
+    outcome: cut off
     match:
       - "{CPU time limit exceeded|TERM_CPULIMIT|job killed: cput}"
     explanation: A limit on CPU time ended the process, as login nodes do to long compiles.
@@ -82,7 +70,7 @@ rules:
       - "DataLoader worker (pid *) is killed by signal: Killed"
       - any: ["{OUT_OF_MEMORY|OUT_OF_ME+}"]
         regex: '(^|[\s|=])OUT_OF_ME'
-      - any: ["Unable to allocate * for an array", "MemoryError<end>", "failed to map segment from shared object"]
+      - any: ["Unable to allocate * for an array", "MemoryError<end>"]
         level: broad
       - "{Exit_status = -27|Exit_status=-27|Exit_status = -26|Exit_status=-26|exceeded virtual memory limit|exceeded real memory limit|OOM killer terminated this process}"
     explanation: The job ran out of host memory.
@@ -105,6 +93,7 @@ rules:
       or the number of ranks and workers on each node.
 
   - id: job-preempted
+    outcome: cut off
     match:
       - "DUE TO {PREEMPTION|JOB REQUEUE}"
       - "TERM_PREEMPT"
@@ -122,6 +111,7 @@ rules:
 
   - id: job-cancelled
     level: symptom
+    outcome: cut off
     match:
       - any: ["JOB <n> ON * CANCELLED AT"]
         unless: ["DUE TO"]
@@ -132,11 +122,14 @@ rules:
 
   - id: interrupted
     level: symptom
+    outcome: cut off
     match:
       - "{interrupted by user|Terminated signal terminated program|died due to signal 15}"
       - any: ["KeyboardInterrupt"]
         regex: '^\s*KeyboardInterrupt$'
       - "{Sending Ctrl-C to processes|SignalException: Process|ctrl-c again within|forwarding signal <n> to job}"
+      - "{User defined signal 2|Received <n> death signal|process killed (SIGTERM)}"
+      - "srun: {Cancelled pending job step|interrupt (one more|sending Ctrl-C}"
     explanation: >-
       The run was stopped by a signal: Ctrl-C, a closed terminal, or a scheduler ending the job,
       often at its time limit.
@@ -182,6 +175,10 @@ rules:
       - "Step requested GRES * not found in the job"
       - "{Memory required by task is not available|{Task count|CPU count|Task distribution} specification invalid|Requested reservation {is invalid|not usable now}|Job size specification needs|Invalid license specification|Job dependency problem}"
       - "qsub: {Maximum number of jobs|Resource limit exceeds|Queue does not allow|Invalid Job Dependency|Illegal value for|directive error|Insufficient amount of resource}"
+      - "{Step limit reached for this job|Insufficient GRES available in allocation|Time limit specification required|Requested more tasks than available processors|Cannot request more threads per core}"
+      - "{sbatch|salloc|srun}: error: {invalid number of {tasks|nodes|cpus}|Invalid --{time|mem|gres} specification|Invalid node list}"
+      - "qsub: {*cannot be used with \"select\"|Resource invalid in|Cannot have \"place\" without|Array job exceeds|node(s) specification error|Mutually exclusive values|request rejected as filter hook}"
+      - "CPU count per node can not be satisfied"
     explanation: >-
       The scheduler refused the request: no node has what it asks for, or it is over a limit of
       the partition or QOS.
@@ -200,6 +197,7 @@ rules:
       - any:
           - "{Incompatible versions of client and server code|Protocol authentication error|Slurm backup controller in standby mode|Can't find an address, check slurm.conf|Could not connect to batch server|trqauthd unable to authenticate|Failed in an LSF library call|Could not establish a configuration source}"
         needs_failure: true
+      - "I/O error writing script/environment to file"
     explanation: >-
       The scheduler did not answer, or its daemons rejected each other's credentials.
     fix: >-
@@ -298,11 +296,12 @@ rules:
     level: broad
     match:
       - "{Stale file handle|Stale NFS file handle|Cannot send after transport endpoint shutdown|Transport endpoint is not connected}"
-      - "{[Errno 5] Input/output error|[Errno 37] No locks available}"
-      - "manifest 'build.ninja' still dirty after"
-      - "{flock failed|Function not implemented: '*.lock'|Text file busy|Remote I/O error}"
-    explanation: The shared file system failed a request, or its clock and the node's disagree.
-    fix: Try again, on a node-local disk if possible, and tell the administrators if it recurs.
+      - "{[Errno 5] Input/output error|Remote I/O error}"
+    explanation: >-
+      The shared file system failed a request, or another node replaced a file that was in use.
+    fix: >-
+      Try again. Give each rank its own cache folder (TRITON_CACHE_DIR, TORCH_EXTENSIONS_DIR) on a
+      node-local disk, and tell the administrators if it recurs.
 
   - id: permission-denied
     level: broad
@@ -328,18 +327,14 @@ rules:
 
   - id: step-options
     match:
-      - "{cpus-per-task set by two different environment variables|SLURM_MEM_PER_NODE are mutually exclusive}"
-      - "srun: error: Unable to {create step|confirm allocation} for job *{Invalid job id|already completing|nodes are busy}"
-      - any: ["step creation {temporarily|still} disabled"]
-        level: symptom
-        needs_failure: true
-      - "{Step limit reached for this job|Slurm job <n> has expired}"
+      - "{{cpus-per-task|cpus_per_task} set by two different environment variables|SLURM_MEM_PER_NODE are mutually exclusive}"
+      - "{Invalid --distribution specification|--ntasks-per-gpu is mutually exclusive with}"
     explanation: >-
-      This srun cannot have what it asks for: it inherited another job's SLURM_ variables, its job
-      has ended, or an earlier step holds the resources.
+      srun's options and the SLURM_ variables that it inherited, often from another job, contradict
+      each other.
     fix: >-
-      Submit from a login shell, or unset SLURM_JOB_ID, SLURM_CPUS_PER_TASK, SLURM_TRES_PER_TASK and
-      the SLURM_MEM_PER_ variables. Inside an interactive step, pass srun --overlap.
+      Give srun --cpus-per-task or --mem itself, or unset SLURM_CPUS_PER_TASK, SLURM_TRES_PER_TASK and
+      the SLURM_MEM_PER_ variables. Submit from a login shell, not from inside a job.
 
   - id: path-missing
     level: broad
@@ -348,7 +343,15 @@ rules:
       - "{Could not open stdout file|Could not open stderr file|does not appear to be a Python project}"
       - "{Neither 'setup.py' nor 'pyproject.toml' found|bad interpreter: No such file}"
       - "can't open file '*': [Errno 2]"
-    explanation: A script, folder or interpreter that the command names is not there on this node.
+      - any: ["{FileNotFoundError|NotADirectoryError|OSError|IOError}: [Errno {2|20}]"]
+      - any: [": cd: *: No such file or directory", "couldn't chdir to", "could not access the working directory"]
+        needs_failure: true
+      - any: [": No such file or directory<end>"]
+        regex: '^(\S+: line \d+|-?bash): '
+        unless: ["{.bashrc|.bash_profile|/etc/profile|/etc/bashrc}"]
+        needs_failure: true
+      - "does not appear to contain CMakeLists.txt"
+    explanation: The file, folder or program named here is not there on this node.
     fix: >-
       Check the working directory, use absolute paths on a file system that compute nodes mount,
       and create the folder for the job's output first. A venv that was moved must be made again.
@@ -361,3 +364,81 @@ rules:
     fix: >-
       Build in a shorter path with fewer modules loaded, and remove repeats from CPATH and
       LIBRARY_PATH. For a link, pass -DCMAKE_NINJA_FORCE_RESPONSE_FILE=ON.
+
+  - id: write-failed
+    level: broad
+    match:
+      - "{Could not open output file|Could not write file|Could not write to file|error writing to|IO failure on output stream}"
+      - "{can't write <n> bytes to section|fatal error: error closing|cannot create temp file for here-document|ptxas fatal*writing file}"
+      - "{No usable temporary directory found|Cannot create temporary file in|unable to make temporary file|File size limit exceeded}"
+      - "{PytorchStreamWriter failed writing file|unexpected pos <n> vs <n>|error while writing|Failed to write to output filesystem}"
+      - "{fatal: write error|fatal: cannot write|unable to write new index file|error: unable to write file}"
+    explanation: >-
+      A file could not be written. Its folder is full, over quota, missing or read-only on this node.
+    fix: >-
+      Check that folder with `df -h`, `df -i` and your quota, and `ulimit -f`. For a temporary file,
+      point TMPDIR at a folder that exists and has room, such as one on scratch.
+
+  - id: cross-device-rename
+    match:
+      - any: ["Invalid cross-device link"]
+        needs_failure: true
+    explanation: >-
+      A file was renamed or hard-linked from one file system to another, which the kernel refuses.
+    fix: >-
+      Put TMPDIR, pip's cache (PIP_CACHE_DIR) and the build folder on the same file system, or pass
+      pip --no-cache-dir.
+
+  - id: job-expired
+    match:
+      - "Unable to {create step|confirm allocation} for job *{Invalid job id|already completing}"
+      - "{Slurm job <n> has expired|Expired or invalid job <n>}"
+    explanation: SLURM_JOB_ID names a job that has ended.
+    fix: Leave that job's shell, or `unset SLURM_JOB_ID SLURM_JOBID`, and ask for a new allocation.
+
+  - id: nodes-unavailable
+    match:
+      - any: ["{Required node not available|ReqNodeNotAvail|Job can not start due to maintenance reservation}"]
+        needs_failure: true
+    explanation: The nodes asked for are down, drained or reserved, as before a maintenance.
+    fix: >-
+      See `sinfo -R` and `scontrol show reservation`. Ask for other nodes, or for a time that ends
+      before the reservation.
+
+  - id: not-a-batch-script
+    match:
+      - "{This does not look like a batch script|Batch script is empty|Batch script contains only whitespace|The Slurm controller does not allow scripts that}"
+    explanation: >-
+      sbatch was given a file that is empty or does not start with #!.
+    fix: >-
+      Make `#!/bin/bash -l` the file's very first line, with no byte-order mark, or use `sbatch
+      --wrap`.
+
+  - id: file-locks-unsupported
+    match:
+      - any: ["{No locks available|flock failed|flock*Function not implemented|Function not implemented: '*.lock'|does not appear to support flock}", "{unable to lock file, errno = {37|38|524}|File locking failed in ADIOI_|file locking disabled on this file system}"]
+        needs_failure: true
+      - any: ["[Errno {38|524}]"]
+        with: ["{fcntl.flock|fcntl.lockf}"]
+    explanation: >-
+      This file system does not support file locks, as Lustre without the flock mount option and NFS
+      without lockd do not.
+    fix: >-
+      Move the file or cache to a file system with locks, such as a node-local disk. For HDF5, export
+      HDF5_USE_FILE_LOCKING=FALSE.
+
+  - id: clock-skew
+    level: broad
+    match:
+      - "manifest 'build.ninja' still dirty after"
+    explanation: >-
+      Files seem to be from the future, because the file server's clock and this node's disagree, or a
+      file that CMake depends on is missing.
+    fix: Run `ninja -d explain` to see the file, and `touch` it or build on a node-local disk.
+
+  - id: file-in-use
+    match:
+      - any: ["Text file busy"]
+        needs_failure: true
+    explanation: A program was being written while another process ran it.
+    fix: Do not rebuild or reinstall what running jobs use, and give each job its own build folder.

@@ -10,7 +10,6 @@ rules:
           - "OPAL ERROR: * in file {pmix*|ext*}_client.c"
           - "{PMIX ERROR|ORTE_ERROR_LOG}: * in file"
           - "{PMI2_Init|PMI_Init|PMIx_Init}* {failed|returned}"
-          - "received unexpected process identifier"
           - "{MPIR_pmi_init(|write_line error|pmi_proxy*assert|unrecognized PMI command}"
           - "{PMIx|PRRTE} * version {mismatch|is incompatible}"
           - "Open MPI detected * different version"
@@ -23,9 +22,6 @@ rules:
           - "*.{sif|simg|sqsh}"
           - "{underlay of|/.singularity.d|APPTAINER_*|SINGULARITY_*}"
         needs_failure: true
-      - any: ["{Fatal error in MPI_Init*|Fatal error in internal_Init*|Fatal error in PMPI_Init*|An error occurred in MPI_Init*|It looks like MPI_INIT failed}"]
-        with: ["{mpirun|mpiexec|srun} * {apptainer|singularity} {exec|run}"]
-        level: broad
     explanation: >-
       The host's launcher and the MPI inside the container cannot talk to each other: their MPI or
       PMIx versions differ, or the container hides the launcher's variables and sockets.

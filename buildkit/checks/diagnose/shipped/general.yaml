@@ -17,11 +17,21 @@ errors:
     # These only wrap another program's failure, and may be printed above it.
     unless: &wrappers
       - "{subprocess-exited-with-error|Command errored out with exit status|: Exited with exit code|CANCELLED AT}"
+      - "{srun|slurmstepd|slurmstepd-*}: error:"
     regex: '(?i)(^\W*|[:)\]>|] +|\.cc?:\d+ +|\b(following|an|with|unknown|unexpected|critical|runtime|system|cuda|hip|[nr]ccl|mpi|ofi|internal|compiler|fatbinary|syntax|relocation|(?-i:[A-Z][A-Z\d]+(?= +ERROR:))) +)error( #[\w-]+| in .*| at .*)? *:(?! *(none|no|false|nan|[-+]?[\d.]+(e[-+]?\d+)?%?)?\s*($|[,(]))'
+  # Slurm logs these and retries, so they count only at the log's end or in a run that failed.
+  - any: ["{srun|slurmstepd|slurmstepd-*}: error:"]
+    recoverable: true
+    needs_failure: true
+    unless: ["{: Exited with exit code|CANCELLED AT}"]
+  - any: ["NCCL WARN"]
+    recoverable: true
+    with: ["{NCCL error|NCCL failure|ncclSystemError|ncclInternalError|ncclUnhandledCudaError|ncclInvalidUsage}"]
+    unless: ["{falling back|Could not find a path|ignoring|deprecated}"]
   # Python and C++ exceptions.
   - any: ["*Error:", "*Exception:", "{TimeoutExpired|DistributionNotFound|what()}:"]
     regex: '(^|[\s:])[\w.]*\w(Error|Exception|Expired|NotFound):(\s|$)|^\s*(Exception|what\(\)): '
-    without: ["Exception ignored {in|on}"]
+    unless: ["{CalledProcessError|ChildFailedError|ProcessRaisedException}:"]
   - any: ["{AssertionError|MemoryError|NotImplementedError}"]
     regex: '^\s*\w+$'
   - any: ["CMake Error"]
@@ -38,13 +48,15 @@ errors:
       - "{Assertion * failed|Assertion failed in file|UCX FATAL}"
       - "Error while loading"
       - "{Proxy tunneling failed|Unable to establish SSL connection}"
-      - "{Unhandled exception|NCCL WARN Cuda failure|NCCL WARN HIP failure|Test NCCL failure|Test CUDA failure}"
+      - "{forrtl: severe|terminate called without an active|Unhandled exception|NCCL WARN Cuda failure|NCCL WARN HIP failure|Test NCCL failure|Test CUDA failure}"
       - "[{mpiexec|proxy:*}@*] HYD*): "
       - "can't open file '*': [Errno"
   - any: [": cannot ", ": No such file or directory", ": unbound variable", ": command not found", "syntax error near"]
     recoverable: true
     regex: '^(cp|mv|mkdir|tar|ln|touch): .*[Cc]annot |^(\S+: (line )?\d+|-?bash): |command not found'
     unless: ["{.bashrc|.bash_profile|/etc/profile|/etc/bashrc|terminal process group|setlocale}"]
+  - any: ["[E{|<n>} *.{cpp|cc|h|hpp}:<n>]"]
+    recoverable: true
   - any: ["UCX ERROR", "Lmod has detected the following error"]
     recoverable: true
   # Open MPI's daemons log these and go on, also as they shut down. If one ends the job, they say so.
@@ -82,7 +94,9 @@ endings:
       - "[{mpiexec|proxy:*}@*] *{error waiting for|callback returned error|check exit codes error|poll for event error}"
       - "{was unable to start the specified application|No processes were launched}"
       - "exited on signal <n>"
-      - "MPT ERROR:"
+      - "{MPT ERROR:|caused collective abort|internal ABORT - process|forrtl: error (<n>)|noticed that the job aborted}"
+      - "{ProcessExitedException|ProcessRaisedException|metadata-generation-failed|legacy-install-failure}"
+      - "exits with return code = {-<n>|<n>}"
       - "{job is now going to abort|MPI job will now abort|job will now abort}"
       - "Fatal error in {MPI|PMPI|internal}_*"
       - "rank <n> died from signal"
@@ -97,6 +111,8 @@ endings:
       - "{Exited with signal termination|Aborted by PBS Server|YOUR APPLICATION TERMINATED WITH}"
       - "MPI process (rank: * exited with status"
       - "{State: |State=|JobState=}{FAILED|TIMEOUT|OUT_OF_MEMORY|NODE_FAIL}"
+  - any: ["NCCL INFO {init|group}.cc:<n> -> <n> [Async thread]", "NCCL failure *:<n> '"]
+    in_warnings: true
   - any:
       - "{Exited with exit code|exited with code|returned non-zero exit status} <n>"
       - "{finished with status|exit with status code|exit status:|exit code:|exit_status =} <n>"
@@ -106,17 +122,22 @@ endings:
 wrappers:
   - "{ld returned <n> exit status|linker command failed|frontend command failed}"
   - "CMake Error at *_generated_*.cmake:"
+  - "RuntimeError: Error {compiling objects for extension|building extension '*'}"
   - "ERROR: {Could not build wheels|Failed to build|Failed cleaning build dir}"
+
+shutdown:
+  - "{Connection reset by peer|Connection closed by peer|Connection closed by remote peer|Broken pipe}"
+  - "{failed to recv, got 0 bytes|Endpoint timeout|Failed to destroy CXI Service|driver shutting down}"
 
 installs:
   - any: ["Successfully installed{ | * }torch-<n>", "Finished processing dependencies for torch=="]
+  - any: ["Running setup.py install for * done"]
   - any: ["adding 'torch-*.dist-info/RECORD'"]
 
 successes:
   - any:
       - "Successfully built{ | * }torch"
       - "Finished processing dependencies for"
-      - "Install the project..."
       - "adding '*.dist-info/RECORD'"
       - "all {checks|tests|ranks} passed"
       - "State: COMPLETED"
@@ -130,10 +151,8 @@ successes:
       - "{completed|finished} {without errors|with no errors|normally}"
       - "{training finished|finished training|training completed|training done|100% tests passed}"
       - "{exit code|exit_code|exitcode|return code|returncode|status}{=| = |: }0<end>"
-      - "{Build complete:|Successfully tagged|Avg bus bandwidth}"
-  # An older CMake also says this after an error that left them useless.
-  - any: ["Build files have been written to"]
-    without: ["CMake Error"]
+      - "{Build complete:|Successfully tagged|Avg bus bandwidth|exits successfully}"
+      - "{Training is complete|Training done|`Trainer.fit` stopped:|Finished successfully|Normal termination|Local worker group finished (SUCCEEDED)}"
   - any: ["{allreduce|all_reduce|ranks|result|check|test|sum}{ | * |:* }{OK|correct}"]
     unless: ["not {OK|correct}"]
   - any: ["OK<end>", "OK (skipped="]
@@ -142,11 +161,16 @@ successes:
     regex: '\bPASS(ED)?\b|\d passed\b'
     unless: ["{FAIL|FAILED}"]
 
+milestones:
+  - "Install the project..."
+  # An older CMake also says this after an error that left them useless.
+  - any: ["Build files have been written to"]
+    without: ["CMake Error"]
+
 progress:
-  # One rank may print a little more after another's exception, so that takes more to outweigh.
-  - any: &work
+  - any:
       - "{epoch|step|iter|iteration|batch}{ |: |=| [|: [}<n>"
-      - "loss{ |: |=| = }<n>"
+      - "loss{ |: |=| = |:|': |\": }<n>"
       - "{it/s|s/it|img/s|samples/s|tokens/s|MB/s|GB/s|busbw|# Size}"
       - "Hello{ |,}*{of|size} <n>"
       - "{allreduce|all_reduce}{ |:}*{done|complete|completed|result|sum|got|took|tensor}"
@@ -155,14 +179,15 @@ progress:
       - "{train_loss|val_loss|train loss|val loss|throughput}"
       - "{saved|saving|wrote}{ | * }{checkpoint|model|results}"
       - "{accuracy|acc}{ |: |=| = }<n>"
+    unless: &trouble ["{failed|error:|abort|aborting|starting|nan|timeout|waiting|File \"|MPI_*|NCCL WARN}"]
+  # A parallel build finishes its other jobs after one has failed, so these cancel no firm cause.
+  - any:
       - "{Building * object|Built target|-- Installing:|-- Up-to-date:|-- Configuring done}"
       - "{Successfully installed|Requirement already satisfied|Build complete:}"
       - "Submodule path * checked out"
-    unless: &trouble ["{failed|error:|abort|aborting|starting|nan|timeout|waiting|File \"|MPI_*}"]
-    without: ["Traceback (most recent call last)", "error while loading shared libraries"]
-  - any: *work
     unless: *trouble
-    at_least: 3
+    recoverable: true
+    without: ["{make|gmake}{|[<n>]}: * Error <n>"]
 
 harmless:
   - "{(ignored)|error ignored|: ignored.}"
@@ -180,7 +205,9 @@ harmless:
   - "{Detected zonesort setup failure|_is_a_lwp}"
   - "{continuing without|continuing anyway}"
   - "{Nonfatal|non-fatal|not fatal|safely ignore|safely be ignored}"
-  - "UCX_ERROR_SIGNALS"
+  - "{UCX_ERROR_SIGNALS|memory limit at some point}"
+  # DeepSpeed tries to link these whenever it is imported.
+  - "{cannot find -laio|compiler_compat/ld: cannot find -lcufile|compiler_compat/ld: *libcufile.so}"
   - "{XFAIL|SKIPPED [|... skipped|expected failure}"
   - "ccache: {error|warning}: * {stats|statistics}"
   - "UCX {DEBUG|DIAG|TRACE|INFO}"

@@ -4,7 +4,7 @@ rules:
   - id: host-compiler-too-new
     explains: [nvcc-broken, compiler-broken]
     match:
-      - "unsupported {GNU|clang|ICC|pgc++|nvc++} *{version|configuration}"
+      - "unsupported {GNU|clang|ICC} *{version|configuration}"
       - "gcc versions later than * are not supported"
       - "is greater than the maximum required version by CUDA"
       - "error: *_Float{32|64|128}*{is undefined|invalid combination}"
@@ -16,7 +16,6 @@ rules:
       - "CUDA * is not compatible with {GCC|Clang}"
       - any: ["include/c++/*/{type_traits|c++config.h}(<n>): error"]
         level: broad
-      - "{unsupported NVC++ configuration|unsupported xlC version}"
       - "{gcc|clang} {versions|version} * and up are not supported"
       - "{allow-unsupported-compiler' can be used|nvcc cannot find a supported version}"
       - 'error: identifier "{__builtin_dynamic_object_size|__builtin_ia32_*|__is_array|__is_pointer|__type_pack_element|__ieee128|_Float16|__bf16}" is undefined'
@@ -25,10 +24,8 @@ rules:
       - 'attribute "__malloc__" does not take arguments'
       - "pybind11/*cast.h:*error: expected template-name before"
       - "CUDA * {requires|supports|only supports} {GCC|gcc} {<|<=|up to}"
-      - any: ["include/c++/*.{h|tcc}(<n>): error", "include/c++/*/{chrono|tuple|array|utility|functional}(<n>): error"]
-        level: broad
       - "of the host compiler * is not supported"
-      - "{Host compiler targets unsupported OS|unsupported Intel ICX compiler|libc++ is not supported on x86 system}"
+      - "unsupported {Intel ICX compiler|xlC version}"
       - 'error: identifier "{__is_reference|__is_function|__is_const|__remove_cv|__remove_reference|__is_nothrow_convertible|__reference_constructs_from_temporary|__builtin_is_constant_evaluated}" is undefined'
     explanation: The host compiler is newer than this CUDA toolkit's nvcc accepts.
     fix: >-
@@ -50,20 +47,14 @@ rules:
       - "Invalid GPU architecture"
       - "{Unsupported CUDA arch|unsupported compute capability|Unsupported CUDA architecture|Unsupported ROCm arch*}"
       - "Found Unknown CUDA Architecture"
-      - "{requires .target sm_*|not supported on .target|requires PTX ISA .version}"
       - "GPU arch sm_* is supported by CUDA versions between"
       - "{invalid or unsupported offload target|Invalid or unknown architecture|unknown target ID}"
       - "{Unknown arch name|SM version specified by .target is higher than}"
       - "{does not support|no longer supports|doesn't support} {compute_<n>|sm_<n>}"
-      - "error: instruction not supported on this GPU"
-      - "error: '__builtin_amdgcn_*' needs target feature"
       - "{Unsupported SM version|Unrecognized architecture 'sm_*|unsupported architecture 'compute_*}"
       - "{ptxas|nvlink} {error|fatal}*{Unsupported .target|Unknown arch|cannot be compiled for architecture}"
       - "{CUDA|HIP}_ARCHITECTURES * {is not supported|invalid architecture}"
       - "cannot find libdevice for sm_*"
-      - any:
-          - 'error: {no instance of overloaded function "atomicAdd"|identifier "{__hfma2|__hadd2|__hmul2|__dp4a|__ldg|__nanosleep|__match_any_sync}" is undefined}'
-        level: broad
     explanation: >-
       The GPU compiler does not know an architecture that it was asked for: the toolkit predates
       that GPU, or has dropped it (CUDA 12 dropped sm_35 and sm_37, CUDA 13 all below sm_75).
@@ -142,9 +133,9 @@ rules:
   - id: cuda-not-found
     match:
       - "{No CMAKE_CUDA_COMPILER could be found|CUDA_HOME environment variable is not set}"
-      - "{cuda_runtime|cuda_runtime_api|cuda|cublas_v2|cusparse|cusolverDn|nvrtc|nvToolsExt}.h{: No such file|' file not found}"
-      - "{cannot find|unable to find library} -l{cudart|cudart_static|cublas|cudadevrt|nvrtc}"
-      - "{Could not find nvcc|Failed to find nvcc|Failed to find nvToolsExt}"
+      - "{cuda_runtime|cuda_runtime_api|cuda}.h{: No such file|' file not found}"
+      - "{cannot find|unable to find library} -l{cudart|cudart_static|cudadevrt}"
+      - "{Could not find nvcc|Failed to find nvcc}"
       - any: ["nvcc: {command not found|not found|No such file}", "No such file or directory: '*nvcc'"]
         needs_failure: true
       - any: ["{PyTorch|Caffe2}: CUDA cannot be found", "Not compiling with CUDA"]
@@ -155,25 +146,16 @@ rules:
         regex: '^(?!.*-- Could)'
         needs_failure: true
       - "{Could not find `nvcc` executable|Could not find nvcc executable|CUDA_TOOLKIT_ROOT_DIR not found|CUDA_HOME does not exist}"
-      - "{cicc|ptxas|fatbinary|cudafe++}: {command not found|not found|No such file}"
-      - "{crt/host_config|crt/host_defines|cuda_fp16|cublasLt|curand|cufft|cupti|nvml|cuda_profiler_api|nvtx3/nvToolsExt}.h{: No such file|' file not found}"
-      - "fatal error: {nv/target|cub/cub.cuh|thrust/*.h|cuda/std/*}: No such file"
-      - any: ["CUDA_*_LIBRARY (ADVANCED)"]
-        with: ["set to NOTFOUND"]
-      - any: ["CUDA::{cublas|cublasLt|cudart|cufft|curand|cusparse|cusolver|nvToolsExt|nvrtc}<end>"]
-        with: ["but the target was not found"]
       - "Your installed Caffe2 version uses CUDA but I cannot find"
       - "{cannot find CUDA installation|cannot find libdevice<end>|Couldn't find CUDA library root|Failed to extract nvcc implicit link line|Couldn't determine version from header}"
-      - "{cannot find|unable to find library} -l{cublasLt|cusparse|cusolver|cufft|curand|culibos|nvToolsExt|cupti|nvJitLink|cufile}"
-      - "fatal error: {cufile|nvPTXCompiler|cusolver_common|driver_types|cuComplex|cuda_occupancy}.h: No such file"
-    explanation: The CUDA toolkit, or a part of it, was not found.
+    explanation: The build did not find the CUDA toolkit, or CUDA_HOME names a folder that is not one.
     fix: >-
-      Load the CUDA module and set CUDA_HOME to a complete toolkit, so that `$CUDA_HOME/bin/nvcc
-      --version` works. NVIDIA's HPC SDK keeps cuBLAS apart, in math_libs: add that to
-      CMAKE_PREFIX_PATH and CPATH. Delete the build directory and configure again.
+      Load the CUDA module and set CUDA_HOME to it, so that `$CUDA_HOME/bin/nvcc --version` works and
+      libcudart is in its lib64 (conda has it in lib: add that to LIBRARY_PATH). Delete the build
+      directory and configure again.
 
   - id: rocm-not-found
-    explains: [stale-build-directory]
+    explains: [build-input-missing]
     match:
       - "{hip/hip_runtime*|rocblas|hipblas|hipblaslt|miopen|roctx}.h{: No such file|' file not found}"
       - "cannot find {ROCm device library;|HIP runtime}"
@@ -190,6 +172,9 @@ rules:
       - any:
           - "{ROCM_PATH environment variable is set to * but does not exist|Can't exec \"*/{clang|clang++|hipcc|rocm_agent_enumerator}\"}"
         needs_failure: true
+      - "ROCM_HOME environment variable is not set"
+      - any: ["ROCM_*_LIB{| (ADVANCED)}<end>"]
+        with: ["set to NOTFOUND"]
     explanation: ROCm, or one of its libraries, was not found.
     fix: >-
       Load the ROCm module, set ROCM_PATH to its prefix and add that to CMAKE_PREFIX_PATH. If the
@@ -214,6 +199,7 @@ rules:
       - "undefined reference to *@libnvJitLink.so*"
       - "{nvlink|fatbinary|ptxas} {error|fatal}*{ABI version|Unknown option|is not in 'keyword=value' format}"
       - "CUDA versions below <n> are not supported"
+      - "requires PTX ISA .version"
     explanation: Parts of different CUDA versions are mixed, or the toolkit does not suit this PyTorch.
     fix: >-
       Use one toolkit that this release supports: CUDA_HOME, `which nvcc` and LD_LIBRARY_PATH must
@@ -266,6 +252,8 @@ rules:
       - 'error: identifier "{cuda*|CUDA_*|CUBLAS*|CUSPARSE_*|CU_*|cusparse*|cublas*}" is undefined'
       - "error: '{CUDA|CUBLAS|CUBLASLT|CUSPARSE|CUFFT|CUDNN|CU}_* was not declared"
       - "struct cudaDeviceProp* has no member named"
+      - any: ["CUDA_cublas_device_LIBRARY (ADVANCED)"]
+        with: ["set to NOTFOUND"]
     explanation: >-
       This source uses a name that this CUDA toolkit lacks: the toolkit is newer or older than the
       release supports.
@@ -285,3 +273,55 @@ rules:
       Set CUDACXX (CMAKE_CUDA_COMPILER) to $CUDA_HOME/bin/nvcc and CUDAHOSTCXX to an older GCC that
       it supports, check that they compile an empty .cu file, and delete the build directory. On
       ROCm, check ROCM_PATH.
+
+  - id: nvhpc-host-compiler
+    explains: [nvcc-broken, compiler-broken]
+    match:
+      - "{Unsupported NVHPC compiler found|unsupported {NVC++|pgc++} configuration}"
+      - "{nvc|nvc++|pgcc|pgc++}-Error-Unknown switch"
+    explanation: >-
+      The host compiler is NVHPC's nvc or nvc++, which its module puts in CC and CXX. PyTorch and its
+      extensions need GCC's options, and nvcc refuses nvc.
+    fix: Load a gcc module, export CC=gcc CXX=g++ CUDAHOSTCXX=g++, and delete the build directory.
+
+  - id: gpu-arch-too-old
+    match:
+      - "{requires .target sm_*|not supported on .target|error: instruction not supported on this GPU}"
+      - "error: '__builtin_amdgcn_*' needs target feature"
+      - "only supports {Ampere|Hopper} GPUs or newer"
+      - 'error: identifier "{__hfma2|__hadd2|__hmul2|__dp4a|__ldg|__nanosleep|__match_any_sync}" is undefined'
+    explanation: This code needs a newer GPU than one that it is compiled for or runs on.
+    fix: >-
+      Take the old architectures out of TORCH_CUDA_ARCH_LIST or PYTORCH_ROCM_ARCH, or switch this
+      feature off for them.
+
+  - id: cuda-component-missing
+    match:
+      - "{cublas_v2|cublasLt|cusparse|cusolverDn|cusolver_common|nvrtc|curand|curand_kernel|cufft|cufile|cupti|nvml|cuda_profiler_api|crt/host_config|crt/host_defines|cuda_fp16}.h{: No such file|' file not found}"
+      - "fatal error: {nv/target|cub/cub.cuh|thrust/*.h|cuda/std/*}: No such file"
+      - "{cannot find|unable to find library} -l{cublas|cublasLt|cusparse|cusolver|cufft|curand|culibos|cupti|nvJitLink|cufile|nvrtc}"
+      - "{cicc|ptxas|fatbinary|cudafe++}: {command not found|not found|No such file}"
+      - any: ["CUDA_*_LIBRARY (ADVANCED)", "CUDA::{cublas|cublasLt|cudart|cufft|curand|cusparse|cusolver|nvrtc}<end>"]
+        unless: ["cublas_device"]
+        with: ["{set to NOTFOUND|but the target was not found}"]
+    explanation: >-
+      The part of CUDA named here is missing from the toolkit that the build uses, or is kept in
+      another folder.
+    fix: >-
+      Use a complete toolkit as CUDA_HOME. NVIDIA's HPC SDK keeps the math libraries in math_libs: add
+      that to CMAKE_PREFIX_PATH, CPATH and LIBRARY_PATH. In conda, install cuda-toolkit and not only
+      cuda-nvcc.
+
+  - id: nvtoolsext-removed
+    match:
+      - "Failed to find nvToolsExt"
+      - "nvToolsExt.h{: No such file|' file not found}"
+      - "{cannot find|unable to find library} -lnvToolsExt"
+      - any: ["CUDA::nvToolsExt<end>", "LIBNVTOOLSEXT<end>"]
+        with: ["{set to NOTFOUND|but the target was not found}"]
+    explanation: >-
+      This source wants the old NVTX library, libnvToolsExt, which this CUDA toolkit lacks. CUDA 12.9
+      dropped it.
+    fix: >-
+      Build a newer PyTorch, which uses the headers of nvtx3, or load an older CUDA. In conda, install
+      cuda-nvtx-dev.

@@ -18,9 +18,11 @@ rules:
   - id: mpi-not-gpu-aware
     match:
       - any: ["invalid permissions for mapped object"]
-        without: &not-in-a-transfer ["{MPI_Init|PMPI_Init|MPI_Init_thread|PMPI_Init_thread|PMPI_Finalize}{()|+0x*}"]
+        with: &gpu-in-use ["{cuda|gpu|hip|rocm|cupy|nvcc|osu_* D D|uct_cuda_*|Send Buffer on DEVICE|device buffer|device pointer}"]
+        without: ["{MPI_Init|PMPI_Init|MPI_Init_thread|PMPI_Init_thread|PMPI_Finalize}{()|+0x*}"]
       - any: ["Caught signal 11", "Signal: Segmentation fault"]
         with: ["{Signal code: Invalid permissions|SEGV_ACCERR}"]
+        and_with: *gpu-in-use
         without: ["{address not mapped|MPI_Finalize|PMPI_Init*}"]
       - any: &segfault
           - "{Caught signal 11|Segmentation fault|died from signal 11|SIGSEGV|KILLED BY SIGNAL: 11}"
@@ -38,15 +40,11 @@ rules:
           - "{opal_convertor_pack|opal_convertor_unpack|non_overlap_copy_content_same_ddt}"
           - "{mca_btl_vader_*|mca_btl_sm_*|mca_btl_self_*|mca_pml_ob1_send*|ompi_op_avx_*|ompi_op_base_*}"
           - "{MPIR_Localcopy|MPIR_Typerep_*|MPIR_SUM|MPIDI_POSIX_*|MPIDI_CH3I_*|MPIDI_CH3_*|MPIDI_CRAY_Common_*}"
-          - "{allreduce|all_reduce|bcast|broadcast}{ | * }{cuda|gpu|device}"
-          - "{cuda|gpu|device}{ | * |:* }{allreduce|all_reduce}"
-          - "{MPICH_GPU_SUPPORT_ENABLED|MV2_USE_CUDA|ProcessGroupMPI::runLoop}"
           - "{mxm_proto_*|psm2_mq_*|ips_proto_*|ofi_copy_*|smr_copy_*|ompi_datatype_sndrcv|ucp_rndv_*}"
           - "{MPIDI_SHM_*|MPID_nem_*|MPIR_Segment_*|MPIR_Reduce_local|MPIC_Sendrecv|yaksa_*|PAMI::*}"
-          - "{__memcpy_*|__memmove_*|_cray_mpi_memcpy*|__I_MPI___intel_*}"
-          - "{OSU MPI-CUDA|OSU MPI-ROCM|Send Buffer on DEVICE|device buffer|device buffers|device pointer}"
-          - "{send|isend|allgather|all_gather|alltoall}{ | * }{cuda|gpu}"
-        without: *not-in-a-transfer
+          - "{_cray_mpi_memcpy*|__I_MPI___intel_*|mv2_smp_*}"
+        and_with: *gpu-in-use
+        without: ["{address not mapped|MPI_Init|PMPI_Init|PMPI_Init_thread|PMPI_Finalize}"]
       - "process_vm_{readv|writev}*Bad address"
       - "Read -1, expected <n>, errno = 14"
       - "{ibv_reg_mr|ibv_reg_dmabuf_mr}*failed: Bad address"
@@ -63,12 +61,6 @@ rules:
         in_warnings: true
         needs_failure: true
       - "memory type {cuda|rocm} is not supported"
-      - any: ["cxil_map: write error"]
-        level: broad
-      - any: *segfault
-        level: broad
-        with: ["{PMPI|MPI}_{Allreduce|Bcast|Allgather|Send|Isend|Sendrecv|Reduce}{(|+}"]
-        without: ["address not mapped", "{MPI_Init|PMPI_Init|PMPI_Init_thread}"]
       - "{cma_ep.c|cma_ep_tx}*{Bad address|returned -1}"
       - "{CMA|cma} {read|write} * Bad address"
       - "failed to register *memory type {cuda|rocm}"
@@ -80,17 +72,10 @@ rules:
         with: ["{Segmentation fault|Caught signal 11|Bad address}"]
       - any: ["Assertion failed in file *cray_common_memops.c", "OFI * failed*Bad address", "{ibv_reg_mr|fi_mr_reg*} * Bad address"]
         level: broad
-      - any: *segfault
-        level: broad
-        with: ["{cuda|hip}:<n>", "{--device|device|buffers|tensors}{ |=|: | on }{cuda|gpu|hip|rocm}", "{cuda|gpu} {tensor|tensors|buffer|buffers}"]
-        without: ["{address not mapped|MPI_Init|PMPI_Init|PMPI_Init_thread|MPI_Finalize|PMPI_Finalize|DataLoader worker}"]
       - "requested CUDA support with the --mca"
       - "cannot copy memory between {cuda|rocm|host and cuda|host and rocm}"
       - "no protocols found for*{cuda|rocm}"
       - "{failed to register buffer with mem type domain|failed to register address * mem_type bit 0x2}"
-      - any:
-          - "{Open MPI failed to register your buffer|failed to register user buffer datatype}"
-        level: broad
     explanation: >-
       MPI or its transport treated a GPU pointer as host memory: it was built without GPU support,
       or that support is switched off.
@@ -173,3 +158,16 @@ rules:
     fix: >-
       Load the gdrcopy module (MVAPICH2-GDR: set MV2_GPUDIRECT_GDRCOPY_LIB), or switch it off with
       MV2_USE_GDRCOPY=0, UCX_TLS=^gdr_copy or FI_HMEM_CUDA_USE_GDRCOPY=0.
+
+  - id: memory-registration-failed
+    level: symptom
+    explains: [mpi-init-failed]
+    match:
+      - any: ["{cxil_map: write error|Open MPI failed to register your buffer|failed to register user buffer datatype|OFI memory registration failed}", "UCX * {failed to register region|Failed to allocate memory pool}"]
+        needs_failure: true
+    explanation: >-
+      The network could not register a buffer. It may be GPU memory that the transport does not
+      support, or more than `ulimit -l` allows.
+    fix: >-
+      Check `ulimit -l` in the job, and try CPU tensors. For GPU memory, check that nvidia-peermem is
+      loaded, and try without expandable_segments.

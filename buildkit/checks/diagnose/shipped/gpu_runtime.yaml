@@ -148,6 +148,8 @@ rules:
         recoverable: true
       - any: ["{HSA_STATUS_ERROR_OUT_OF_RESOURCES|CUDNN_STATUS_ALLOC_FAILED|Failed to CUDA calloc}"]
         recoverable: true
+      - any: ["cuMem{Alloc|Create}* failed*out of memory"]
+        needs_failure: true
     explanation: The GPU ran out of memory.
     fix: >-
       Reduce the batch size or the model, and check with nvidia-smi or rocm-smi that the ranks are
@@ -182,9 +184,21 @@ rules:
       - "Cannot re-initialize CUDA in forked subprocess"
       - any: ["A process has executed an operation involving a call"]
         with: ["{Aborted|will now abort|SIGABRT}"]
+      - "{For the Libfabric EFA provider to work safely when fork|Using libibverbs fork support and huge pages is not supported}"
     explanation: >-
       A process forked after it had started the GPU runtime or the network, and neither survives a
       fork.
     fix: >-
       Start workers with the spawn method (multiprocessing_context="spawn"), or use num_workers=0.
       For the network, set RDMAV_FORK_SAFE=1, FI_EFA_FORK_SAFE=1 or CXI_FORK_SAFE=1.
+
+  - id: gpu-library-failed
+    level: symptom
+    match:
+      - "{CUBLAS_STATUS_{NOT_INITIALIZED|EXECUTION_FAILED|INTERNAL_ERROR}|CUDNN_STATUS_{NOT_INITIALIZED|EXECUTION_FAILED|INTERNAL_ERROR}|Unable to find a valid cuDNN algorithm}"
+    explanation: >-
+      cuBLAS or cuDNN failed. It often does when the GPU is nearly full, after an earlier kernel's bad
+      index, or when another version is on LD_LIBRARY_PATH.
+    fix: >-
+      Rerun with CUDA_LAUNCH_BLOCKING=1 and a smaller batch, and check with `ldd` which library is
+      loaded.

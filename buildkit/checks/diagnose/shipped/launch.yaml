@@ -2,6 +2,7 @@
 schema: 1
 rules:
   - id: launcher-mismatch
+    explains: [unknown, port-in-use, nccl-duplicate-gpu, wrong-rank-count]
     match:
       - &alone
         any:
@@ -31,7 +32,6 @@ rules:
       - "{expected|requested} * but *world{ |_}size{ is |=| }1"
       - "AssertionError: *world{ |_}size{ is |=| = | }1"
       - "AssertionError: *world{ |_}size*, got 1"
-      - "This test requires {exactly|at least} two processes"
       - any: ["PMI server not found. Please set I_MPI_PMI_LIBRARY", "Falling back to singleton"]
         in_warnings: true
         level: silent
@@ -40,7 +40,6 @@ rules:
         level: silent
         at_least: 2
         without: *another-rank
-      - "{requires|needs} {at least|exactly} {2|two} {ranks|processes|MPI ranks|MPI processes}"
       # In the program's own words, which say as much only if a launcher or a rank is named too.
       - any:
           - "{size|world|world_size|worldsize|comm_size|numprocs|nprocs|nproc|nranks|num_procs|np|npes|ntasks}{ |: |=| = |:| is | : }1"
@@ -66,8 +65,6 @@ rules:
         level: silent
       - "{world size|world_size}{ |=| is |: | (}1{|)|,} *{expected|but SLURM_NTASKS|does not match}"
       - "{expected|need|needs|requires|require} {<n>|at least <n>} {ranks|processes|tasks}*{got|found|have|only} 1"
-      - any: ["MPI_ERR_RANK: invalid rank", "MPI_ERR_ROOT: invalid root", "Invalid root, error stack"]
-        level: broad
       - "Not running from mpirun"
     explanation: >-
       Each process started as a singleton, rank 0 of 1, so nothing is exchanged even though the
@@ -88,56 +85,28 @@ rules:
       - "No PMIx server was reachable, but a PMI1/2 was detected"
       - any: ["{PMII_singinit: execv failed|write_line error; fd=-1}"]
         unless: ["cmd=abort"]
-      - any: &pmi-failures
-          - "OPAL ERROR: * in file {pmix*|ext*}_client.c"
-          - "{PMI2_Init|PMI_Init|PMIx_Init|PMI2_Job_GetId|PMI_Get_appnum}* {failed|returned}"
-          - "PMIX ERROR: {OUT-OF-RESOURCE|UNPACK-*|PACK-MISMATCH|NO-PERMISSIONS}"
-          - "{MPIR_pmi_init|MPID_Init}*PMI*{failed|returned|error}"
-          - "{pmijobid missing|missing pmijobid}"
-          - "PMIX ERROR: {UNREACHABLE|NOT-FOUND|INIT|ERROR|PMIX_ERR_*|NOT-SUPPORTED|BAD-PARAM|PMIX TEMPORARILY}"
-          - "{PMI_Init|PMI2_Init|MPIR_pmi_init|PMI_KVS_Get_my_name}(<n>)"
-          - "_pmi_*init*{failed|returned}"
-        with: ["{srun|slurmstepd}"]
-        without: ["{apptainer|singularity} {exec|run}", "shifter", "--container-image"]
-        needs_failure: true
       - "{Couldn't find the specified plugin name for|cannot find mpi plugin for|cannot create mpi context for} mpi/*"
       - "srun: error: {invalid MPI type|MPI: Cannot create context|MPI: Unable to load any plugin}"
       - "mpi/pmix*can not load PMIx library"
-      - "mpi/pmi2: {value not properly|failed to|no value for|request not begin|invalid}"
+      - "mpi/pmi2: {value not properly|no value for|request not begin|invalid}"
       - "{libpmi|libpmi2}.so*: cannot open shared object file"
-      - any: ["{ompi_rte_init|orte_ess_init} failed"]
-        with: ["srun{:| -}"]
-        level: broad
-      - any: *pmi-failures
-        level: broad
       - "{No PMIx support|MPI was not built with PMI|was not built with PMIx support}"
-      - &under-srun
-        any: ["{PMIX ERROR|PMI ERROR|PMI2 ERROR}", "PMIx_Init * {error|failed}", "Returned \"*\" (-<n>) instead of"]
-        with: ["srun {-n|-N|--mpi}", "srun: error:"]
-        without: ["{UCX ERROR|OFI|libfabric|PML|apptainer|singularity}"]
-        level: broad
-      - <<: *under-srun
-        any: ["ORTE_ERROR_LOG"]
-        needs_failure: true
-      - "mpi/pmix*{unexpected contrib|PMIx_server_init failed|cannot find|failed to|incorrect PMIx library}"
-      - any: ["pmixp_{server|client|coll|p2p_send|stepd_init}*{failed|timeout|error}", "mpi/pmix: ERROR:"]
-        unless: ["Error handler invoked"]
+      - "mpi/pmix*{PMIx_server_init failed|cannot find|incorrect PMIx library}"
       - "{MPI plugin's pre-launch setup failed|mpi_g_client_prelaunch|Failed mpi_g_slurmstepd_prefork}"
       - "{PMI is not initialized|PMI2 failed to initialize|PMIx_Init failed for the following}"
       - "{Unable to get PMI|PMI_KVS_Get returned|PMI_KVS_Put returned|PMI2_KVS_Get returned|PMI2_KVS_Put returned|PMI response does not match}"
       - "{pmi_version mismatch|Unable to parse PMI|Bad PMI_FD}"
-      - any: ["unrecognized PMI command"]
-        unless: ["command: abort"]
       - "{_pmi_alps_init|_pmi_pals_init|_pmi2_add_kvs|_pmi_inet_setup|pals_init2|pals_init}*{failed|error|not found}"
       - any: ["slurm_get_kvs_comm_set", "PMI_ERROR", "getting local rank failed", "MPI startup(): *{I_MPI_PMI_LIBRARY|Could not load PMI}"]
         needs_failure: true
-      - any: ["It looks like {MPI runtime init|orte_init} failed"]
-        with: ["srun{:| -}"]
-        without: ["{UCX ERROR|OFI|libfabric|PML|apptainer|singularity}"]
-        level: broad
       - "Couldn't load specified plugin name for mpi/"
-      - "invalid host/port description in business card"
       - "{Process manager needs a different PMI version|Invalid MPI plugin name|PMI2_Init failed to intialize|unable to populate node ids from PMI_process_mapping}"
+      - any:
+          - "OPAL ERROR: * in file {pmix*|ext*}_client.c"
+          - "{PMI2_Init|PMI_Init|PMIx_Init|PMI2_Job_GetId|PMI_Get_appnum|PMI2 init|_pmi_*init}* {failed|returned}"
+          - "{pmijobid missing|missing pmijobid}"
+        without: ["{apptainer|singularity} {exec|run}", "shifter", "--container-image"]
+        needs_failure: true
     explanation: >-
       The launcher and this MPI share no start-up protocol (PMI-1, PMI-2, PMIx or Cray's), so
       MPI_Init cannot find the other ranks.
@@ -189,6 +158,7 @@ rules:
           - "{requested more cpus per process|While computing bindings, we found no available cpus|No bindable objects of the specified type|An insufficient number of CPUs was found|The request to bind processes * {could not|cannot}|No objects of the specified type were found}"
           - "{MPICH_OFI_NIC_POLICY*{invalid|requires|cannot}|Unable to use a NIC_POLICY of}"
         recoverable: true
+      - "{An invalid physical processor id was returned|A slot list was provided that exceeds|An attempt to set processor affinity has failed}"
     explanation: The CPU binding asked for does not fit the cores that this job has.
     fix: >-
       Pass --bind-to none (mpirun) or --cpu-bind=none (srun), or ask for more cores. When a job is
@@ -217,6 +187,8 @@ rules:
         with: ["unable to find the specified executable"]
       - "{mpirun|mpiexec|prterun|orterun} could not find anything to do"
       - "{No executable was specified on the|number of MPI processes to launch was not specified|The specified * policy is not recognized|Conflicting directives for * policy|mapping request contains a pattern}"
+      - "{has detected multiple instances of an MCA param|You have attempted to pass environment variables to Open MPI|Both TCP interface include and exclude lists}"
+      - "[mpiexec@*] *{error parsing parameters|error parsing input array|no executable provided}"
     explanation: >-
       This launcher does not know an option that it was given, usually one of another MPI's.
     fix: >-
@@ -230,6 +202,7 @@ rules:
       - "{orted|prted|hydra_pmi_proxy|hydra_bstrap_proxy}: {command not found|not found|No such file}"
       - "{could not access or execute an executable|execvp failed|HYDU_create_process*execvp}"
       - '{was not able to find the executable "orted"|The specified fork agent was not found|process starter for {OpenMPI|Open MPI|PRTE} was unable to locate}'
+      - "execvp error ("
     explanation: The program, or the launcher's own daemon, was not found on a node.
     fix: >-
       Give absolute paths on a file system that all nodes share. For the daemon, call mpirun by
@@ -254,6 +227,7 @@ rules:
 
   - id: launcher-daemon-failed
     level: symptom
+    follows_errors: true
     match:
       - "{ORTE|PRTE} {was unable to reliably start|has lost communication with}"
       - "{An ORTE|A PRTE} daemon has unexpectedly failed"
@@ -264,6 +238,7 @@ rules:
       - "TM (PBS / Torque) process starter failed"
       - "A daemon died unexpectedly"
       - "{No available launching agents were found|failed to receive scheduled heartbeat|was detected to be missing a daemon|A daemon failed to report back|Error in init phase, aborting|Unable to get host entry for}"
+      - "[{mpiexec|proxy:*}@*] {control_cb|HYD_pmcd_*} (*): assert (!closed) failed"
     explanation: The launcher could not start, or lost, its daemon on another node.
     fix: >-
       Try `mpirun -H NODE hostname`. The same MPI must be at the same path on every node, and the
@@ -285,6 +260,7 @@ rules:
       - "not present in the allocation"
       - "At least one of the requested hosts is not included in the current"
       - "{unable to open the rankfile|parse error in the rankfile|invalid syntax in the rankfile|Some of the requested {hosts|ranks} are not included|No nodes were found in the PBS_NODEFILE|More than one hostfile was passed|A relative host was specified|A hostfile was provided that contains}"
+      - "{Failure getting NodeNames from hostfile|Invalid --nodefile node file|Hostlist is empty}"
     explanation: >-
       The launcher cannot use its host list: the file is missing or malformed, or names nodes
       outside this job.
@@ -303,3 +279,50 @@ rules:
     fix: >-
       Export TMPDIR as a short, node-local, writable directory such as /tmp, and remove stale ompi.*
       and pmix* folders of yours there.
+
+  - id: wrong-rank-count
+    level: broad
+    match:
+      - "{requires|needs} {at least|exactly} {2|two} {ranks|processes|MPI ranks|MPI processes}"
+      - "{MPI_ERR_RANK: invalid rank|MPI_ERR_ROOT: invalid root|Invalid root, error stack|Invalid rank has value}"
+    explanation: >-
+      The program needs another number of ranks than it found, or named a rank that does not exist.
+    fix: >-
+      Print the world size. If it is 1 on every rank, the launcher belongs to another MPI than the
+      library; otherwise start as many ranks as the program expects.
+
+  - id: pmi-failed
+    level: symptom
+    explains: [mpi-init-failed]
+    match:
+      - any: ["{PMIX ERROR|PMI ERROR|PMI2 ERROR|mpi/pmix: ERROR}:", "mpi/{pmix*|pmi2}: *{failed|timeout|unexpected contrib}", "invalid host/port description in business card"]
+        needs_failure: true
+        unless: ["{Error handler invoked|cmd=abort}"]
+    explanation: >-
+      The ranks and their launcher failed to exchange start-up data. Their PMI or PMIx versions may
+      differ, or a rank may already have died.
+    fix: >-
+      Rule out an earlier error on a rank. Then compare `srun --mpi=list` with `ompi_info | grep
+      pmix`, and try the other protocol (--mpi=pmix, --mpi=pmi2) or this MPI's own mpirun.
+
+  - id: conda-openssl-breaks-ssh
+    explains: [ssh-failed, git-access]
+    match:
+      - "OpenSSL version mismatch. Built against"
+      - "{ssh|scp|git-remote-https|libk5crypto.so*}: *{undefined symbol: {EVP|OPENSSL|SSL}_*|symbol EVP_*|version *OPENSSL_* not found}"
+    explanation: >-
+      The system's ssh or git loaded another libcrypto than its own, usually conda's, from
+      LD_LIBRARY_PATH.
+    fix: >-
+      Take conda's lib folder, or the module that has that OpenSSL, off LD_LIBRARY_PATH, and check
+      with `ssh -V`. Or install openssh in the conda environment.
+
+  - id: mpi-differs-between-nodes
+    explains: [launcher-option]
+    match:
+      - any: ["Open MPI detected a mismatch in versions between two processes", "{ORTE|PRTE}_ERROR_LOG: {Data unpack would read past end of buffer|Pack data mismatch} in file *{odls|plm|nidmap|oob}*", "{orted|prted}: {Error: unknown option|unrecognized option}"]
+        needs_failure: true
+    explanation: The nodes run different versions of Open MPI.
+    fix: >-
+      Compare `ssh NODE which mpirun` on every node. Call mpirun by its absolute path, which must hold
+      the same installation everywhere.

@@ -128,7 +128,7 @@ rules:
     explains: [link-failed]
     match:
       - any: ["cannot open shared object file"]
-        unless: ["{libcuda|libnvidia-ml}.so"]
+        unless: ["{libcuda|libnvidia-ml}.so", "/torch_extensions/"]
       - "{cannot find|unable to find library} -l*"
       - any: ["needed by *, not found (try using -rpath"]
         in_warnings: true
@@ -149,6 +149,7 @@ rules:
       - any: ["undefined symbol: "]
         unless: ["{ld.lld|lld}: error:"]
       - "version * not found (required by"
+      - "{Symbol not found: _*|symbol not found in flat namespace}"
     explanation: A library was loaded in another version than the one that its user was built with.
     fix: >-
       Run `ldd -r` on the file named here to see what it gets, and load the same modules as at
@@ -187,6 +188,8 @@ rules:
           - "{object corrupt or missing|loose object * is corrupt|index file corrupt|bad marshal data}"
         needs_failure: true
         level: broad
+      - any: ["{PytorchStreamReader failed reading zip archive|pickle data was truncated|Error while deserializing header}"]
+        level: broad
     explanation: >-
       The file named here is cut short or is not what its name says, as after a killed job, a full
       disk or a copy that lost its symbolic links.
@@ -210,3 +213,15 @@ rules:
     fix: >-
       Keep one copy of the library named here (bundled or the system's), and delete the build
       directory. For old C code, add -fcommon to CFLAGS.
+
+  - id: cannot-map-library
+    level: broad
+    match:
+      - any: ["failed to map segment from shared object"]
+        unless: ["Invalid argument"]
+    explanation: >-
+      The loader may not map this library: its file system is mounted noexec, or virtual memory is
+      limited.
+    fix: >-
+      Check `findmnt -T PATH` for noexec, and move the library or TMPDIR. Check `ulimit -v`, and use a
+      compute node.

@@ -102,11 +102,6 @@ rules:
       - any: ["{libmpi|libmpich|libmpi_*}.so*, needed by *, may conflict with libmpi*"]
         in_warnings: true
         needs_failure: true
-      - any: ["{MPI|PMPI|internal}_Comm_{rank|size|dup|set_errhandler}: Invalid communicator", "Fatal error in *: Invalid communicator"]
-        level: broad
-      - any: ["MPI_ERR_COMM: invalid communicator"]
-        with: ["error occurred in MPI_Comm_{rank|size}"]
-        level: broad
       - any: ["mca_base_component_repository_open: * undefined symbol"]
         in_warnings: true
         with: ["It looks like {opal_init|orte_init|MPI_INIT} failed"]
@@ -152,6 +147,7 @@ rules:
     match:
       - any: ["{IndexError|RuntimeError|what()}: {map::at|_Map_base::at|unordered_map::at}"]
         unless: ["{skipped|as expected}"]
+        with: ["{mpi|mpirun|ProcessGroupMPI|all_reduce|allreduce|all_gather|broadcast|work.wait}"]
       - "{MPI_Op|MPI_SUM|reduction operation}*not defined {for this|on the|for the}*datatype"
       - "{MPI_ERR_TYPE: invalid datatype|Invalid datatype, error stack}"
       - "Unsupported {dtype|datatype|data type|scalar type} * MPI"
@@ -174,7 +170,6 @@ rules:
       - "ProcessGroupMPI does not support"
       - "no support for * in MPI process group"
       - "Backend mpi does not support"
-      - "No backend type associated with device type"
       - "MPI process group {does not support|only supports}"
       - "{ProcessGroupGloo|ProcessGroupNCCL|Backend gloo} does not support"
       - "{is currently not supported with MPI|input tensor has to be {contiguous|dense}|Tensors must be {contiguous|CUDA and dense}|invoked an MPI function that is not supported}"
@@ -201,6 +196,7 @@ rules:
     match:
       - "Invalid {MPIR_CVAR|MVP}_* value"
       - "An invalid value was supplied for an enum variable"
+      - "Unable to parse environment variable"
     explanation: >-
       An MPI tuning variable has a value that this MPI does not know. osu_gpu_direct and
       osu_gpu_rsa, for example, exist only in MVAPICH-Plus.
@@ -213,6 +209,9 @@ rules:
       - "Detected mismatch between collectives on ranks"
       - "DDP expects same model across all ranks"
       - "{Tensors are not equal in size or data type|number of {output|input} tensors should equal|Split sizes doesn't match total dim|Tensor's dim 0 does not divide equally|op.preamble.length <= op.nbytes}"
+      - any: ["{message truncated : receiving <n> bytes instead of|collective mismatch error}"]
+        needs_failure: true
+      - "params[<n>] in this process with sizes * appears not to match"
     explanation: >-
       Ranks disagree about a message: they passed tensors of different sizes or types, or called
       collectives in a different order.
@@ -234,7 +233,7 @@ rules:
       - "Attempting to use an MPI routine*{before initializing|after finalizing}"
       - "function was called {before MPI_INIT|after MPI_FINALIZE} was invoked"
       - "{Cannot call MPI_INIT or MPI_INIT_THREAD more than once|attempted to initialize MPI more than once}"
-      - "exiting improperly. There are three reasons"
+      - "{exiting improperly. There are three reasons|exiting without calling \"finalize\"|MPI_FINALIZE was invoked {before|multiple times}}"
       - "{Attempted destruction of AsyncWork before work has completed|Calling MPI_Init or MPI_Init_thread twice is erroneous|Attempting to use an MPI routine*{before initializing or after|outside of}}"
     explanation: >-
       MPI was called before it was initialised or after it was finalised, or a rank left without
@@ -258,6 +257,7 @@ rules:
 
   - id: mpi-init-failed
     level: symptom
+    follows_errors: true
     match:
       - "It looks like {MPI_INIT|orte_init|opal_init|pmix_init|prte_init|MPI runtime init} failed"
       - "{Fatal error in|An error occurred in} {MPI|PMPI|internal}_Init*"
@@ -274,10 +274,30 @@ rules:
       - any: ["rank{ |: |=}-1{ |,|, }*size{ |: |=}-1", "rank -1 of -1"]
         with: ["{mpirun|mpiexec|mpi backend|backend=mpi}"]
         level: silent
-      - "No backend type associated with device type cuda"
+    explanation: PyTorch 2.0 does not register its MPI backend properly, so every rank is -1.
+    fix: Build a later PyTorch release, or a patched tree.
+
+  - id: invalid-communicator
+    level: broad
+    match:
+      - "Fatal error in *: Invalid communicator"
+      - "MPI_ERR_COMM: invalid communicator"
     explanation: >-
-      The MPI backend is not registered properly, as in PyTorch 2.0 (every rank is -1) and 2.1.0 (no
-      backend for CUDA tensors).
+      MPI was given a communicator that it does not know. In a first call, the program was compiled
+      with one MPI's mpi.h and runs with another's library. Later on, the communicator is null or was
+      freed.
     fix: >-
-      Build a later PyTorch release, or a patched tree. With another backend, pass one that handles
-      this device, such as "cpu:gloo,cuda:nccl".
+      Compare `ldd` of the program and of mpi4py with `mpicc -show`, and rebuild with the MPI that you
+      run with.
+
+  - id: too-many-communicators
+    match:
+      - "{Too many communicators|Cannot allocate context ID because of fragmentation}"
+    explanation: MPI ran out of communicators, because the program makes groups and never frees them.
+    fix: Create each group once and reuse it, or call destroy_process_group on it.
+
+  - id: mpi-buffers-aliased
+    match:
+      - "{Buffers must not be aliased|memcpy argument memory ranges overlap}"
+    explanation: One buffer was given to MPI as both input and output.
+    fix: Use separate tensors, or MPI_IN_PLACE.

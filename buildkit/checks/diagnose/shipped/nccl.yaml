@@ -88,12 +88,12 @@ rules:
           - "NCCL WARN Call to {ibv_modify_qp|ibv_open_device} failed"
         in_warnings: true
         needs_failure: true
-      - any: ["NCCL WARN NET/OFI *{failed|Couldn't|Unable}"]
-        with: ["{ncclSystemError|ncclInternalError|NCCL error}"]
-        level: broad
       - any:
           - "NCCL WARN{| NET/IB :} {Call to ibv_{create_qp|query_gid|alloc_pd} failed|Unable to open device}"
         needs_failure: true
+      - any: ["Call to ibv_{modify_qp|open_device|create_qp} failed", "{NET/IB : Remote * device is incompatible with the local|Could not find NET with id|NET/OFI Unable to find a protocol that worked}"]
+        needs_failure: true
+        unless: ["Cannot allocate memory"]
     explanation: >-
       NCCL could not start the network that it was told to use: the plugin is missing, or the
       device, GID or provider is wrong.
@@ -101,3 +101,23 @@ rules:
       Put the network plugin (aws-ofi-nccl or aws-ofi-rccl) on LD_LIBRARY_PATH, or unset NCCL_NET.
       Check NCCL_IB_HCA, NCCL_IB_GID_INDEX and FI_PROVIDER. NCCL_IB_DISABLE=1 with NCCL_NET=Socket
       shows whether the fabric is at fault.
+
+  - id: nccl-nvls
+    match:
+      - any: ["{Failed to bind NVLink SHARP (NVLS) Multicast memory|nvls.cc:<n> NCCL WARN Cuda failure}"]
+        needs_failure: true
+    explanation: >-
+      NCCL could not set up NVLink SHARP, usually because the node's fabric manager or NVSwitch is in
+      a bad state.
+    fix: Export NCCL_NVLS_ENABLE=0, and ask the administrators to restart the fabric manager.
+
+  - id: nccl-topology
+    match:
+      - any: ["{Could not find real path of /sys/class/pci_bus|Attribute busid of node nic not found|XML Import Channel : dev <n> not found|Failed to open XML topology file|XML : too many nodes|Too many XML nodes}"]
+        needs_failure: true
+    explanation: >-
+      NCCL cannot read this node's topology from /sys, or from the file in NCCL_TOPO_FILE or
+      NCCL_GRAPH_FILE.
+    fix: >-
+      Unset those variables (also in /etc/nccl.conf), mount /sys in the container, or use a newer
+      NCCL.

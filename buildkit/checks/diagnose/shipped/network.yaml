@@ -28,20 +28,20 @@ rules:
         level: broad
       - any:
           - "{max locked memory (ulimit -l)|memlock limit (ulimit -l)|failed to mlock|mlock failed|Unable to lock memory}"
-          - "{error creating qp|error creating cq|Failed to register memory|Cannot register memory|couldn't allocate MR|Couldn't create CQ}"
+          - "{error creating qp|error creating cq|Failed to register memory|Cannot register memory}*Cannot allocate memory"
           - "{OpenFabrics (openib) BTL failed to initialize while trying to|Memlock limit:}"
           - "DAPL ERR {reg_mr|create_cq} {failed|Cannot allocate memory}"
         in_warnings: true
         needs_failure: true
-      - any: ["UCX * {failed to register region|Failed to allocate memory pool}"]
-        needs_failure: true
-        level: broad
       - any: ["Unable to create {send|recv} {CQ|QP}*Cannot allocate memory"]
         recoverable: true
       - any:
           - "{ibv_alloc_pd|ibv_create_comp_channel|rdma_create_qp|rdma_create_ep|io_uring_queue_init}*{Cannot allocate memory|ENOMEM}"
           - "{vbuf pool allocation failed|Failed to allocate vbuf|failed to register global mr|Unable to register vbuf}"
         needs_failure: true
+      - any: ["Call to ibv_{reg_mr*|create_cq} failed<end>"]
+        needs_failure: true
+        level: broad
     explanation: >-
       The network driver could not pin memory for its queues, because the locked memory (memlock)
       limit on the compute node is too low.
@@ -64,7 +64,7 @@ rules:
           - "{PML ucx cannot be selected|At least one pair of MPI processes are unable to reach}"
           - "fabric is not available and fallback fabric is not enabled"
           - "{can't open hfi unit|was unable to open an endpoint}"
-        unless: ["disqualif*"]
+        unless: ["{disqualif*|Out of memory|failed: Out<end>|Endpoint timeout}"]
         recoverable: true
       # Healthy jobs print these too, and then fall back to another transport.
       - any:
@@ -76,12 +76,6 @@ rules:
           - "{Fatal error in|An error occurred in} {MPI|PMPI|internal}_Init*"
           - "It looks like MPI_INIT failed"
       - any:
-          - "{UCX ERROR|ucx function returned with failed status}"
-          - "OFI * {failed|failure}"
-          - 'Returned "Unreachable" (-12)'
-        with: *init-failed
-        level: broad
-      - any:
           - "{PSM3 can't open nic unit|Unable to initialize verbs NIC|PSM2 was unable to open|No IB devices found|rdma_open_hca}"
           - "{No OFI provider|no suitable provider|No libfabric provider|Unable to find a libfabric provider}"
           - "OFI {fi_open|fi_endpoint|fi_enable|fi_av_insert|address vector open|resource bind|get address}* {failed|failure}"
@@ -92,10 +86,6 @@ rules:
       - any: ["Open MPI failed an OFI Libfabric library call", "mca_{pml|bml}_base_open() failed", "PML add procs failed"]
         needs_failure: true
         level: broad
-      # The outer frames of MPICH's error stack, which say less than any of the inner ones.
-      - any: ["{channel initialization failed|MPIDI_OFI_mpi_init_hook|MPIDI_UCX_init_*|MPIDI_UCX_mpi_init_hook|MPIDI_CH3I_RDMA_init|MPID_nem_ofi_init}"]
-        with: *init-failed
-        level: symptom
       - any: ["{Failed|Unable} to {modify|create} {UD|RC} QP"]
         needs_failure: true
       - any:
@@ -105,8 +95,8 @@ rules:
           - "no {am|rma|amo|wireup|keepalive|tag|remote allocated memory access} transport to"
         needs_failure: true
     explanation: >-
-      MPI found no usable network transport: the UCX transports and devices or the libfabric
-      provider that it was told to use do not exist on this node, or do not reach the others.
+      MPI could not open a network transport: the UCX transports and devices or the libfabric provider
+      that it chose are missing on this node, refused it, or do not reach the others.
     fix: >-
       List what a compute node has with `ucx_info -d` and `fi_info -l`, then correct or unset
       UCX_TLS, UCX_NET_DEVICES, FI_PROVIDER, I_MPI_FABRICS and --mca pml or btl. FI_PROVIDER=tcp or
@@ -139,7 +129,6 @@ rules:
       - any:
           - "{gethostbyname failed|No network interfaces were found for out-of-band}"
           - "connect(fd=*) failed: {No route to host|Connection refused|Connection timed out|Network is unreachable}"
-          - "{socketStartConnect|socketPollConnect}: *{No route to host|unreachable|Software caused connection abort}"
           - "{None of the TCP networks specified|An invalid value was given for btl_tcp_if_*}"
         in_warnings: true
         needs_failure: true
@@ -149,6 +138,13 @@ rules:
       - any:
           - "{No sockets were able to be opened|The specified network is not parseable|invalid address for * selected oob|unable to get host address for}"
         needs_failure: true
+      - any: ["received unexpected process identifier", "but it is from an IP address that is", "but cannot find a corresponding process"]
+        recoverable: true
+      - any: ["{socketStartConnect|socketPollConnect}: {Connect to|connect returned} *{timed out|exceeded error retry count}", "{No interface found in the same subnet as remote|Call to connect returned Connection timed out|socketStartConnect: exceeded timeouts}", "Gloo connectFullMesh failed*127.0.{0|1}.1", "{connect|remote=} [127.0.{0|1}.1]:<n>: Connection refused"]
+        needs_failure: true
+        in_warnings: true
+      - any: ["{socketStartConnect|socketPollConnect}: *{No route to host|unreachable|Software caused connection abort}"]
+        recoverable: true
     explanation: >-
       Ranks tried to connect over an interface that does not exist or does not join the nodes,
       such as docker0 or a management network, or a firewall is in the way.
@@ -167,6 +163,7 @@ rules:
       - "{Got completion with error|NET/OFI Request completed with error|Endpoint timeout|UD endpoint * unhandled timeout}"
       - "{Remote access error|Local protection error|Remote operation error} on mlx*"
       - "{IBV_EVENT_QP_FATAL|IBV_EVENT_CQ_ERR|IBV_EVENT_DEVICE_FATAL|IBV_WC_RNR_RETRY_EXC_ERR|RNR retry count exceeded|Got FATAL event|Send desc error in msg to}"
+      - "{OFI {tagged|rdma} * failed|OFI call {tsend*|trecv*|tinject*|rdma_*} failed|Work Request Flushed Error|Got async event : {port error|local catastrophic}}"
     explanation: The fabric gave up delivering to a peer, because a link is bad or the peer had died.
     fix: >-
       Rule out an earlier failure on the peer. Then check `ibstat` on both nodes, exclude them and
@@ -218,3 +215,10 @@ rules:
     fix: >-
       Set FI_CXI_RX_MATCH_MODE=hybrid (or software), FI_CXI_DEFAULT_CQ_SIZE=131072 and
       FI_MR_CACHE_MONITOR=userfaultfd. Rule out an earlier failure on another rank.
+
+  - id: tcp-backlog
+    match:
+      - "try to increase \"net.core.somaxconn\""
+    explanation: UCX's TCP connections were dropped because the peer's listen queue is too short.
+    fix: >-
+      Use the fabric in place of TCP (UCX_TLS), or ask the administrators to raise net.core.somaxconn.

@@ -7,19 +7,14 @@ rules:
       - "PyTorch has loaded the `torch/_C` folder"
       - "No module named '{torch._C|torch.version}'"
       - "NameError: name '_C' is not defined"
-      - any: ["/pytorch*/torch/lib/libtorch_global_deps.so: cannot open shared object file"]
-        unless: ["{site|dist}-packages"]
       - "cannot import name '_C' from * 'torch'"
       - "from 'torch._C' (unknown location)"
       - "You should not try to import * from its source directory"
       - "No module named 'torch.{_C|version}.*"
-      - any: ["module '{torch|torch._C}' has no attribute '{_C|version|__version__|_*}'", "partially initialized module 'torch'"]
-        level: broad
       - "cannot import name '{__version__|version}' from 'torch*"
-
       - "No module named {_C|torch._C|version}<end>"
       - any: ["/torch/lib/libtorch_global_deps.so: cannot open shared object file"]
-        unless: ["{site|dist}-packages"]
+        unless: ["{site|dist}-packages/"]
       - "you should not try to import * from<end>"
     explanation: >-
       Python was started in the source directory, whose torch folder shadows the installed package
@@ -80,6 +75,7 @@ rules:
         level: broad
       - "No module named '{distutils|imp}'"
       - "{Python 3.<n> has reached end-of-life|is not supported on Python 3.<n>|is newer than PyO3's maximum supported version}"
+      - "dynamic module does not define {module export|init} function"
     explanation: This Python's version is not one that the package supports or was built for.
     fix: >-
       Load the right Python module, make the venv from it, and check `which python` in the job.
@@ -104,9 +100,8 @@ rules:
   - id: extension-abi-mismatch
     match:
       - "undefined symbol: {_ZN3c10*|_ZNK3c10*|_ZN2at*|_ZNK2at*|_ZN5torch*|_ZNK5torch*|_ZN4c10d*|_ZN6caffe2*}"
-      - "undefined symbol: {_ZTIN2at*|_ZTIN3c10*|_ZTVN3c10*|_ZTVN5torch*|_ZTIN5torch*|_ZTIN4c10d*|THP*}"
+      - "undefined symbol: {_ZTIN2at*|_ZTIN3c10*|_ZTVN3c10*|_ZTVN5torch*|_ZTIN5torch*|_ZTIN4c10d*|THP*|THNN_*}"
       - "{operator torchvision::nms does not exist|Couldn't load custom C++ ops}"
-      - "{libtorch|libtorch_cpu|libtorch_cuda|libtorch_hip|libc10|libc10_cuda|libc10_hip}.so: cannot open shared object"
     explanation: >-
       This library was compiled against another torch than the one loaded, or with another
       _GLIBCXX_USE_CXX11_ABI.
@@ -141,14 +136,15 @@ rules:
   - id: openmp-twice
     match:
       - "OMP: Error #15"
-      - "MKL_THREADING_LAYER=INTEL is incompatible with"
+      - any: ["MKL_THREADING_LAYER=INTEL is incompatible with"]
+        recoverable: true
     explanation: Two OpenMP runtimes were loaded into one process.
     fix: Set MKL_THREADING_LAYER=GNU, and build torch and its extensions with one compiler family.
 
   - id: build-isolation
     match:
       - any: ["No module named 'torch'"]
-        with: ["{pip-build-env-*|Getting requirements to build}"]
+        with: ["{/pip-build-env-*|Getting requirements to build}"]
     explanation: >-
       pip built this package in an isolated environment, which does not have your torch.
     fix: >-
@@ -164,3 +160,25 @@ rules:
     fix: >-
       Install the tree's own pins (`pip install -r requirements.txt wheel`). Old releases need
       "setuptools<70"; recent ones need `pip install -U setuptools packaging`.
+
+  - id: libtorch-not-on-path
+    match:
+      - "{libtorch|libtorch_cpu|libtorch_python|libtorch_cuda*|libtorch_hip|libc10|libc10_cuda|libc10_hip}.so: cannot open shared object"
+    explanation: >-
+      An extension cannot find this library of torch's: torch was not imported first, or the installed
+      torch is of another kind (CPU, CUDA, ROCm) or version.
+    fix: >-
+      Put `import torch` before the extension's import. If that does not help, rebuild the extension
+      against this torch.
+
+  - id: package-version-mismatch
+    level: broad
+    match:
+      - any: ["ImportError: cannot import name", "AttributeError: module '*' has no attribute"]
+        unless: ["partially initialized"]
+    explanation: >-
+      This module lacks a name that the code expects, usually because the installed version is newer
+      or older than the one that the code was written for.
+    fix: >-
+      Compare `pip show PACKAGE` with the code's requirements, and check that no file of yours has the
+      module's name.

@@ -8,28 +8,18 @@ rules:
       - any: ["{Please run|Try running|Did you forget}*git submodule update"]
         needs_failure: true
       - "{Submodule initalization|Submodule initialization} failed"
-      - "Could not find *third_party/*CMakeLists.txt"
-      - any: ["does not contain a CMakeLists.txt file", "add_subdirectory given source"]
-        with: ["third_party"]
-        without: ["{c10/hip|ATen/hip|src/THH}"]
       - "{Unable to find current revision in submodule path|Fetched in submodule path * but it did not contain}"
-      - any: ["third_party/*: No such file or directory", "No such file or directory: '*third_party/"]
-        level: broad
-        needs_failure: true
       - "{submodule|submodules}{ | * }{not initialized|not checked out|uninitialized}"
       - "Missing submodule"
-      - any: ["third_party/*{does not exist|not an existing directory|does not appear to contain CMakeLists.txt|missing and no known rule}", "No download info given for"]
-        needs_failure: true
-        unless: ["{/hip/|/build/}"]
-      - any: ["{Cannot find source file|include could not find requested file|include could not find load file}"]
-        with: ["third_party/"]
-        level: broad
       - "{No url found for submodule path|Failed to recurse into submodule path|Unable to checkout '*' in submodule path}"
       - "fatal error: {|'}{pybind11/pybind11.h|cpuinfo.h|fmt/format.h|fmt/core.h|ideep.hpp|ck/ck.hpp|cute/tensor.hpp|sleef.h|xnnpack.h|onnx/onnx_pb.h|fp16.h|psimd.h|fxdiv.h|pthreadpool.h|gloo/algorithm.h|cutlass/cutlass.h|Eigen/Core|flatbuffers/flatbuffers.h|cudnn_frontend.h|nlohmann/json.hpp|httplib.h|pocketfft_hdronly.h}"
       - "No module named '{peachpy|opcodes}"
       - any:
           - "{Could not access submodule|Cannot update submodule|Submodule '*' could not be updated|No submodule mapping found in .gitmodules|Could not find remote branch in submodule|Needed a single revision}"
         needs_failure: true
+      - any: ["does not {contain a CMakeLists.txt file|appear to contain CMakeLists.txt}", "No download info given for"]
+        with: ["{(add_subdirectory)|ExternalProject_Add|_ep_add_download_command|Building wheel torch-*}"]
+        without: ["{c10/hip|ATen/hip|src/THH}"]
     explanation: >-
       The submodules under third_party are missing, incomplete or at the wrong commits. A plain
       clone and GitHub's automatic archives do not include them, and a checkout does not move them.
@@ -76,10 +66,6 @@ rules:
           - "{Temporary failure resolving|unable to look up * (port 9418)}"
         without: *not-offline
         needs_failure: true
-      - any: ["Download step for * failed", "file DOWNLOAD cannot compute hash on failed download", "Failed to download"]
-        without: *not-offline
-        needs_failure: true
-        level: broad
       - any: ["couldn't connect to host", "{HTTPSConnectionPool|HTTPConnectionPool}(host=*Max retries exceeded", "Unable to execute HTTP request"]
         unless: ["{ProxyError|SSLError}"]
         without: *not-offline
@@ -193,3 +179,21 @@ rules:
         needs_failure: true
     explanation: Git will not replace files that are already there, such as those that hipify changed.
     fix: Save what you need (`git stash -u`), or clone into a new directory.
+
+  - id: download-failed
+    level: symptom
+    match:
+      - any: ["Download step for * failed", "file DOWNLOAD cannot compute hash on failed download", "Failed to download"]
+        needs_failure: true
+    explanation: A download failed. The node may have no internet access, or the address may be gone.
+    fix: >-
+      Try the address with `curl -I` on this node. If it is offline, fetch the file beforehand on a
+      login node.
+
+  - id: url-gone
+    explains: [offline-download]
+    match:
+      - any: ["{HTTP Error 404|returned error: 404|404 Client Error|ERROR 404: Not Found}"]
+        needs_failure: true
+    explanation: The server has no file at this address.
+    fix: Check the version in the address, or use a newer release of whatever downloads it.

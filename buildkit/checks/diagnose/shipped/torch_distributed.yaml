@@ -16,6 +16,8 @@ rules:
     match:
       - any: ["{Address already in use|EADDRINUSE}"]
         needs_failure: true
+      - any: ["server socket has failed to listen on any local network address"]
+        recoverable: true
     explanation: Another process, often from an earlier or a neighbouring job, holds the port.
     fix: >-
       Choose another MASTER_PORT (derive it from the job id), end leftover ranks, and check that
@@ -28,9 +30,7 @@ rules:
       - "Timed out {initializing process group|after <n> seconds waiting for clients}"
       - "{RendezvousConnectionError|RendezvousTimeoutError|Gloo connectFullMesh failed}"
       - "{DistStoreError|DistNetworkError|waitForInput: poll for socket|wait timeout after <n>ms|Socket Timeout}"
-      - "{IPv4|IPv6} network addresses of * cannot be retrieved*Temporary failure"
       - "RuntimeError: {Connection refused|connect() timed out|No route to host}"
-      - "host not found: Name or service not known"
     explanation: Not every rank reached rank 0 while the process group was being set up.
     fix: >-
       Set MASTER_ADDR to a name of the first node that the others can reach, check that WORLD_SIZE
@@ -40,13 +40,12 @@ rules:
   - id: peer-lost
     level: symptom
     match:
-      - "Watchdog caught collective operation timeout"
       - "{Connection closed by peer|Connection reset by peer|Connection closed by remote peer}"
       - "{ncclRemoteError|remote process exited or there was a network error}"
-      - "{Timed out waiting <n>ms for|failed to pass monitoredBarrier|recv(<n>) failed: Connection reset}"
+      - "{recv(<n>) failed: Connection reset|peer process has unexpectedly disconnected|failed to recv, got 0 bytes|Communication error with rank}"
+      - "{RuntimeError|DistNetworkError}: Broken pipe"
     explanation: >-
-      This rank lost, or waited in vain for, another one. That rank died or made a different
-      sequence of collective calls, or the network between them failed.
+      This rank lost its connection to another one, which died or which the network no longer reaches.
     fix: >-
       Look for the first error in the other ranks' output, and for an out-of-memory kill in
       `sacct`. If there is none, rerun with NCCL_DEBUG=INFO and TORCH_DISTRIBUTED_DEBUG=DETAIL.
@@ -68,3 +67,35 @@ rules:
       Some parameters got no gradient, so DistributedDataParallel's reduction never finished.
     fix: >-
       Pass find_unused_parameters=True, or make every output count towards the loss on every rank.
+
+  - id: backend-lacks-device
+    match:
+      - "No backend type associated with device type"
+    explanation: >-
+      The process group has no backend for this tensor's device: NCCL takes no CPU tensors, and
+      PyTorch 2.1.0 did not register MPI for CUDA.
+    fix: >-
+      Move the tensor to the device that the backend serves, or pass backend="cpu:gloo,cuda:nccl".
+      With MPI, use a later PyTorch.
+
+  - id: parameter-reused
+    match:
+      - "Expected to mark a variable ready only once"
+    explanation: >-
+      A parameter got two gradients in one step of DistributedDataParallel, as with reentrant
+      checkpointing.
+    fix: >-
+      Pass use_reentrant=False to checkpoint, or static_graph=True, and leave find_unused_parameters
+      off.
+
+  - id: master-address-unknown
+    explains: [offline-download]
+    match:
+      - any: ["network addresses of (*) cannot be retrieved", "host not found: Name or service not known"]
+        needs_failure: true
+        in_warnings: true
+        with: ["{client socket has timed out|DistNetworkError|RendezvousConnectionError|host not found}"]
+    explanation: The name in MASTER_ADDR or --rdzv-endpoint does not resolve on this node.
+    fix: >-
+      Use one host's name or address, such as `scontrol show hostnames | head -1`, and check it with
+      `getent hosts NAME`.
