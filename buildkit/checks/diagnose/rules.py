@@ -179,11 +179,11 @@ def load_rules(extra: Sequence[Path] = ()) -> RuleSet:
             for name in sorted(set(rule.explains) - {*by_id, UNKNOWN}):
                 fix = _suggest(name, list(by_id)) or "Name another rule's id."
                 raise source.error(("rules", index, "explains"), f"no rule is {name!r}", fix)
-    lists: dict[str, Any] = {
+    lists = {
         key: tuple(entry for file, _ in loaded for entry in getattr(file, key))
         for key in RuleSet.model_fields
     }
-    return RuleSet.model_construct(**lists | {"rules": tuple(by_id.values())})
+    return RuleSet().model_copy(update=lists | {"rules": tuple(by_id.values())})
 
 
 @cache
