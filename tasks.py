@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -11,10 +12,25 @@ from pathlib import Path
 from invoke.collection import Collection
 from invoke.exceptions import Exit
 
-from buildkit.cli.command import command
-from buildkit.cli.program import main
-from buildkit.cli.tasks import TASKS
-from buildkit.errors import InputError
+try:
+    from buildkit.cli.command import command
+    from buildkit.cli.program import main
+    from buildkit.cli.tasks import TASKS
+    from buildkit.errors import InputError
+
+    if __name__ != "__main__":  # A plain `invoke`. Tasks import these only when they run.
+        for package in ("filelock", "installer", "jinja2", "pydantic", "tenacity", "yaml"):
+            __import__(package)
+except (ImportError, SyntaxError, TypeError) as error:  # The last two come from an old Python.
+    launcher = Path(__file__).resolve().with_name("invoke")
+    print(f"error: {sys.executable} cannot load buildkit: {error}.", file=sys.stderr)
+    again = shlex.join(
+        ["./invoke" if launcher.parent == Path.cwd() else str(launcher), *sys.argv[1:]]
+    )
+    print(
+        f"fix: Use buildkit's own launcher, which installs its packages: {again}", file=sys.stderr
+    )
+    sys.exit(3)
 
 ROOT = Path(__file__).resolve().parent
 

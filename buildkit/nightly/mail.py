@@ -67,11 +67,13 @@ def document(notice: Notice) -> dict[str, Any]:
 
 
 def _failure(failure: NightFailure) -> Iterator[str]:
-    yield from failure.error.split("\n")[: 2 * _LISTED]
     found = failure.diagnosis
     if found and found.line:
-        yield f"  > {found.text}"
         yield f"cause: {found.explanation}"
+        yield f"  > {found.text}"
+    # Of a command that was too long to show whole, only the program is named.
+    error = re.sub(r"^`([^\s`]+) .*\.\.\.`", r"`\1`", failure.error)
+    yield from error.split("\n")[: 2 * _LISTED]
     for fix in dict.fromkeys(filter(None, [found and found.fix, failure.fix])):
         yield f"fix: {fix}"
     if found:

@@ -19,6 +19,21 @@ _EXAMPLES = {
     "mpi": "mpi: {home: /path/to/mpi}, or mpi: {} for the one on PATH",
     "scheduler.kind": "kind: slurm or kind: pbs",
 }
+#: What Slurm, PBS, LSF, Grid Engine, Cobalt and Flux call our keys, without - and _.
+_SCHEDULER_WORDS = {
+    word: key
+    for key, words in {
+        "partition": "queue queuename q p destination",
+        "account": "project projectname allocation bank a",
+        "qos": "qualityofservice sla",
+        "time": "walltime wallclock timelimit runlimit hrt duration t w",
+        "options": "constraint gres gpus gpuspertask nodes select resources reservation mem "
+        "memory exclusive filesystems place cpuspertask ntasks ntaskspernode args flags",
+        "kind": "type system",
+        "gpu.per_node": "gpuspernode ngpus",
+    }.items()
+    for word in words.split()
+}
 
 
 def validate(document: Document, origin: Origin, earlier: list[Problem]) -> Site:
@@ -67,6 +82,9 @@ def _advice(details: ErrorDetails, keys: list[str]) -> str:
 def _suggest_key(keys: list[str]) -> str:
     siblings = list(_fields(_section(keys[:-1])))
     typed = keys[-1].lower().replace("-", "_")
+    meant = _SCHEDULER_WORDS.get(typed.replace("_", ""))
+    if keys[0] == "scheduler" and meant and (meant in siblings or "." in meant):
+        return f"did you mean `{meant}`?"
     elsewhere = [key for key, _ in walk_keys() if key.rpartition(".")[2] == typed]
     close = difflib.get_close_matches(typed, siblings, n=1)
     if guesses := dict.fromkeys([*elsewhere[:1], *close]):

@@ -33,3 +33,12 @@ def test_a_wrong_flag_still_gives_a_document(kit):
 def test_a_task_without_flags_has_help():
     command = [sys.executable, ROOT / "tasks.py", "lint", "--help"]
     assert "Run ruff" in subprocess.check_output(command, text=True)
+
+
+@pytest.mark.parametrize("missing", ["rich", "pydantic"])
+def test_a_plain_invoke_without_our_packages_points_to_the_launcher(missing):
+    code = f"import sys, invoke.main; sys.modules['{missing}'] = None; invoke.main.program.run()"
+    command = [sys.executable, "-c", code, "plan", "--site", "vista"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert (done.returncode, "Traceback" in done.stderr) == (3, False)
+    assert done.stderr.endswith(" ./invoke plan --site vista\n")

@@ -62,6 +62,10 @@ def test_a_laptop_is_told_where_the_clusters_mpi_comes_from(kit, site, home):
     result = kit.run("doctor", "--site", site, code=3, env={"MPI_HOME": home})
     assert re.search(r"^fail +modules ", result.stdout, re.MULTILINE)
     assert "https://mvapich.cse.ohio-state.edu/downloads/" in result.stdout
+    rows = re.findall(r"(?m)^(fail|warn|not tested|pass) +(.*)", result.stdout)
+    assert rows[0][0] == "fail"
+    folded = [text for status, text in rows if status == "not tested" and "mpi-link" in text]
+    assert len(folded) == 1 and "cxx-standard" in folded[0]
 
 
 def test_a_missing_module_is_named(doctor):

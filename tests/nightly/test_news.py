@@ -16,7 +16,7 @@ from buildkit.pipeline.events import Reporter
 from buildkit.process import Runner
 from buildkit.site.source import Source
 from buildkit.source.access import Access
-from buildkit.store.runs import CacheUse, StepResult
+from buildkit.store.runs import CacheUse, Diagnosis, StepResult
 from tests.nightly.history import allreduce, made_up
 from tests.projects import Repository
 
@@ -121,3 +121,14 @@ def test_commits_are_found_without_a_mirror(kind, tmp_path, kit):
     commits, count = commits_between(old, new[-1], source, Access(tmp_path, Runner(kit.env)))
     assert ([commit.id for commit in commits], count) == (new[::-1], 3)
     assert not list(tmp_path.glob("mirrors/*"))
+
+
+def test_a_failures_mail_opens_with_the_cause_and_cuts_off_no_command():
+    found = Diagnosis(log="compile.log", line=5, text="a.h: No such file", explanation="No header.")
+    error = "`python -c 'import sys; from setuptools import build_me...` exited with status 1."
+    night = made_up("failed", failure=NightFailure(exit_code=6, error=error, diagnosis=found))
+    assert mail.text(notice_of(night, [], lost_nights=3)).split("\n")[2:5] == [
+        "cause: No header.",
+        "  > a.h: No such file",
+        "`python` exited with status 1.",
+    ]

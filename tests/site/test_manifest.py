@@ -152,6 +152,21 @@ def test_a_users_site_extends_the_shipped_one_of_the_same_name(tmp_path, monkeyp
     assert default_site(environ) == "vista"
 
 
+@pytest.mark.parametrize(
+    ("setting", "meant"),
+    [
+        ("queue", "partition"),
+        ("compile.walltime", "time"),
+        ("Project", "account"),
+        ("prove.gres", "options"),
+        ("gpus-per-node", "gpu.per_node"),
+    ],
+)
+def test_another_schedulers_word_leads_to_our_key(refusal, setting, meant):
+    text = refusal(BASE + "scheduler: {kind: pbs}", f"scheduler.{setting}=x")
+    assert f"did you mean `{meant}`?" in text
+
+
 def test_set_overrides_one_key(load, refusal):
     site = load(BASE, "gpu.archs=8.0", "launch.env.A=^lo,x: #y=z", "modules=[a, unload b]")
     assert site.gpu.archs == ("8.0",)
