@@ -84,9 +84,10 @@ def real_build(shared):
             changes["extras"] = {"mpi4py": {"env": {"CFLAGS": "-O0 -g0"}}}
         with FileLock(shared / f"real-{mpi}.lock"):
             if not (kit.home / "cache").exists():
-                (shared / "real-cache").mkdir(exist_ok=True)
-                kit.home.mkdir()
-                (kit.home / "cache").symlink_to(shared / "real-cache")
+                (kit.home / "test").mkdir(parents=True)
+                for link, name in (("test/packages", "real-packages"), ("cache", "real-cache")):
+                    (shared / name).mkdir(exist_ok=True)
+                    (kit.home / link).symlink_to(shared / name)
                 kit.site({"extends": "local"}, **({} if mpi == "openmpi" else changes))
                 kit.build()
         assert kit.status()["current"], f"the build on {mpi} failed in an earlier test"

@@ -67,7 +67,8 @@ def verify(build: Build, runner: Runner) -> Verified:
 
 def _torch_faults(facts: dict[str, Any], build: Build) -> Iterator[str]:
     foreign = build.record.lock.foreign_torch
-    if not foreign and not is_inside(facts["file"], build.prefix):
+    # The torch folder itself may be a link to packages that the site's builds share.
+    if not foreign and not is_inside(Path(facts["file"]).parent.parent, build.prefix):
         yield f"Python imported {facts['file']}, which is not this build's torch."
     if not facts["mpi"]:
         yield "torch.distributed.is_mpi_available() is False."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -29,7 +30,7 @@ from buildkit.store.runs import now
 from buildkit.store.site_lookup import locate_site
 from buildkit.toolchain.host_probe import unset_error
 
-Kind = Literal["build", "scratch", "launch", "logs", "tree", "cache"]
+Kind = Literal["build", "packages", "scratch", "launch", "logs", "tree", "cache"]
 #: What no scheduler's time limit covers counts as abandoned at this age.
 _AGE_WITHOUT_TIME_LIMIT = timedelta(days=30)
 _SHORTEST_SCRATCH_AGE = timedelta(days=2)
@@ -55,9 +56,11 @@ class Item:
     reason: str
 
     @classmethod
-    def of(cls, kind: Kind, path: Path, reason: str) -> Item:
+    def of(
+        cls, kind: Kind, path: Path, reason: str, links_seen: Counter[int] | None = None
+    ) -> Item:
         name = path.name if kind == "build" else str(path)
-        return cls(kind, name, (path,), leftovers.disk_usage(path), reason)
+        return cls(kind, name, (path,), leftovers.disk_usage(path, links_seen), reason)
 
 
 @dataclass
@@ -133,10 +136,16 @@ def _plan(
     retention = Retention(layout, keep, grace_of(site), runner, options.mutable, is_busy)
     kept: list[Item] = []
     to_remove: list[Item] = []
+    links_seen: dict[bool, Counter[int]] = {True: Counter(), False: Counter()}
     for decision in retention.decisions():
-        item = Item.of("build", decision.build.prefix, decision.reason)
+        item = Item.of("build", decision.build.prefix, decision.reason, links_seen[decision.stays])
         (kept if decision.stays else to_remove).append(item)
-    to_remove += _old_logs(site, layout, [Build(item.paths[0]) for item in kept])
+    logs = _old_logs(site, layout, [Build(item.paths[0]) for item in kept])
+    for path, why in leftovers.package_sets(layout, [item.paths[0] for item in to_remove]).items():
+        why = why or ("another run may be making them" if is_busy else None)
+        item = Item.of("packages", path, why or "no build uses them", links_seen[bool(why)])
+        (kept if why else to_remove).append(item)
+    to_remove += logs
     to_remove += _stale(site, layout, environ)
     why_cache_stays = _why_cache_stays(layout, runner, locks) if options.caches else None
     for item, is_asked in _workspace(layout, options, why_cache_stays):
@@ -190,7 +199,8 @@ def _stale(site: Site, layout: Layout, environ: Mapping[str, str]) -> Iterator[I
         yield Item.of("scratch", path, "an earlier `clean` began to delete it")
     for path in leftovers.scratch(layout, max(longest, _SHORTEST_SCRATCH_AGE)):
         yield Item.of("scratch", path, "left by a killed run")
-    for copy in leftovers.tool_copies(layout, _AGE_WITHOUT_TIME_LIMIT):
+    copies = (leftovers.tool_copies, leftovers.replaced_commands)
+    for copy in (copy for find in copies for copy in find(layout, _AGE_WITHOUT_TIME_LIMIT)):
         item = Item.of("cache", copy, "a copy of buildkit that no job has used for a month")
         yield replace(item, paths=(copy, copy.with_suffix(".json")))
     for parent, age in launch_ages.items():
@@ -234,6 +244,9 @@ def _workspace(
 
 def _remove(item: Item, layout: Layout, runner: Runner, result: CleanResult) -> None:
     try:
+        if item.kind == "packages" and (why := leftovers.package_sets(layout).get(item.paths[0])):
+            result.kept.append(replace(item, reason=why))  # Its build could not go after all.
+            return
         if item.kind != "build":
             for path in item.paths:
                 _discard_leftover(path, layout)

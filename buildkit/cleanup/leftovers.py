@@ -6,6 +6,8 @@ import contextlib
 import os
 import re
 import secrets
+import stat
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -14,6 +16,7 @@ from buildkit.files import remove
 from buildkit.pipeline.steps import STEP_NAMES
 from buildkit.site.layout import Layout
 from buildkit.store.runs import RunResult, now
+from buildkit.store.shared_packages import SET_NAME, foreign_file, shared_links
 
 _DISCARDED = r"\..+\.[0-9a-f]{8}\.deleting"
 #: From files.scratch_beside, and from doctor's test programs.
@@ -32,18 +35,24 @@ def discard(path: Path) -> None:
     remove(path)
 
 
-def disk_usage(path: Path) -> int:
-    blocks = 0
-    for folder, _, names in [] if path.is_symlink() else os.walk(path):
-        blocks += _blocks(folder) + sum(_blocks(f"{folder}/{name}") for name in names)
-    return 512 * (blocks or _blocks(path))
+def disk_usage(path: Path, links_seen: Counter[int] | None = None) -> int:
+    """The bytes that deleting it would free. A hard-linked file counts at its last link."""
+    seen: Counter[int] = Counter() if links_seen is None else links_seen
 
+    def blocks(file: str | Path) -> int:
+        try:
+            status = os.lstat(file)
+        except OSError:  # It may be in use, and change.
+            return 0
+        if status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode):
+            seen[status.st_ino] += 1
+            return status.st_blocks if seen[status.st_ino] == status.st_nlink else 0
+        return status.st_blocks
 
-def _blocks(path: str | Path) -> int:
-    try:
-        return os.lstat(path).st_blocks
-    except OSError:  # It may be in use, and change.
-        return 0
+    if path.is_symlink() or not path.is_dir():
+        return 512 * blocks(path)
+    tree = (f"{top}/{name}" for top, folders, files in os.walk(path) for name in (*folders, *files))
+    return 512 * (blocks(path) + sum(map(blocks, tree)))
 
 
 def _matching(pattern: str, folders: Iterable[Path]) -> Iterator[Path]:
@@ -70,6 +79,7 @@ def _working_folders(layout: Layout) -> list[Path]:
             layout.builds.parent,
             layout.builds,
             layout.jobs,
+            *(layout.builds.with_name(name) for name in ("packages", "tools")),
             *_matching(_RUN, [layout.runs]),
         ),
         *(layout.workspace, layout.trees, *trees(layout)),
@@ -94,6 +104,30 @@ def tool_copies(layout: Layout, age: timedelta) -> Iterator[Path]:
     """They are not among `caches`, since a queued launch needs one and holds no lock."""
     copies = _matching(r"[0-9a-f]{16}", [layout.cache / "tools"])
     return (copy for copy in copies if _is_older(copy.with_suffix(".json"), age))
+
+
+def replaced_commands(layout: Layout, age: timedelta) -> Iterator[Path]:
+    """The copies of buildkit that the site's module has not given its users for so long."""
+    command = layout.builds.with_name("bin") / "buildkit"
+    for copy in _matching(r"[0-9a-f]{16}", [layout.builds.with_name("tools")]):
+        if _is_older(command, age) and copy.name not in command.read_text(errors="replace"):
+            yield copy
+
+
+def package_sets(layout: Layout, going: Collection[Path] = ()) -> dict[Path, str | None]:
+    """Each set of shared packages, with why it must stay once the builds in `going` are deleted."""
+    folder = layout.builds.with_name("packages")
+    if folder.is_symlink():  # Other sites' builds may use it too.
+        return {}
+    reasons: dict[Path, str | None] = dict.fromkeys(_matching(SET_NAME, [folder]))
+    for prefix in sorted(set(layout.builds.glob("[!.]*/")).difference(going)):
+        is_hidden = prefix.is_dir() and not os.access(prefix, os.R_OK | os.X_OK)
+        for used in reasons if is_hidden else reasons.keys() & shared_links(prefix).values():
+            reasons[used] = f"build {prefix.name} {'may use' if is_hidden else 'uses'} them"
+    for path, reason in reasons.items():
+        if not reason and (name := foreign_file(path)):
+            reasons[path] = f"holds {name}, which buildkit did not put there"
+    return reasons
 
 
 def trees(layout: Layout) -> Iterator[Path]:

@@ -19,6 +19,7 @@ from buildkit.releases.pins import pins_of
 from buildkit.releases.publication import Publisher
 from buildkit.site.layout import Layout
 from buildkit.store.builds import Build, Builds, Record, Retirement, State, first_build_id
+from buildkit.store.guard import guard_of
 from buildkit.store.runs import finished_runs, now
 
 #: Most file systems record a read only if the last recorded one is this old (`relatime`).
@@ -98,11 +99,13 @@ class Retention:
         return None
 
     def _last_loaded(self, build: Build) -> datetime | None:
-        """`module load` and a copied environment leave no trace but the library's access time."""
-        proof = self._builds.last_proof(build)
-        for library in build.prefix.glob("lib/python*/site-packages/torch/lib/libtorch_cpu.so"):
+        """`module load` and a copied environment leave no trace but a file's access time."""
+        proof, guard = self._builds.last_proof(build), guard_of(build.prefix)
+        # Only a build without the guard is sure to have a library of its own.
+        libraries = build.prefix.glob("lib/python*/site-packages/torch/lib/libtorch_cpu.so")
+        for file in [guard] if guard else libraries:
             with contextlib.suppress(OSError):
-                read = datetime.fromtimestamp(library.stat().st_atime, timezone.utc)
+                read = datetime.fromtimestamp(file.stat().st_atime, timezone.utc)
                 return read if proof and read > proof.finished + _CLOCK_SLACK else None
         return None
 

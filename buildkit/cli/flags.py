@@ -43,19 +43,19 @@ def open_site(
 def site_in_use(build: Build | None = None) -> str:
     """The default --site of a task that uses builds: that of the loaded module or active venv.
 
-    $BUILDKIT_SITE comes before it, and this host's site after it. `build` replaces the active one.
+    $BUILDKIT_SITE comes before it, and this host's site after it. `build` goes before the active.
     """
     from buildkit.releases.active import active_build
     from buildkit.releases.site_copy import manifest_of
     from buildkit.site.layout import published_manifest
     from buildkit.site.search import default_site
 
-    build = None if os.environ.get("BUILDKIT_SITE") else build or active_build(os.environ)
-    if not build or not (manifest := manifest_of(build, os.environ)):
-        return default_site(os.environ)
-    if manifest == published_manifest(build.prefix.parent.parent):
-        os.environ.pop("BUILDKIT_HOME", None)  # It is for the user's own builds, and hides these.
-    return str(manifest)
+    for known in () if os.environ.get("BUILDKIT_SITE") else (build, active_build(os.environ)):
+        if known and (manifest := manifest_of(known, os.environ)):
+            if manifest == published_manifest(known.prefix.parent.parent):
+                os.environ.pop("BUILDKIT_HOME", None)  # It would hide these builds.
+            return str(manifest)
+    return default_site(os.environ)
 
 
 def open_build(site: str, overrides: Sequence[str], build_id: str) -> Build:

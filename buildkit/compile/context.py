@@ -24,6 +24,7 @@ from buildkit.source.tree import Tree
 from buildkit.store.builds import Build, Builds
 from buildkit.store.node_local import private_folder
 from buildkit.store.packages import Wheelhouse
+from buildkit.store.shared_packages import link_packages, sets_folder
 from buildkit.store.wheel_install import write_bytecode
 from buildkit.toolchain.build_variables import overlay
 
@@ -87,7 +88,8 @@ class BuildContext:
     def own_folders(self) -> list[Path]:
         """The folders whose contents the lock file determines, so they need no tracking."""
         cache = self.layout.cache
-        return [cache, cache / "venvs", self.layout.trees, self.tree.home, self.build.prefix]
+        build = [self.build.prefix, sets_folder(self.build.prefix)]
+        return [cache, cache / "venvs", self.layout.trees, self.tree.home, *build]
 
     @contextlib.contextmanager
     def caching_compilers(self, log: Path) -> Iterator[Counter]:
@@ -117,17 +119,23 @@ class BuildContext:
             if entry != self.tree.home:
                 remove(entry)
         pinned = [*(lock.build_packages.packages * self.is_develop), *lock.run_packages.packages]
-        self.wheelhouse(log).make_venv(prefix, {p.name: p for p in pinned}.values())
+        packages, wheelhouse = list({p.name: p for p in pinned}.values()), self.wheelhouse(log)
+        wheelhouse.make_venv(prefix, packages if lock.is_mutable else ())
+        if not lock.is_mutable:
+            link_packages(prefix, packages, wheelhouse, self.jobs)
         if lock.foreign_torch:
             add_search_folders(prefix, "user-environment", lock.foreign_torch.paths)
         write_atomically(self.prefix_mark, "")
         return prefix
 
+    @property
+    def earlier_prefix(self) -> Path | None:
+        """The newest build for the same Python."""
+        python, recorded = self.lock.toolchain.python, Builds(self.layout).recorded()
+        return next((b.prefix for b in recorded if b.record.lock.toolchain.python == python), None)
+
     def write_bytecode(self, log: Path) -> None:
-        python = self.lock.toolchain.python
-        recorded = Builds(self.layout).recorded()
-        alike = (b.prefix for b in recorded if b.record.lock.toolchain.python == python)
-        write_bytecode(self.build.prefix, self.runner(log), self.jobs, next(alike, None))
+        write_bytecode(self.build.prefix, self.runner(log), self.jobs, self.earlier_prefix)
 
     @property
     def prefix_mark(self) -> Path:

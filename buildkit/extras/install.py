@@ -19,7 +19,7 @@ from buildkit.releases.user_venvs import add_search_folders
 from buildkit.source.kinds import export_source
 from buildkit.source.patches import apply_patches
 from buildkit.store.packages import describe_wheel, pip, without_pip_settings
-from buildkit.store.wheel_install import site_packages
+from buildkit.store.wheel_install import site_packages, unshare_package
 from buildkit.store.wheels import Compiled, find_compiled, keep_compiled
 from buildkit.toolchain.build_variables import overlay
 from buildkit.toolchain.cmake_pins import mpi_pins
@@ -57,6 +57,7 @@ def _install(
     ctx.prefix_mark.unlink(missing_ok=True)  # If this is cut short, the next run starts afresh.
     has_own = extra.source or extra.run_packages.version_of(extra.name)
     if has_own and lock.run_packages.version_of(extra.name):
+        unshare_package(ctx.build.prefix, extra.name)
         command = [*pip(ctx.build.python), "uninstall", "--yes", extra.name]
         without_pip_settings(ctx.runner(log)).run(command)
     wheelhouse.install(ctx.build.prefix, extra.run_packages.packages)

@@ -14,13 +14,12 @@ from packaging.version import Version
 from buildkit.errors import SourceError
 from buildkit.formats import Frozen
 from buildkit.lock.lockfile import LockFile
+from buildkit.releases.venv_constraints import torchvision_for
 from buildkit.site.extras import RECIPES, Extra
 from buildkit.site.source import Source
 from buildkit.source.project import Project
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
-#: torch 2.6.0 goes with torchvision 0.21.0, and so on for every release since 2.1.
-_TORCHVISION_LEAD = 15
 
 
 class ExtraRecipe(Frozen):
@@ -88,8 +87,7 @@ def choose_origin(
         return extra.source
     if extra.version and (extra.prebuilt or not recipe.source):
         return extra.version
-    release = Version(torch.release)
-    facts = {"torchvision_version": f"0.{release.minor + _TORCHVISION_LEAD}.{release.micro}"}
+    facts = {"torchvision_version": torchvision_for(torch.release)}
     if extra.version:  # A version in the manifest overrides the commit that PyTorch pins.
         return Source.model_validate({**recipe.source, "ref": f"v{extra.version}"})
     for fact, path in recipe.from_tree.items():

@@ -9,6 +9,8 @@ from packaging.version import Version
 
 from buildkit.gpu.base import GpuVendor
 
+PYTORCH_INDEX = "https://download.pytorch.org/whl"
+
 
 def official_toolkits(release: str, vendor: GpuVendor) -> list[str]:
     """Oldest first. Empty for a release that is not in the vendor's table."""

@@ -33,6 +33,7 @@ from buildkit.site.archs import vendor_of
 from buildkit.site.search import default_site
 
 _COMPILERS = (("gcc", "g++"), ("cc", "c++"), ("clang", "clang++"))
+_HOME_VARIABLE = re.compile(r"\w+_(HOME|ROOT|DIR)|EBROOT\w+|(CUDA|ROCM|NCCL)_PATH")
 _NCCL_HOME = re.compile(r"(\w+_)?NCCL_(HOME|ROOT|DIR|ROOT_DIR|PATH)|EBROOTNCCL")
 
 
@@ -119,6 +120,19 @@ def _is_from_modules(path: str, environment: Environment) -> bool:
     return str(Path(path).parent) in brought.difference(ordinary)
 
 
+def _modules_provide(program: str, environment: Environment) -> bool:
+    """If so, the manifest must not name its folder, which changes with the module's version."""
+    found = environment.which(Path(program).name)
+    return bool(found and _is_from_modules(found, environment) and Path(found).samefile(program))
+
+
+def _home_spelling(home: str, environment: Environment) -> str:
+    """A module's variable for the folder if there is one, so that it follows the module."""
+    names = (name for name, value in environment.from_modules.items() if Path(value) == Path(home))
+    homes = sorted(name for name in names if _HOME_VARIABLE.fullmatch(name))
+    return f"${{{homes[0]}}}" if homes else literal(home)
+
+
 def _spelling(path: str, environment: Environment) -> str:
     """A program's name where any shell would find this one by it, else its path."""
     name = Path(path).name
@@ -177,8 +191,11 @@ def _gpu(draft: Draft, environment: Environment, cluster: Cluster | None) -> Gpu
         draft.leave_archs_open(vendor.name)
     draft.put("gpu.vendor", vendor.name)
     draft.put("gpu.per_node", str(per_node) if per_node else None)
-    if toolkit:
-        draft.put("gpu.home", literal(toolkit.home), f"{vendor} {toolkit.version}")
+    if toolkit and _modules_provide(toolkit.compiler.path, environment):
+        draft.put("gpu.home", None, f"The modules provide it, now {vendor} {toolkit.version}.")
+    elif toolkit:
+        home = _home_spelling(toolkit.home, environment)
+        draft.put("gpu.home", home, f"{vendor} {toolkit.version}")
     else:
         variable = "${" + vendor.home_variables[0] + "}"
         draft.leave_open("gpu.home", variable, f"no {vendor} toolkit was found; add its module")
@@ -193,9 +210,9 @@ def _nccl(draft: Draft, environment: Environment) -> None:
         if not home.is_absolute() or not (home / "include/nccl.h").is_file():
             continue
         for library in [*home.glob("lib*/libnccl.so"), *home.glob("lib/*-gnu/libnccl.so")]:
-            draft.put("nccl.home", literal(str(home)))
+            draft.put("nccl.home", spelt := _home_spelling(str(home), environment))
             if library.parent.parent != home:
-                draft.put("nccl.lib", literal(str(library.parent)))
+                draft.put("nccl.lib", f"{spelt}/{library.parent.relative_to(home)}")
             return
 
 
@@ -218,8 +235,15 @@ def _mpi(draft: Draft, environment: Environment, chosen: str) -> FoundMpi | None
         except BuildkitError as error:
             reason = error.message
             continue
-        key, value = ("mpi.home", candidate.home) if candidate.home else ("mpi.flavor", "cray")
-        draft.put(key, literal(value), f"{mpi.flavor} {mpi.version}")
+        found = f"{mpi.flavor} {mpi.version}"
+        if not candidate.home:
+            draft.put("mpi.flavor", "cray", found)
+        elif chosen:
+            draft.put("mpi.home", literal(candidate.home), found)
+        elif _modules_provide(mpi.c.path, environment) and "CRAY_MPICH_DIR" not in variables:
+            draft.put("mpi", {}, f"The one that the modules provide, now {found}.")
+        else:
+            draft.put("mpi.home", _home_spelling(candidate.home, environment), found)
         return mpi
     if chosen:
         raise InputError(f"--mpi: {reason}", fix="Give the prefix that holds bin/mpicc.")

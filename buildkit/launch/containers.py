@@ -12,6 +12,7 @@ from buildkit.gpu import VENDORS
 from buildkit.machine.environment import Environment, join_paths
 from buildkit.payload.node.container import name_in_use
 from buildkit.store.builds import Build
+from buildkit.store.shared_packages import shared_links
 
 _SYSTEM_FOLDER = re.compile(r"/|/usr|(/usr)?/(lib(64)?|s?bin)(/.*)?")
 
@@ -89,6 +90,7 @@ def folders_of(build: Build) -> list[str]:
     lock = build.record.lock
     folders = [
         str(build.prefix),
+        *map(str, shared_links(build.prefix).values()),
         str(Path(lock.toolchain.python.base).parent.parent),
         lock.toolchain.mpi.home,
         *lock.variables.get("LD_LIBRARY_PATH", "").split(":"),

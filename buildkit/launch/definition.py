@@ -15,6 +15,7 @@ from buildkit.launch.containers import folders_of
 from buildkit.machine.environment import SYSTEM_PATH
 from buildkit.process import Runner
 from buildkit.store.builds import Build
+from buildkit.store.shared_packages import shared_links
 
 #: Base images by the ID in os-release. The vendors' own images need a subscription for most
 #: packages, and Docker's official `rockylinux` image stops at version 9.
@@ -118,7 +119,8 @@ def _system_files(build: Build, copied: list[str]) -> list[str]:
     release = f"lib*/python{lock.toolchain.python.version.rpartition('.')[0]}"
     home = python.parent.parent
     programs = [python, Path(lock.toolchain.mpi.library), *home.glob(f"{release}/lib-dynload/*.so")]
-    programs += build.prefix.glob(f"{release}/site-packages/**/*.so")
+    for venv in {build.prefix, *shared_links(build.prefix).values()}:
+        programs += venv.glob(f"{release}/site-packages/**/*.so")
     runner = Runner({"PATH": SYSTEM_PATH, **lock.variables})
     loaded = re.findall(r"=> (/.*) \(0x", runner.capture(["ldd", *programs], check=False).stdout)
     files = {*map(Path, loaded), python, *home.glob(f"{release}/json/__init__.py")}

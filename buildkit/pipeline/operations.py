@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from buildkit.errors import InputError
+from buildkit.files import is_inside
 from buildkit.launch.env_secrets import split_secrets
 from buildkit.machine.environment import Environment
 from buildkit.machine.modules import load_modules
@@ -18,6 +19,7 @@ from buildkit.pipeline.step_log import recorded_run
 from buildkit.pipeline.steps import STEP_NAMES
 from buildkit.redaction import restored
 from buildkit.releases.activation import activation_script
+from buildkit.releases.active import active_build
 from buildkit.releases.publication import Publisher, unpublish_unproved_afterwards
 from buildkit.releases.repair import repair
 from buildkit.releases.user_venvs import base_build_of, make_overlay, reopen_overlay
@@ -114,13 +116,18 @@ def activation_for(
 ) -> str:
     """Shell lines for a build, by default the current one, with the manifest's launch.env.
 
-    `venv` is made on top of the build. If it exists, it keeps the build that it was made on.
+    `venv` is made on top of the build, by default the active one. If it exists, it keeps its build.
     """
     site, layout = locate_site(manifest, environ)
     beneath = base_build_of(venv) if venv else None
-    build = beneath or Builds(layout).chosen(build_id)
+    active = active_build(environ) if venv and not build_id else None
+    is_here = active and active.is_recorded and is_inside(active.prefix, layout.builds)
+    build = beneath or Builds(layout).chosen(active.id if active and is_here else build_id)
     if beneath and build_id not in ("", beneath.id):
-        raise InputError(f"{venv} stands on build {beneath.id}.", fix="Give --venv a new folder.")
+        raise InputError(
+            f"{venv} was made on build {beneath.id}.",
+            fix="Add --move, or give --venv a new folder.",
+        )
     if venv and beneath:
         reopen_overlay(venv, build)
     elif venv:

@@ -61,7 +61,7 @@ def outside_needs(toolchain: Toolchain, environment: Environment) -> list[Path]:
     """What a build's users need of the machine: its Python, MPI, libraries and modulefiles."""
     paths = [*run_time_paths(toolchain).values(), environment.from_modules.get("_LMFILES_", "")]
     listed = filter(None, ":".join(paths).split(":"))
-    pythons = (toolchain.python.base, python_for_tool(toolchain.python))
+    pythons = (toolchain.python.base, str(python_for_tool(toolchain.python)))
     return [Path(path) for path in (*pythons, toolchain.mpi.library, *listed)]
 
 

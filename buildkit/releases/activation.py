@@ -7,6 +7,7 @@ from pathlib import Path
 
 from buildkit.machine.environment import SYSTEM_PATH, Environment, pass_through
 from buildkit.machine.modules import FIND_MODULE_COMMAND, cray_library_path
+from buildkit.releases.venv_constraints import CONSTRAINTS
 from buildkit.site.model import Launch
 from buildkit.store.builds import Build
 from buildkit.toolchain.build_variables import SEARCH_PATHS, overlay, run_time_paths
@@ -60,4 +61,6 @@ def activation_script(build: Build, launch: Launch, venv: Path | None = None) ->
         lines.append(f"export {name}={shlex.quote(value)}{inherited}")
     lines.append(f'export PATH="$PATH":{shlex.quote(str(command_folder(build)))}')
     lines.append(f"export {BUILD_VARIABLE}={shlex.quote(str(build.prefix))}")
+    if venv:  # uv does not read the venv's pip.conf.
+        lines.append(f"export UV_CONSTRAINT={shlex.quote((venv / CONSTRAINTS).as_uri())}")
     return "\n".join([*lines, "unset PYTHONHOME", ""])

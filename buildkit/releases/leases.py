@@ -83,6 +83,8 @@ def leases_of(build: Build, runner: Runner) -> list[str]:
 
 
 def _describe(path: Path, runner: Runner) -> str | None:
+    if not path.is_file():  # Any user may be able to write here, and a pipe would never end.
+        return None
     try:
         lease, status = Lease.load(path), path.stat()
     except (InputError, OSError):

@@ -31,7 +31,9 @@ def _path(build: Build, user: str) -> Path:
     return build.pins / f"by-{quote(user, safe='')}.json"
 
 
-def add_pin(build: Build, user: str, why: str) -> None:
+def add_pin(build: Build, user: str, why: str, *, replace: bool = True) -> None:
+    if not replace and _path(build, user).exists():
+        return
     try:
         Pin(user=user, why=why).save(_path(build, user))
     except PermissionError as error:
@@ -75,6 +77,6 @@ def pins_of(build: Build) -> list[str]:
 
 def _describe(path: Path) -> str:
     try:
-        return str(Pin.load(path))
+        return str(Pin.load(path) if path.is_file() else path)
     except (InputError, OSError):
         return str(path)  # A pin that cannot be read still holds.

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import functools
+import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from buildkit.errors import BuildkitError, ProofError
-from buildkit.files import scratch_beside
+from buildkit.files import is_inside, scratch_beside
 from buildkit.process import Runner
 from buildkit.site.layout import Layout
 from buildkit.store.builds import Build, Damage
 from buildkit.store.checksums import Checksums
+from buildkit.store.guard import install_guard
 from buildkit.store.inventory import Inventory
 from buildkit.store.packages import Wheelhouse
 from buildkit.store.permissions import make_shared_folder, share
-from buildkit.store.wheel_install import unpack_wheel
+from buildkit.store.wheel_install import Part, site_packages, unpack_wheel
 
 
 def repair(build: Build, layout: Layout) -> str | None:
@@ -50,29 +53,45 @@ def _reinstall(
 ) -> list[str]:
     """Returns the files that no kept wheel has."""
     left = list(sizes)
-    for wheel in _kept_wheels(build, layout):
-        if not left:
-            break
+
+    def take_from(fill: Callable[[Path], object]) -> None:
         with scratch_beside(build.prefix) as scratch:
             with contextlib.suppress(BuildkitError):  # Each file is checked before it is used.
-                unpack_wheel(wheel, build.prefix, staging=scratch)
+                fill(scratch)
             staged = scratch / build.prefix.relative_to("/")
             for name in [n for n in left if checksums.is_intact(staged / n, n, sizes[n])]:
-                _put_back(staged / name, build.prefix / name)
+                _put_back(staged / name, build.prefix, name)
                 left.remove(name)
+
+    def stage(wheel: Path, part: Part, scratch: Path) -> None:
+        unpack_wheel(wheel, build.prefix, staging=scratch, part=part)
+
+    if left:
+        take_from(lambda to: install_guard(to / site_packages(build.prefix).relative_to("/")))
+    for wheel in _kept_wheels(build, layout):
+        if left:
+            take_from(functools.partial(stage, wheel, "all"))
+        # Of the shared files, only a RECORD differs from what a build of its own would get.
+        if any(name.endswith("/RECORD") for name in left):
+            take_from(functools.partial(stage, wheel, "shared"))
     return left
 
 
-def _put_back(fresh: Path, target: Path) -> None:
+def _put_back(fresh: Path, prefix: Path, name: str) -> None:
     """A replaced file keeps its mode, and a missing one becomes as readable as its folder."""
+    target = (prefix / name).parent.resolve() / Path(name).name  # A link may lead nowhere yet.
     missing = [folder for folder in target.parents if not folder.exists()]
-    folder_mode = target.parents[len(missing)].stat().st_mode
+    nearest = target.parents[len(missing)].stat()
     for folder in reversed(missing):
         folder.mkdir()
-        folder.chmod(folder_mode)
+        folder.chmod(nearest.st_mode)
     is_program = fresh.stat().st_mode & 0o100
-    new_mode = folder_mode & (0o755 if is_program else 0o644)
+    new_mode = nearest.st_mode & (0o755 if is_program else 0o644)
+    new_mode &= 0o777 if is_inside(target, prefix) else 0o555  # Shared files are read-only.
     fresh.chmod(target.stat().st_mode if target.is_file() else new_mode)
+    for path in (*missing, fresh):
+        with contextlib.suppress(PermissionError):
+            os.chown(path, -1, nearest.st_gid)
     fresh.replace(target)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -69,7 +70,7 @@ def _of_this_site(build: Build, active: Path, layout: Layout) -> Build:
     if not build.is_recorded:
         raise InputError(
             f"The active environment {active} was made on {build.prefix}, which is gone.",
-            fix="Make a new environment with `env --venv`, and install your packages there.",
+            fix=f"Put it on `current`: buildkit env --move --venv {shlex.quote(str(active))}",
         )
     if build.prefix.resolve().parent != layout.builds.resolve():
         raise InputError(

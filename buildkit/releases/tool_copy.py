@@ -69,9 +69,9 @@ def copy_tool(folder: Path, python: Python, runner: Runner) -> Path:
             if source.is_file():  # Some installations drop their bytecode.
                 (packages / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(source, packages / name)  # Bytecode is valid for its source's time.
-        compile_all = [venv / "bin/python", "-I", "-m", "compileall", "-qq", packages / "buildkit"]
-        runner.run(compile_all, check=False)
-        runner.run([venv / "bin/python", "-I", "-c", _MAIN, "buildkit", "--version"])
+        isolated = [str(venv / "bin/python"), "-I"]
+        runner.run([*isolated, "-m", "compileall", "-qq", packages / "buildkit"], check=False)
+        runner.run([*isolated, "-c", _MAIN, "buildkit", "--version"])
         share_tree(venv)
         Inventory.take(venv).save(mark)
         share(mark)

@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+from collections.abc import Iterator
+from importlib.metadata import Distribution
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement, Requirement
+
 from buildkit.errors import InputError
-from buildkit.files import digest_of, printable, write_atomically
+from buildkit.files import digest_of, printable, remove, write_atomically
 from buildkit.formats import Stored
 from buildkit.process import Runner
+from buildkit.releases.venv_constraints import (
+    CONSTRAINTS,
+    compiled_versions,
+    own_packages,
+    write_constraints,
+    write_placeholders,
+)
 from buildkit.releases.venv_relocation import relocate
 from buildkit.store.builds import Build
+from buildkit.store.guard import guard_of, install_guard
 from buildkit.store.permissions import share
 from buildkit.store.wheel_install import site_packages
 
@@ -39,15 +53,12 @@ def base_build_of(venv: Path) -> Build | None:
 
 
 def make_overlay(venv: Path, build: Build, runner: Runner) -> None:
-    if venv.exists() and (not venv.is_dir() or any(venv.iterdir())):
-        raise InputError(f"{venv} holds other files.", fix="Give --venv a new or empty folder.")
+    refuse_occupied(venv)
     _pin(venv, build)  # First, so that a refusal leaves nothing behind.
-    runner.run([build.record.lock.toolchain.python.base, "-I", "-m", "venv", "--without-pip", venv])
-    add_search_folders(venv, "build", [str(site_packages(build.prefix))])
-    # pip comes from the build. The constraint makes it refuse a package that needs another torch.
-    write_atomically(venv / "constraints.txt", f"torch==={build.record.torch_version}\n")
+    _attach(venv, build, runner)
+    # pip comes from the build. The constraints make it refuse a package that needs another torch.
     write_atomically(
-        venv / "pip.conf", f"[install]\nconstraint = {(venv / 'constraints.txt').as_uri()}\n"
+        venv / "pip.conf", f"[install]\nconstraint = {(venv / CONSTRAINTS).as_uri()}\n"
     )
     for script in (venv / "bin/pip", venv / "bin/pip3"):
         script.touch(0o777)
@@ -55,23 +66,108 @@ def make_overlay(venv: Path, build: Build, runner: Runner) -> None:
     Overlay(venv=str(venv), prefix=str(build.prefix)).save(venv / _MARK)
 
 
+def refuse_occupied(venv: Path) -> None:
+    if venv.exists() and (not venv.is_dir() or any(venv.iterdir())):
+        raise InputError(f"{venv} holds other files.", fix="Give --venv a new or empty folder.")
+
+
+def _attach(venv: Path, build: Build, runner: Runner) -> None:
+    python = Path(build.record.lock.toolchain.python.base)
+    if (venv / "bin/python").resolve() != python.resolve():
+        for link in filter(Path.is_symlink, list(venv.glob("bin/python*"))):
+            link.unlink()  # The venv module would keep them.
+        runner.run([python, "-I", "-m", "venv", "--without-pip", venv])
+    add_search_folders(venv, "build", [str(site_packages(build.prefix))])
+    _protect_torch(venv, build)
+
+
+def _protect_torch(venv: Path, build: Build) -> None:
+    write_constraints(venv, build)
+    write_placeholders(venv, build)
+    install_guard(site_packages(venv))
+
+
+def discard_overlay(venv: Path, build: Build) -> None:
+    """Undoes `make_overlay`, and leaves the folder empty."""
+    for entry in venv.glob("*"):
+        remove(entry)
+    _unpin(venv, build)
+
+
 def reopen_overlay(venv: Path, build: Build) -> None:
     """Pins an environment that has no pin yet, and corrects one that was moved or copied."""
     if not build.is_recorded:
         raise InputError(
-            f"{venv} stands on {build.prefix}, which is gone.", fix="Give --venv a new folder."
+            f"{venv} was made on {build.prefix}, which is gone.",
+            fix="Add --move, which puts it on the current build.",
         )
+    _pin(_follow_folder(venv, build), build)
+    if os.access(venv, os.W_OK):  # It may be from an earlier buildkit, or pip may have changed it.
+        (write_placeholders if guard_of(venv) else _protect_torch)(venv, build)
+
+
+def _follow_folder(venv: Path, build: Build) -> Path:
+    """Returns the path that the environment knows itself by."""
     made_at = Path(Overlay.load(venv / _MARK).venv)
     if made_at.resolve() == venv.resolve():
-        _pin(made_at, build)
-        return
-    _pin(venv, build)
+        return made_at
+    if build.is_recorded:
+        _pin(venv, build)
     relocate(made_at, venv)
     Overlay(venv=str(venv), prefix=str(build.prefix)).save(venv / _MARK)
+    return venv
+
+
+def move_overlay(venv: Path, old: Build, new: Build, runner: Runner) -> list[str]:
+    """Puts the environment on another build. Returns its packages with code compiled for torch."""
+    ours, theirs = (site_packages(folder).parent.name for folder in (venv, new.prefix))
+    if ours != theirs:
+        raise InputError(
+            f"The packages in {venv} are for {ours}, and build {new.id} has {theirs}.",
+            fix=f"Write a file with --export, and give it to --restore with --build {new.id} and "
+            "a new --venv.",
+        )
+    own, versions = own_packages(venv), compiled_versions(new)
+    needs = [(name, need) for name, one in own.items() for need in _requirements(one)]
+    unmet = [
+        f"{name} needs {need.name}{need.specifier}"
+        for name, need in needs
+        if need.name in versions and not need.specifier.contains(versions[need.name], True)
+    ]
+    if unmet:
+        raise InputError(
+            f"{venv} cannot move to build {new.id}, which has torch {versions['torch']}: "
+            f"{', '.join(unmet)}.",
+            fix="Uninstall those packages, move, and install versions that fit.",
+        )
+    venv = _follow_folder(venv, old)
+    _pin(venv, new)
+    _attach(venv, new, runner)
+    Overlay(venv=str(venv), prefix=str(new.prefix)).save(venv / _MARK)
+    if old.prefix.resolve() != new.prefix.resolve():
+        _unpin(venv, old)
+    on_torch = {name for name, need in needs if need.name == "torch"}
+    return sorted(n for n in on_torch if any(f.suffix == ".so" for f in own[n].files or ()))
+
+
+def _requirements(package: Distribution) -> Iterator[Requirement]:
+    for line in package.requires or ():
+        with contextlib.suppress(InvalidRequirement):
+            if not (need := Requirement(line)).marker or need.marker.evaluate({"extra": ""}):
+                yield need
+
+
+def _pin_path(venv: Path, build: Build) -> Path:
+    return build.pins / f"{digest_of(str(venv))[:16]}.json"
+
+
+def _unpin(venv: Path, build: Build) -> None:
+    with contextlib.suppress(OSError):  # There may be none, or it may be a colleague's.
+        _pin_path(venv, build).unlink()
 
 
 def _pin(venv: Path, build: Build) -> None:
-    pin = build.pins / f"{digest_of(str(venv))[:16]}.json"
+    pin = _pin_path(venv, build)
     try:
         if not pin.exists():
             Overlay(venv=str(venv), prefix=str(build.prefix)).save(pin)
@@ -85,7 +181,8 @@ def unpinnable_error(build: Build, error: OSError) -> InputError:
     return InputError(
         f"`clean` could delete build {build.id} while you use it, because no pin can be written "
         f"to {build.pins}: {error.strerror}.",
-        fix=f"Ask the build's owner to run `pin --build {build.id}`, then run this again.",
+        fix=f"Ask the build's owner to set permissions.read in the manifest, or to run "
+        f"`pin --build {build.id}`. Then run this again.",
     )
 
 
@@ -112,10 +209,10 @@ def _venv(pin: Path, build: Build) -> tuple[str, bool]:
     """The pin's environment, and whether it is still there."""
     name = str(pin)
     try:
-        if not (overlay := Overlay.load_if_intact(pin)):
+        if not pin.is_file() or not (overlay := Overlay.load_if_intact(pin)):
             return name, False
         name = printable(overlay.venv)
         base = base_build_of(Path(overlay.venv))
         return name, base is not None and base.prefix.resolve() == build.prefix.resolve()
-    except PermissionError:  # Another user's, so it may well be there.
+    except (OSError, InputError, ValueError):  # Another user's, so it may well be there.
         return name, True

@@ -26,6 +26,7 @@ from buildkit.store.inventory import Inventory
 from buildkit.store.outside_files import changed_for_build
 from buildkit.store.permissions import Audience, make_shared_folder, set_mode, share, share_tree
 from buildkit.store.runs import RunResult, finished_runs, now
+from buildkit.store.shared_packages import files_of, shared_links
 
 State = Literal["incomplete", "damaged", "built", "proved", "failed"]
 #: The files of a build that its inventory does not list.
@@ -132,9 +133,10 @@ class Build:
 
     def complete(self, record: Record) -> None:
         """The group gets access only now, so a later `chmod` by the owner is never undone."""
-        inventory = Inventory.take(self.prefix, names=() if record.mutable else None)
+        names = [] if record.mutable else files_of(self.prefix)
+        inventory = Inventory.take(self.prefix, names=names)
         if not record.mutable:
-            Checksums.take(self.prefix, inventory.files).save(self.prefix / CHECKSUMS)
+            Checksums.take(self.prefix, inventory.files, names).save(self.prefix / CHECKSUMS)
         inventory.save(self.inventory_path)
         # A develop build is its owner's working tree, whose modes are not the tool's to change.
         is_shared = record.lock.site.build.install != "develop"
@@ -160,7 +162,10 @@ class Build:
     def own_files(self) -> list[str]:
         """The files that buildkit or Python put into the build, as far as that is known."""
         inventory, names = Inventory.load_if_intact(self.inventory_path), list_files(self.prefix)
-        return [n for n in names if not inventory or n in inventory.files or _UNLISTED.fullmatch(n)]
+        if not inventory:
+            return names
+        known = {*inventory.files, *shared_links(self.prefix)}
+        return [name for name in names if name in known or _UNLISTED.fullmatch(name)]
 
     def damage(self, *, quick: bool = False) -> str | None:
         """A file that is gone, has another size, or failed `repair`. `quick` checks only .so."""

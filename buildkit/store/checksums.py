@@ -8,11 +8,11 @@ import csv
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from buildkit.files import file_digest, list_files
+from buildkit.files import file_digest
 from buildkit.formats import Stored
 
 CHECKSUMS = "checksums.json"
@@ -29,13 +29,13 @@ class Checksums(Stored):
     bytecode: dict[str, tuple[str, str]] = {}
 
     @classmethod
-    def take(cls, prefix: Path, sizes: Mapping[str, int]) -> Checksums:
-        """Reads only the files that the installer has not just hashed."""
+    def take(cls, prefix: Path, sizes: Mapping[str, int], names: Iterable[str]) -> Checksums:
+        """Reads only the files that the installer has not hashed. `names` includes bytecode."""
         files = _from_wheel_records(prefix, sizes)
         for name in sizes.keys() - files.keys():
             if not (prefix / name).is_symlink():
                 files[name] = file_digest(prefix / name)
-        compiled = (f"lib/{name}" for name in list_files(prefix / "lib") if name.endswith(".pyc"))
+        compiled = (name for name in names if name.startswith("lib/") and name.endswith(".pyc"))
         bytecode = {name: _fingerprint((prefix / name).read_bytes()) for name in compiled}
         return cls(files=files, bytecode=bytecode)
 
@@ -85,6 +85,7 @@ def _from_wheel_records(prefix: Path, sizes: Mapping[str, int]) -> dict[str, str
         with contextlib.suppress(ValueError, csv.Error):  # A RECORD can be damaged too.
             for path, digest, size in csv.reader(record.read_text(encoding="utf-8").splitlines()):
                 name, (kind, _, value) = os.path.normpath(packages / path), digest.partition("=")
-                if kind == "sha256" and size == str(sizes.get(name)):
+                # A shared package's RECORD does not know this build's scripts.
+                if kind == "sha256" and path[:2] != ".." and size == str(sizes.get(name)):
                     found[name].add(base64.urlsafe_b64decode(value + "==").hex())
     return {name: digests.pop() for name, digests in found.items() if len(digests) == 1}

@@ -160,15 +160,18 @@ class Wheelhouse:
 
     def install(self, venv: Path, packages: Sequence[Package]) -> None:
         """Installs exactly these wheels, without bytecode."""
+        self.require(packages)
+        for package in packages:
+            self.runner.note(f"Installing {package.file}")
+            unpack_wheel(self.path(package), venv)
+
+    def require(self, packages: Sequence[Package]) -> None:
         if damaged := next((package for package in packages if not self.holds(package)), None):
             self.path(damaged).unlink(missing_ok=True)
             raise SourceError(
                 f"The workspace's copy of {damaged.file} was damaged, and has been removed.",
                 fix="Run the command again where there is a network.",
             )
-        for package in packages:
-            self.runner.note(f"Installing {package.file}")
-            unpack_wheel(self.path(package), venv)
 
     def shared_venv(self, pins: PackageSet) -> Path:
         """An environment for compiling, made once for each set of packages."""

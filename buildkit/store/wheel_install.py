@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import filecmp
+import os
 import re
+import shutil
+import stat
 import struct
+import tempfile
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -21,6 +26,8 @@ from buildkit.files import list_files
 from buildkit.process import Runner
 from buildkit.store.checksums import CHECKSUMS, Checksums
 
+Part = Literal["all", "shared", "rest"]
+_OUTSIDE_PACKAGES = re.compile(r"[^/]+\.data/(scripts|data|headers)/")
 #: Modules that no job imports: more than a quarter of the code.
 _NEVER_IMPORTED = re.compile(r"/site-packages/(pip|setuptools|.*/tests)/")
 _MODULES_A_PROCESS = 300
@@ -33,31 +40,46 @@ def site_packages(venv: Path) -> Path:
     return folder
 
 
-def unpack_wheel(wheel: Path, venv: Path, *, staging: Path | None = None) -> None:
-    """With `staging`, the files for `venv` are written below that folder, like make's DESTDIR."""
+def unpack_wheel(
+    wheel: Path, venv: Path, *, staging: Path | None = None, part: Part = "all"
+) -> None:
+    """With `staging`, the files for `venv` are written below that folder, like make's DESTDIR.
+
+    The `shared` part is the same for every venv. The `rest` is what lies outside site-packages.
+    """
     # Imported here, because most runs install nothing.
     from installer import install
     from installer.destinations import SchemeDictionaryDestination
     from installer.exceptions import InstallerError
-    from installer.sources import WheelFile
+    from installer.sources import WheelContentElement, WheelFile
+
+    class Rest(WheelFile):
+        def get_contents(self) -> Iterator[WheelContentElement]:
+            if any(map(_OUTSIDE_PACKAGES.match, archive.namelist())):
+                yield from (c for c in super().get_contents() if _OUTSIDE_PACKAGES.match(c[0][0]))
 
     packages = site_packages(venv)
-    folders = {
-        "purelib": packages,
-        "platlib": packages,
-        "headers": venv / "include/site" / packages.parent.name / wheel.name.partition("-")[0],
-        "scripts": venv / "bin",
-        "data": venv,
-    }
-    destination = SchemeDictionaryDestination(
-        {scheme: str(folder) for scheme, folder in folders.items()},
-        interpreter=str(venv / "bin/python"),
-        script_kind="posix",
-        overwrite_existing=True,  # NVIDIA's wheels all bring nvidia/__init__.py.
-        destdir=str(staging) if staging else None,
-    )
     try:
-        with WheelFile.open(wheel) as source, warnings.catch_warnings():
+        with (
+            zipfile.ZipFile(wheel) as archive,
+            tempfile.TemporaryDirectory() as nowhere,
+            warnings.catch_warnings(),
+        ):
+            source = Rest(archive) if part == "rest" else WheelFile(archive)
+            if part == "all" and not staging:
+                _unshare(venv, archive.namelist())
+            headers = venv / "include/site" / packages.parent.name / wheel.name.partition("-")[0]
+            folders = {"headers": headers, "scripts": venv / "bin", "data": venv}
+            destination = SchemeDictionaryDestination(
+                {scheme: str(folder) for scheme, folder in folders.items()}
+                | dict.fromkeys(
+                    ("purelib", "platlib"), nowhere if part == "rest" else str(packages)
+                ),
+                interpreter="python" if part == "shared" else str(venv / "bin/python"),
+                script_kind="posix",
+                overwrite_existing=True,  # NVIDIA's wheels all bring nvidia/__init__.py.
+                destdir=str(staging) if staging else None,
+            )
             warnings.simplefilter("ignore", RuntimeWarning)  # It left out a stray __pycache__.
             install(source, destination, {"INSTALLER": b"buildkit\n"})
     except (
@@ -71,6 +93,35 @@ def unpack_wheel(wheel: Path, venv: Path, *, staging: Path | None = None) -> Non
         raise BuildkitError(
             f"{wheel.name} is not a valid wheel: {error}", fix="Use another build of that package."
         ) from error
+
+
+def _unshare(venv: Path, files: Iterable[str]) -> None:
+    """Makes sure that writing or removing these files of a wheel changes no other build."""
+    packages = site_packages(venv)
+    names = [re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", name) for name in files]
+    tops = {name.partition("/")[0] for name in names} & {p.name for p in packages.iterdir()}
+    for link in (packages / top for top in tops):
+        if link.is_symlink() and link.is_dir():
+            shared = link.resolve()
+            link.unlink()
+            no_bytecode = shutil.ignore_patterns("__pycache__")
+            shutil.copytree(shared, link, ignore=no_bytecode, copy_function=_writable_copy)
+    for path in (packages / name for name in names if name.partition("/")[0] in tops):
+        if path.is_file() and path.stat().st_nlink > 1:
+            _writable_copy(str(path), f"{path}.part")
+            Path(f"{path}.part").replace(path)
+
+
+def _writable_copy(source: str, target: str) -> None:
+    Path(shutil.copyfile(source, target)).chmod(Path(source).stat().st_mode | stat.S_IWUSR)
+
+
+def unshare_package(venv: Path, name: str) -> None:
+    """Call it before pip removes the package, which it would do through the links."""
+    from importlib.metadata import distributions
+
+    for package in distributions(name=name, path=[str(site_packages(venv))]):
+        _unshare(venv, map(str, package.files or ()))
 
 
 def unmet_requirements(venv: Path, python_version: str) -> Iterator[str]:
@@ -105,7 +156,7 @@ def write_bytecode(venv: Path, runner: Runner, jobs: int, earlier: Path | None) 
     `earlier` is a similar environment, whose bytecode is copied for the modules that are the same.
     """
     if earlier:
-        _copy_bytecode(earlier / "lib", venv / "lib")
+        _copy_bytecode(earlier / "lib", venv / "lib", set(list_files(venv / "lib")))
     names = list_files(venv / "lib")
     done = {module for name in names if (module := _module_of(name))}
     wanted = (name for name in names if name.endswith(".py") and not _NEVER_IMPORTED.search(name))
@@ -127,10 +178,11 @@ def _module_of(bytecode: str) -> str | None:
     return f"{folder}/{file.partition('.')[0]}.py" if is_cached and file.endswith(".pyc") else None
 
 
-def _copy_bytecode(old: Path, new: Path) -> None:
+def _copy_bytecode(old: Path, new: Path, own: set[str]) -> None:
+    """`own` lists the files of `new`, less those behind links."""
     checksums = Checksums.load_if_intact(old.parent / CHECKSUMS) or Checksums(files={})
     for name in list_files(old):
-        if not (module := _module_of(name)) or (new / name).exists():
+        if not (module := _module_of(name)) or module not in own or name in own:
             continue
         with contextlib.suppress(OSError):
             code = (old / name).read_bytes()
@@ -139,7 +191,11 @@ def _copy_bytecode(old: Path, new: Path) -> None:
             is_fresh = code[8:16] == _source_stamp(old / module)
             if is_fresh and filecmp.cmp(old / module, new / module, shallow=False):
                 (new / name).parent.mkdir(exist_ok=True)
-                _write_atomically(new / name, code[:8] + _source_stamp(new / module) + code[16:])
+                if (new / module).samefile(old / module):
+                    os.link(old / name, new / name)
+                else:
+                    stamp = _source_stamp(new / module)
+                    _write_atomically(new / name, code[:8] + stamp + code[16:])
 
 
 def _write_atomically(path: Path, content: bytes) -> None:

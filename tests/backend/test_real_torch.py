@@ -76,7 +76,7 @@ def test_the_users_own_torch_is_left_unchanged_and_may_be_replaced(real_build, k
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     (mine,) = venv.glob("lib/python*/site-packages")
     theirs = [entry for entry in packages.iterdir() if "torch_mpi_backend" not in entry.name]
-    subprocess.run(["cp", "-a", "--link", *theirs, mine], check=True)
+    subprocess.run(["cp", "-aH", "--link", *theirs, mine], check=True)
     before = list_files(venv)
     for name in ("snapshots", "ccache"):
         (kit.home / "cache" / name).symlink_to(donor.home / "cache" / name)

@@ -158,11 +158,11 @@ def test_use_puts_lost_and_changed_files_back_from_the_kept_wheel(site, has_chec
     if not has_checksums:
         (site.folder(site.old) / "checksums.json").unlink(missing_ok=True)
     module, library = site.file(site.old, "distributed.py"), site.file(site.old, "lib/*_cpu.so")
-    before = {path: (path.read_bytes(), path.stat().st_mode) for path in (module, library)}
+    before = {path: (path.read_bytes(), path.stat().st_mode | 0o200) for path in (module, library)}
     module.unlink()
     zero_a_block(library)
     assert "repaired" in site.run("use", "--build", site.old).text
-    assert {path: (path.read_bytes(), path.stat().st_mode) for path in before} == before
+    assert {path: (path.read_bytes(), path.stat().st_mode | 0o200) for path in before} == before
 
 
 @one_site
@@ -170,6 +170,7 @@ def test_use_puts_lost_and_changed_files_back_from_the_kept_wheel(site, has_chec
 def test_build_repairs_a_current_build_that_no_longer_loads(site, name):
     path = site.file(site.new, name)
     kept = path.read_bytes()[:16]  # Python trusts bytecode by its header.
+    path.chmod(0o644)  # It may be shared with the other build.
     path.write_bytes(kept.ljust(path.stat().st_size, b"\0"))
     assert not revision(site.folder(site.new) / "bin/python")
     assert site.run("build").step("compile") == "reused"

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from buildkit.site.manifest import load_manifest
+from buildkit.toolchain.host_probe import probe_host
 from tests import components
 from tests.doctor.conftest import script, shared_library
 
@@ -32,7 +34,7 @@ def test_what_init_writes_passes_doctor_also_without_the_shells_modules(kit):
     text = path.read_text()
     manifest = yaml.safe_load(text)
     assert manifest["modules"] == [f"use {kit.folder}/modules", "mvapich/4.1"]
-    assert manifest["mpi"] == {"home": str(home)}
+    assert manifest["mpi"] == {}
     assert manifest["hosts"] == [socket.gethostname()]
     assert "FILL IN" not in text
     assert len(text.splitlines()) < 35
@@ -42,6 +44,19 @@ def test_what_init_writes_passes_doctor_also_without_the_shells_modules(kit):
 
     assert "exists already" in kit.run("init", "--name", "mine", code=2).stderr
     assert path.read_text() == text
+
+
+@pytest.mark.parametrize("line", ["prepend-path PATH {}/bin", "setenv MPI_HOME {}"])
+def test_the_manifest_follows_the_mpis_module_to_its_next_version(kit, line):
+    homes = {"1": components.conda_prefix("mvapich"), "2": components.conda_prefix("openmpi5")}
+    (kit.folder / "modules/mpi").mkdir(parents=True)
+    for version, home in homes.items():
+        (kit.folder / "modules/mpi" / version).write_text(f"#%Module\n{line.format(home)}\n")
+    shell = in_shell(f"module use {kit.folder}/modules; module load mpi/1")
+    text = kit.run("init", "--output", "-", wrapper=shell).stdout
+    (path := kit.folder / "bumped.yaml").write_text(text.replace("mpi/1", "mpi/2"))
+    environ = kit.env | {"MODULESHOME": str(components.lmod())}
+    assert probe_host(load_manifest(str(path), environ), environ).mpi.home == str(homes["2"])
 
 
 @pytest.mark.parametrize(

@@ -5,22 +5,57 @@ from pathlib import Path
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site, site_in_use
 from buildkit.cli.render.output import console
+from buildkit.errors import InputError
 
 
 @command(
-    build="The build's id. Default: the current one.",
+    build="The build's id. Default: the current one, or for a new --venv the active one.",
     venv="Make an environment of your own in this folder, on top of the build, and activate that.",
+    move="Put the environment on the current build, or on --build. Its packages stay.",
+    export="Write the environment's packages and build to this file, and activate nothing.",
+    restore="Make --venv from this exported file. With --site, compile its build if that is gone.",
 )
-def env(site: str = "", set_: Sequence[str] = (), build: str = "", venv: str = "") -> None:
+def env(
+    site: str = "",
+    set_: Sequence[str] = (),
+    build: str = "",
+    venv: str = "",
+    move: bool = False,
+    export: str = "",
+    restore: str = "",
+) -> None:
     """Print the shell lines that activate a build.
 
     Example: eval "$(buildkit env --site vista --venv ~/my-env)"
     """
     from buildkit.cli.render.progress import ConsoleReporter
+    from buildkit.pipeline import venvs
     from buildkit.pipeline.operations import activation_for
+    from buildkit.releases.user_venvs import base_build_of
+    from buildkit.releases.venv_export import ExportedVenv
+    from buildkit.store.builds import Build
 
-    folder = Path(venv).expanduser().absolute() if venv else None
+    if (export and (move or restore or build)) or (move and restore):
+        raise InputError("Those flags cannot be combined.", fix="Run one command for each.")
+    venv = venv or (os.environ.get("VIRTUAL_ENV", "") if move or export else "")
+    if not venv and (move or export or restore):
+        raise InputError("No environment was given.", fix="Add --venv FOLDER.")
+    folder = _path(venv) if venv else None
     reporter = ConsoleReporter(console(stderr=True))
-    manifest = open_site(site or site_in_use(), set_)
-    lines = activation_for(manifest, os.environ, reporter, build_id=build, venv=folder)
-    print(lines, end="")
+    if folder and export:
+        venvs.export_to_file(reporter, folder, _path(export))
+        return
+    exported = ExportedVenv.read(_path(restore)) if restore else None
+    known = Build(Path(exported.prefix)) if exported else base_build_of(folder) if folder else None
+    manifest = open_site(site or site_in_use(known), set_)
+    if folder and move:
+        venvs.move_venv(manifest, os.environ, reporter, folder, build)
+    elif folder and exported:
+        venvs.restore_venv(
+            manifest, os.environ, reporter, folder, exported, build_id=build, may_compile=bool(site)
+        )
+    print(activation_for(manifest, os.environ, reporter, build_id=build, venv=folder), end="")
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser().absolute()

@@ -14,9 +14,11 @@ from buildkit.pipeline.steps.base import Step
 from buildkit.pipeline.strategies import strategy_of
 from buildkit.site.model import Site
 from buildkit.store.builds import Record
+from buildkit.store.guard import guard_of, install_guard
 from buildkit.store.outside_files import OutsideFiles, build_file
 from buildkit.store.runs import now
-from buildkit.store.wheel_install import unmet_requirements
+from buildkit.store.shared_packages import link_identical
+from buildkit.store.wheel_install import site_packages, unmet_requirements
 
 
 class Install(Step[CompileContext]):
@@ -47,6 +49,11 @@ class Install(Step[CompileContext]):
             raise CompileError(
                 unmet, fix="The source must list its requirements in setup.py or pyproject.toml."
             )
+        if not lock.is_mutable:
+            # A build without the guard is mutable, or shows its use by its libraries' access times.
+            if (earlier := ctx.earlier_prefix) and guard_of(earlier):
+                link_identical(build.prefix, earlier)
+            install_guard(site_packages(build.prefix))
         ctx.write_bytecode(report.log)
         wheels = filter(None, [compiled, *(extra.compiled for extra in extras)])
         read = (each.outside for each in wheels if each.outside)

@@ -12,7 +12,7 @@ from typing import Any
 from buildkit.errors import SourceError
 from buildkit.files import file_digest
 from buildkit.gpu import gpu_vendor
-from buildkit.gpu.official_builds import wheel_variants
+from buildkit.gpu.official_builds import PYTORCH_INDEX, wheel_variants
 from buildkit.lock.lockfile import ForeignTorch, PackageSet
 from buildkit.machine.credentials import pip_logins
 from buildkit.pipeline.strategies.base import PackageContext
@@ -20,7 +20,6 @@ from buildkit.site.model import Site
 from buildkit.source.addresses import without_credentials
 from buildkit.store.packages import pip
 
-PYTORCH_INDEX = "https://download.pytorch.org/whl"
 _COMPANIONS = ("numpy", "pip")
 _DESCRIBE_INSTALLED = """
 import hashlib, importlib.metadata, json, site, sys

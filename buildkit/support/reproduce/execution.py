@@ -18,6 +18,7 @@ from buildkit.errors import (
     SourceError,
 )
 from buildkit.files import remove
+from buildkit.gpu.official_builds import PYTORCH_INDEX
 from buildkit.lock.lockfile import LockFile
 from buildkit.machine.environment import Environment
 from buildkit.machine.modules import load_modules
@@ -29,7 +30,6 @@ from buildkit.pipeline.options import BuildOptions, PriorWork
 from buildkit.pipeline.runner import run_build
 from buildkit.pipeline.step_log import StepLog, recorded_run
 from buildkit.pipeline.strategies import strategy_of
-from buildkit.pipeline.strategies.stock_torch import PYTORCH_INDEX
 from buildkit.process import Runner
 from buildkit.schedulers.allocation import current_allocation
 from buildkit.site.model import Site

@@ -1,0 +1,113 @@
+"""Moves a user's environment to another build, exports it to a file, and restores it from one."""
+
+from __future__ import annotations
+
+import contextlib
+import getpass
+from collections.abc import Mapping
+from pathlib import Path
+
+from buildkit.errors import InputError
+from buildkit.machine.modules import load_modules
+from buildkit.pipeline.events import Reporter
+from buildkit.pipeline.options import BuildOptions, PriorWork
+from buildkit.pipeline.runner import run_build
+from buildkit.process import Runner
+from buildkit.releases.pins import add_pin
+from buildkit.releases.user_venvs import (
+    base_build_of,
+    discard_overlay,
+    make_overlay,
+    move_overlay,
+    refuse_occupied,
+)
+from buildkit.releases.venv_export import ExportedVenv, export_venv
+from buildkit.site.manifest import Manifest
+from buildkit.store.builds import Build, Builds
+from buildkit.store.site_lookup import locate_site
+
+
+def _build_under(venv: Path) -> Build:
+    if not (build := base_build_of(venv)):
+        raise InputError(
+            f"{venv} is not an environment on top of a build.",
+            fix="Give --venv a folder that `env --venv` made.",
+        )
+    return build
+
+
+def _runner(build: Build, environ: Mapping[str, str]) -> Runner:
+    return load_modules(build.record.lock.site.modules, environ).runner()
+
+
+def move_venv(
+    manifest: Manifest, environ: Mapping[str, str], reporter: Reporter, venv: Path, build_id: str
+) -> None:
+    """By default to `current`. Its packages stay."""
+    old, new = _build_under(venv), Builds(locate_site(manifest, environ)[1]).chosen(build_id)
+    compiled = move_overlay(venv, old, new, _runner(new, environ))
+    reporter.note(f"{venv} is now on build {new.id}, and was on {old.id}.")
+    if compiled and not (old.is_recorded and old.record.torch_version == new.record.torch_version):
+        reporter.note(f"Install {', '.join(compiled)} again: torch has changed under their code.")
+
+
+def export_to_file(reporter: Reporter, venv: Path, file: Path) -> None:
+    if not (build := _build_under(venv)).is_recorded:
+        raise InputError(f"{venv} was made on {build.prefix}, which is gone.", fix="Add --move.")
+    exported = export_venv(venv, build, file)
+    reporter.note(f"{file} names build {build.id} and {len(exported.packages)} more packages.")
+    with contextlib.suppress(InputError, OSError):  # The file can make the build again.
+        add_pin(build, getpass.getuser(), f"exported to {file}", replace=False)
+        reporter.note("The build is pinned until you `unpin` it.")
+    for package in exported.local_packages:
+        reporter.note(f"Whoever restores it must be able to read {package}")
+
+
+def restore_venv(
+    manifest: Manifest,
+    environ: Mapping[str, str],
+    reporter: Reporter,
+    venv: Path,
+    exported: ExportedVenv,
+    *,
+    build_id: str = "",
+    may_compile: bool = False,
+) -> None:
+    """On the exported build, or on `build_id`. If it fails, no environment is left."""
+    refuse_occupied(venv)
+    builds = Builds(locate_site(manifest, environ)[1])
+    build = builds.get(build_id) if build_id else exported.build_among(builds)
+    build = build or _build_again(manifest, environ, reporter, exported, may_compile)
+    runner = _runner(build, environ)
+    try:
+        make_overlay(venv, build, runner)
+        reporter.note(f"Installing {len(exported.packages)} packages on build {build.id}.")
+        exported.install(venv, runner)
+    except BaseException:
+        discard_overlay(venv, build)
+        raise
+
+
+def _build_again(
+    manifest: Manifest,
+    environ: Mapping[str, str],
+    reporter: Reporter,
+    exported: ExportedVenv,
+    may_compile: bool,
+) -> Build:
+    """From the same commit, patches and packages, with this site's compilers and MPI."""
+    record, site = exported.build_record, manifest.resolve(environ)[0]
+    theirs = record.lock.site
+    fits = (site.build.strategy, set(site.extras)) == (theirs.build.strategy, set(theirs.extras))
+    if not (may_compile and fits) or record.mutable:
+        wanted = f"the {theirs.build.strategy} strategy and the extras [{', '.join(theirs.extras)}]"
+        again = f"To compile it again, add --site with a site of your own that has {wanted}. "
+        raise InputError(
+            f"{manifest.name} has no proved build like {exported.prefix}.",
+            fix=f"{again * (not record.mutable)}To take another build, add --build ID.",
+        )
+    reporter.note(f"{manifest.name} has no build like {record.id}, so it is made again.")
+    prior = PriorWork(repeat=record.lock)
+    build = run_build(manifest, environ, BuildOptions(trial=True), prior, reporter).build
+    assert build
+    return build
