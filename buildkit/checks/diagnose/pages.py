@@ -19,7 +19,7 @@ from buildkit.checks.diagnose.sighting import Sighting
 
 _LOWER_CASE = bytes(range(256)).lower()
 _ROWS_AT_A_TIME = 500
-_ROWS_TRIED = 50
+_ROWS_TRIED = 200
 
 
 class Page:
@@ -43,7 +43,9 @@ class Page:
 
     def holds(self, phrase: Phrase) -> bool:
         rows = self.first_rows(phrase, in_warnings=True, exact=phrase.has_digits)
-        return any(phrase.is_in(self._rows[row].lower()) for row in islice(rows, _ROWS_TRIED))
+        # Far down a log, a word that has only ever been in paths is not worth many tries.
+        tries = _ROWS_TRIED if self._block.first_line == 1 else _ROWS_TRIED // 50
+        return any(phrase.is_in(self._rows[row].lower()) for row in islice(rows, tries))
 
     def row(self, number: int) -> bytes:
         return self._rows[number]

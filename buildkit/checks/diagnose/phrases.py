@@ -12,10 +12,12 @@ import string
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache, cached_property, lru_cache
+from itertools import islice
 
-from buildkit.checks.diagnose.line_cleanup import plain_punctuation, without_names
+from buildkit.checks.diagnose.line_cleanup import MAX_CHARACTERS, plain_punctuation, without_names
 
 DIGITS = string.digits.encode()
+MATCHES_TRIED_IN_A_LINE = 20
 _CHOICE = re.compile(r"\{([^{}]*)\}")
 _MAX_CHOICES = 1000
 # Bounded, so that a log that is one long line cannot make a search quadratic.
@@ -45,9 +47,11 @@ class Phrase:
 
     def is_in(self, lower: bytes) -> bool:
         """Only a phrase that spells out a path or a file's name may match inside one."""
-        if not self.pattern.search(lower):
-            return False
-        return self._spells_a_path or bool(self.pattern.search(without_names(lower)))
+        for match in islice(self.pattern.finditer(lower), MATCHES_TRIED_IN_A_LINE):
+            near = lower[max(0, match.start() - MAX_CHARACTERS) : match.end() + MAX_CHARACTERS]
+            if self._spells_a_path or self.pattern.search(without_names(near)):
+                return True
+        return False
 
     @cached_property
     def pattern(self) -> re.Pattern[bytes]:

@@ -68,7 +68,10 @@ class LogAnalysis:
         wrappers = (s for s in grave if self._is_mere_ending(s) and not self._went_on(s.below))
         self._ending = _earliest(self._ending, *wrappers)
         errors = (seen for seen in grave if not self._is_mere_ending(seen))
-        self._grave = _earliest(*(seen for seen in errors if not self._was_caught(seen)))
+        standing = [seen for seen in errors if not self._was_caught(seen)]
+        # Build scripts ask git for a version, and go on if it fails.
+        firm = (s for s in standing if not (s.text.lstrip().startswith("fatal: ") and self._went_on(s.below)))
+        self._grave = _earliest(*firm) or _earliest(*standing)
         self._failure = _earliest(self._grave, self._ending)
 
     def reports_success(self) -> bool:
@@ -129,7 +132,7 @@ class LogAnalysis:
         if not self._ending and occurs(self._rules.shutdown, seen.text):
             has_succeeded = any(is_one_of(self._rules.successes, text) for text in seen.above)
             is_logged = sign not in self._rules.endings and not self._is_grave(seen)
-            if has_succeeded or (is_logged and seen.line > 1):
+            if has_succeeded or (is_logged and self._went_on(seen.above)):
                 return None
         return seen
 
@@ -215,7 +218,8 @@ class LogAnalysis:
         seen, is_warning = match.seen, bool(_WARNING.search(match.seen.text))
         if match.level in ("silent", "symptom") or not (match.is_forgivable or is_warning):
             return False
-        if self._is_grave(seen) and not is_warning:
+        grave = self._grave
+        if grave and grave.line <= seen.line and self._is_grave(seen) and not is_warning:
             return False
         others = [m for m in matches if m.rule is not match.rule and m.level != "silent"]
         for other in (m for m in others if m.level == "cause" and m.seen.line > seen.line):
@@ -223,7 +227,6 @@ class LogAnalysis:
                 is_apart = is_warning or self._is_grave(other.seen)
                 is_apart = is_apart and other.rule.outcome != "cut off"
                 return is_apart or self._went_on(seen.until(other.seen))
-        grave = self._grave
         if not grave or grave.line <= seen.line:
             return False
         between = seen.until(grave)

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from buildkit.checks.diagnose.line_cleanup import MAX_CHARACTERS, clean
 from buildkit.checks.diagnose.pages import Page
-from buildkit.checks.diagnose.phrases import Phrase, index_of, parse, parse_all
+from buildkit.checks.diagnose.phrases import MATCHES_TRIED_IN_A_LINE, Phrase, index_of, parse, parse_all
 from buildkit.checks.diagnose.reader import Block
 from buildkit.checks.diagnose.rules import RuleSet, Sign
 from buildkit.checks.diagnose.sighting import Sighting
@@ -24,7 +24,6 @@ _COST_OF_PAGE = 100
 _REJECTIONS_BUDGET = 20_000
 _TRIES_IN_A_FLOOD = 10
 _TRIES_FROM_THE_END = 200
-_MATCHES_TRIED_IN_A_ROW = 20
 # One rank may print a little more after another has failed, so it takes this much to outlive that.
 _LINES_OF_WORK = 3
 
@@ -231,7 +230,7 @@ class Scanner:
     def _judge(self, watch: _Watch, phrase: Phrase, row: bytes) -> str | None:
         """The row as it should be shown, if it really is this sign."""
         sign, lower = watch.sign, row.lower()
-        for match in itertools.islice(phrase.pattern.finditer(lower), _MATCHES_TRIED_IN_A_ROW):
+        for match in itertools.islice(phrase.pattern.finditer(lower), MATCHES_TRIED_IN_A_LINE):
             # Of a very long row, only what is near the match has any bearing on it.
             start = 0 if match.end() < MAX_CHARACTERS else max(0, match.start() - 150)
             end = match.end() + MAX_CHARACTERS

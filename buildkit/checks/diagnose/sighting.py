@@ -33,7 +33,9 @@ class Sighting:
 
     def until(self, later: Sighting | None) -> list[str]:
         """The lines between this one and a later one, as far as they were kept."""
-        return self.below[: max(0, later.line - self.line - 1)] if later else self.below
+        lines = self.below[: max(0, later.line - self.line - 1)] if later else self.below
+        margin = self.text.removesuffix(self.text.lstrip())  # pip indents a build's output.
+        return [text.removeprefix(margin) for text in lines]
 
     def upwards(self) -> Iterator[Sighting]:
         """The lines above, nearest first, each as if it had been the one sighted."""

@@ -297,6 +297,8 @@ rules:
     match:
       - "{Stale file handle|Stale NFS file handle|Cannot send after transport endpoint shutdown|Transport endpoint is not connected}"
       - "{[Errno 5] Input/output error|Remote I/O error}"
+      - any: ["Device or resource busy: *.nfs*"]
+        needs_failure: true
     explanation: >-
       The shared file system failed a request, or another node replaced a file that was in use.
     fix: >-

@@ -8,7 +8,7 @@ rules:
       - any:
           - "{ompi_rte_init|orte_ess_init|orte_init|pmix init} failed"
           - "OPAL ERROR: * in file {pmix*|ext*}_client.c"
-          - "{PMIX ERROR|ORTE_ERROR_LOG}: * in file"
+          - "PMIX ERROR: {|PMIX_ERR_}{UNPACK*|PACK*|OUT-OF-RESOURCE|NOT-FOUND|NOT_FOUND|NO-PERMISSIONS} in file"
           - "{PMI2_Init|PMI_Init|PMIx_Init}* {failed|returned}"
           - "{MPIR_pmi_init(|write_line error|pmi_proxy*assert|unrecognized PMI command}"
           - "{PMIx|PRRTE} * version {mismatch|is incompatible}"

@@ -9,6 +9,7 @@ errors:
       - "{: fatal error|nvcc fatal|ptxas fatal|nvlink fatal|nvcc error|ptxas error|nvlink error}"
       - "ERROR: {No matching distribution|Could not install packages|Could not find a version}"
       - "symbol lookup error:"
+  - any: ["{subprocess-exited-with-error|Command errored out with exit status}"]
   - any: ["fatal{:| :| error}"]
     regex: '(?i)(^\W*|[:)\]>|] +)fatal *:(?! *(none|no|false|\d+)?\s*($|[,(]))|fatal error'
   # Most other tools. A number after the colon is a measurement.
@@ -75,11 +76,11 @@ endings:
   - any:
       - "ninja: build stopped"
       - "Configuring incomplete, errors occurred"
-      - "{Failed building wheel|Failed to build installable wheels|subprocess-exited-with-error}"
-      - "Command errored out with exit status"
+      - "{Failed building wheel|Failed to build installable wheels|This error originates from a subprocess}"
+      - "Command errored out with exit status * Check the logs"
       - "error: command * failed with exit {status|code}"
       - "srun: error: * task*: {Exited with exit code|Killed|Terminated|Aborted|Segmentation|Bus}"
-      - "{JOB|STEP} * CANCELLED AT"
+      - "JOB * CANCELLED AT"
       - "BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES"
       - "detected that one or more processes exited with non-zero status"
       - "Primary job terminated normally, but"
@@ -103,7 +104,7 @@ endings:
       - "{Aborted|Segmentation fault|Bus error|Illegal instruction} (core dumped)"
       - "terminate called {after throwing|without an active}"
       - "=>> PBS: job killed"
-      - "{Sorry! You were supposed to get help|Local abort before MPI_INIT|Job step aborted}"
+      - "{Sorry! You were supposed to get help|Local abort before MPI_INIT}"
       - "{Application launch failed|MPI process (rank: <n>) terminated}"
       - "{Process received signal|==== backtrace|Fatal Python error:|Error handler invoked: status}"
       - "{error|errors} detected in the compilation of"
@@ -111,15 +112,18 @@ endings:
       - "{Exited with signal termination|Aborted by PBS Server|YOUR APPLICATION TERMINATED WITH}"
       - "MPI process (rank: * exited with status"
       - "{State: |State=|JobState=}{FAILED|TIMEOUT|OUT_OF_MEMORY|NODE_FAIL}"
+  - any: ["Job step aborted", "STEP * CANCELLED AT"]
   - any: ["NCCL INFO {init|group}.cc:<n> -> <n> [Async thread]", "NCCL failure *:<n> '"]
     in_warnings: true
   - any:
       - "{Exited with exit code|exited with code|returned non-zero exit status} <n>"
       - "{finished with status|exit with status code|exit status:|exit code:|exit_status =} <n>"
       - "{exit|Exit_status}=<n>"
-    unless: ["{code|code:|status|status:|exit_status =} 0", "{exit|exit_status}=0"]
+    unless: ["{code|code:|status|status:|exit_status =} 0", "{exit|exit_status}=0", "│ exit code"]
 
 wrappers:
+  # pip prints these above the output that it held back.
+  - "{subprocess-exited-with-error|Command errored out with exit status}"
   - "{ld returned <n> exit status|linker command failed|frontend command failed}"
   - "CMake Error at *_generated_*.cmake:"
   - "RuntimeError: Error {compiling objects for extension|building extension '*'}"
@@ -128,6 +132,7 @@ wrappers:
 shutdown:
   - "{Connection reset by peer|Connection closed by peer|Connection closed by remote peer|Broken pipe}"
   - "{failed to recv, got 0 bytes|Endpoint timeout|Failed to destroy CXI Service|driver shutting down}"
+  - "{PMIX ERROR:|Job step aborted|STEP * CANCELLED AT}"
 
 installs:
   - any: ["Successfully installed{ | * }torch-<n>", "Finished processing dependencies for torch=="]

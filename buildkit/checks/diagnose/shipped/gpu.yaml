@@ -316,12 +316,27 @@ rules:
     match:
       - "Failed to find nvToolsExt"
       - "nvToolsExt.h{: No such file|' file not found}"
-      - "{cannot find|unable to find library} -lnvToolsExt"
       - any: ["CUDA::nvToolsExt<end>", "LIBNVTOOLSEXT<end>"]
         with: ["{set to NOTFOUND|but the target was not found}"]
+      - any: ["{cannot find|unable to find library} -lnvToolsExt"]
+        level: broad
     explanation: >-
-      This source wants the old NVTX library, libnvToolsExt, which this CUDA toolkit lacks. CUDA 12.9
-      dropped it.
+      This source wants the old NVTX library, libnvToolsExt, and did not find it in this CUDA toolkit.
+      CUDA 12.9 dropped it.
     fix: >-
       Build a newer PyTorch, which uses the headers of nvtx3, or load an older CUDA. In conda, install
       cuda-nvtx-dev.
+
+  - id: driver-library-not-linkable
+    match:
+      - "{cannot find|unable to find library} -l{cuda|nvidia-ml}"
+      - any: ["libcuda.so.1, needed by *not found"]
+        in_warnings: true
+        needs_failure: true
+      - "libcuda.so cannot found"
+    explanation: >-
+      The linker cannot find the GPU driver's library. This node has no driver, or has it without the
+      name libcuda.so.
+    fix: >-
+      Add $CUDA_HOME/lib64/stubs to LIBRARY_PATH (not to LD_LIBRARY_PATH). For Triton, set
+      TRITON_LIBCUDA_PATH to a folder that has libcuda.so.

@@ -18,7 +18,7 @@ rules:
   - id: mpi-not-gpu-aware
     match:
       - any: ["invalid permissions for mapped object"]
-        with: &gpu-in-use ["{cuda|gpu|hip|rocm|cupy|nvcc|osu_* D D|uct_cuda_*|Send Buffer on DEVICE|device buffer|device pointer}"]
+        with: &gpu-in-use ["{cuda|gpu|hip|rocm|cupy|nvcc|osu_* D D|uct_cuda_*|Send Buffer on DEVICE|device buffer|device pointer}", "at address{:|} 0x7*00{)|<end>}"]
         without: ["{MPI_Init|PMPI_Init|MPI_Init_thread|PMPI_Init_thread|PMPI_Finalize}{()|+0x*}"]
       - any: ["Caught signal 11", "Signal: Segmentation fault"]
         with: ["{Signal code: Invalid permissions|SEGV_ACCERR}"]

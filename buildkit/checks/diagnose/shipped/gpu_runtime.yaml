@@ -96,11 +96,7 @@ rules:
         without: ["attempted to open the following supporting CUDA libraries"]
         needs_failure: true
       - "{ImportError:|OSError:|shared libraries:} libcuda.so.1: cannot open"
-      - "{cannot find|unable to find library} -l{cuda|nvidia-ml}"
-      - any: ["libcuda.so.1, needed by *not found"]
-        in_warnings: true
-        needs_failure: true
-      - any: ["{CUDA_ERROR_NO_DEVICE|cudaErrorNoDevice|CUDA_ERROR_STUB_LIBRARY|ROCk module is NOT loaded}", "on a CUDA device but torch.cuda.is_available() is False", "libcuda.so cannot found"]
+      - any: ["{CUDA_ERROR_NO_DEVICE|cudaErrorNoDevice|CUDA_ERROR_STUB_LIBRARY|ROCk module is NOT loaded}", "on a CUDA device but torch.cuda.is_available() is False"]
         needs_failure: true
         level: broad
       - any:
@@ -109,8 +105,8 @@ rules:
     explanation: No GPU or GPU driver is visible here, as on a login node or in a job without GPUs.
     fix: >-
       Run on a GPU node and ask for GPUs (--gpus-per-node or --gres=gpu:N), check
-      CUDA_VISIBLE_DEVICES, and give containers --nv or --rocm. To link without a driver, use the
-      toolkit's lib64/stubs, but keep that out of the job's LD_LIBRARY_PATH.
+      CUDA_VISIBLE_DEVICES, give containers --nv or --rocm, and keep the toolkit's stubs folder out of
+      LD_LIBRARY_PATH.
 
   - id: torch-without-gpu
     match:

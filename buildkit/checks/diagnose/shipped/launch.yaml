@@ -105,6 +105,7 @@ rules:
           - "OPAL ERROR: * in file {pmix*|ext*}_client.c"
           - "{PMI2_Init|PMI_Init|PMIx_Init|PMI2_Job_GetId|PMI_Get_appnum|PMI2 init|_pmi_*init}* {failed|returned}"
           - "{pmijobid missing|missing pmijobid}"
+        with: ["{srun|slurmstepd|PMI_Init|PMI2_Init|PMI2 init|pmijobid}"]
         without: ["{apptainer|singularity} {exec|run}", "shifter", "--container-image"]
         needs_failure: true
     explanation: >-
@@ -298,6 +299,8 @@ rules:
       - any: ["{PMIX ERROR|PMI ERROR|PMI2 ERROR|mpi/pmix: ERROR}:", "mpi/{pmix*|pmi2}: *{failed|timeout|unexpected contrib}", "invalid host/port description in business card"]
         needs_failure: true
         unless: ["{Error handler invoked|cmd=abort}"]
+      - any: ["OPAL ERROR: * in file {pmix*|ext*}_client.c", "PMIx_Init * {failed|returned}"]
+        needs_failure: true
     explanation: >-
       The ranks and their launcher failed to exchange start-up data. Their PMI or PMIx versions may
       differ, or a rank may already have died.

@@ -92,6 +92,7 @@ rules:
     match:
       - any: ["{ModuleNotFoundError|ImportError}: No module named"]
       - "Missing build dependency: Unable to"
+      - "{ImportError|RuntimeError}: * is not installed<end>"
     explanation: The package named here is not installed for the Python that ran.
     fix: >-
       Check `which python` where it ran, and activate the right environment. Install the package

@@ -101,6 +101,7 @@ rules:
       - "{cannot find|cannot open} {crt1.o|crti.o|Scrt1.o|crtbeginS.o|crtbegin.o}"
       - "{unable to execute|command} '*{gcc|g++|cc|c++}'{| failed}: No such file"
       - "{Host compiler targets unsupported OS|Unsupported host compiler|nvcc fatal*Cannot find compiler}"
+      - "{Failed to find C compiler|No working C++ compiler found}"
     explanation: The compiler is missing, or cannot build even a trivial program.
     fix: >-
       Load the compiler module, and set CC and CXX to compilers that build a hello world in this
