@@ -70,7 +70,8 @@ class LogAnalysis:
         errors = (seen for seen in grave if not self._is_mere_ending(seen))
         standing = [seen for seen in errors if not self._was_caught(seen)]
         # Build scripts ask git for a version, and go on if it fails.
-        firm = (s for s in standing if not (s.text.lstrip().startswith("fatal: ") and self._went_on(s.below)))
+        gits = [seen for seen in standing if seen.text.lstrip().startswith("fatal: ")]
+        firm = (s for s in standing if s not in gits or not self._went_on(s.until(None)))
         self._grave = _earliest(*firm) or _earliest(*standing)
         self._failure = _earliest(self._grave, self._ending)
 

@@ -1,4 +1,4 @@
-# buildkit's own errors.
+# buildkit's own errors. tests/diagnose/test_own_errors.py checks that none is missing.
 schema: 1
 rules:
   - id: buildkit-error
@@ -14,8 +14,38 @@ rules:
     fix: Follow the `fix:` line.
 
   - id: buildkit-refused
+    explains: [pip-no-version]
     match:
       - any: ["buildkit: "]
-        regex: '^(\w+Error: |error: |ERROR: |Lmod .*error: +)?buildkit: '
+        regex: '^(\w+Error: )?buildkit: (?!\w+ (failed|not tested|interrupted): )'
+        recoverable: true
     explanation: buildkit refused to go on, for the reason in this line.
     fix: Do what the message says. `buildkit doctor` checks the site.
+
+  - id: torch-replaced
+    match: ["buildkit: * has its own torch, which hides"]
+    explanation: A package installed another torch into the venv, which hides the build's.
+    fix: Run the `pip uninstall` command in the message.
+
+  - id: rank-cannot-start
+    match:
+      - "{error: a rank on * cannot start:|buildkit could not confine this rank}"
+    explanation: buildkit could not set this rank up on its node, for the reason in this line.
+    fix: Check launch.launcher and the placement that you asked for, and run `buildkit doctor` in a job.
+
+  - id: backend-for-another-torch
+    explains: [mpi-not-built-in]
+    match:
+      - any: ["torch-mpi-backend was built for"]
+        in_warnings: true
+    explanation: torch was replaced after the MPI backend was compiled for it.
+    fix: Install the torch that this line names first, or run `buildkit build` again.
+
+  - id: mpi-backend-error
+    level: broad
+    explains: [mpi-not-built-in]
+    match:
+      - any: ["{The MPI backend|torch-mpi-backend}"]
+        regex: '(^|: +)(The MPI backend|torch-mpi-backend)\b(?![ =]+\d)'
+    explanation: buildkit's MPI backend stopped the run, for the reason in this line.
+    fix: Do what the message says. docs/mpi-backend.md lists the backend's limits and settings.

@@ -74,7 +74,7 @@ endings:
   - any: ["{make|gmake}{|[<n>]}: * {Error <n>|Stop.}"]
     regex: '\*\*\*'
   - any:
-      - "ninja: build stopped"
+      - "{ninja: build stopped|buildkit: * failed: }"
       - "Configuring incomplete, errors occurred"
       - "{Failed building wheel|Failed to build installable wheels|This error originates from a subprocess}"
       - "Command errored out with exit status * Check the logs"

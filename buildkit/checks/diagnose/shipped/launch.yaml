@@ -204,6 +204,8 @@ rules:
       - "{could not access or execute an executable|execvp failed|HYDU_create_process*execvp}"
       - '{was not able to find the executable "orted"|The specified fork agent was not found|process starter for {OpenMPI|Open MPI|PRTE} was unable to locate}'
       - "execvp error ("
+      - any: ["error: * on *: {No such file or directory|Permission denied|Exec format error}<end>"]
+        regex: '^error: \S+ on \S+: '
     explanation: The program, or the launcher's own daemon, was not found on a node.
     fix: >-
       Give absolute paths on a file system that all nodes share. For the daemon, call mpirun by
