@@ -24,6 +24,8 @@ def _text(node, constants):
         return _text(node.value, constants)
     if isinstance(node, ast.BinOp):
         return _text(node.left, constants)
+    if isinstance(node, ast.Attribute) and node.attr == "strerror":
+        return "Permission denied"
     if isinstance(node, ast.Name):
         return constants.get(node.id)
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None

@@ -11,7 +11,13 @@ from functools import lru_cache
 
 from buildkit.checks.diagnose.line_cleanup import MAX_CHARACTERS, clean
 from buildkit.checks.diagnose.pages import Page
-from buildkit.checks.diagnose.phrases import MATCHES_TRIED_IN_A_LINE, Phrase, index_of, parse, parse_all
+from buildkit.checks.diagnose.phrases import (
+    MATCHES_TRIED_IN_A_LINE,
+    Phrase,
+    index_of,
+    parse,
+    parse_all,
+)
 from buildkit.checks.diagnose.reader import Block
 from buildkit.checks.diagnose.rules import RuleSet, Sign
 from buildkit.checks.diagnose.sighting import Sighting

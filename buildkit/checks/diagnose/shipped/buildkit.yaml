@@ -33,6 +33,18 @@ rules:
     explanation: buildkit could not set this rank up on its node, for the reason in this line.
     fix: Check launch.launcher and the placement that you asked for, and run `buildkit doctor` in a job.
 
+  - id: proof-not-possible
+    match:
+      - "{The site has GPUs, and none is in reach here|needs an allocation, and this shell is not in one}"
+      - "The ranks on * see no GPU"
+    explanation: The build could not be proved here, because this shell or job has no GPU or no allocation.
+    fix: Run `buildkit smoke` in a job on GPU nodes.
+
+  - id: extra-needs-check
+    match: ["has no module at its top to import, so it needs a `check`"]
+    explanation: buildkit cannot tell how to try this extra.
+    fix: Give the extra a `check` in the manifest.
+
   - id: backend-for-another-torch
     explains: [mpi-not-built-in]
     match:
