@@ -194,7 +194,8 @@ class _Import:
             return False
         is_cuda = vendor == "cuda"
         draft.leave_archs_open(vendor)
-        if self._place("gpu.archs", "TORCH_CUDA_ARCH_LIST" if is_cuda else "PYTORCH_ROCM_ARCH"):
+        archs = self._place("gpu.archs", "TORCH_CUDA_ARCH_LIST" if is_cuda else "PYTORCH_ROCM_ARCH")
+        if archs and "${" not in archs:
             draft.values["gpu.archs"] = list(draft.site().gpu.archs)
         self._place("gpu.home", *(("CUDA_HOME", "CUDA_PATH") if is_cuda else ("ROCM_PATH",)))
         return True

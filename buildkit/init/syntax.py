@@ -29,8 +29,12 @@ _REPAIRS = {
     rf"^([ \t]*)setenv[ \t]+({NAME})[ \t]*": r"\1export \2=",
 }
 #: tree-sitter-bash 0.25 splits words at `$A/$B/c` and at an escaped blank, joins a line that starts
-#: with a backslash to the one before, and lacks `time`. So it parses a copy with these masked.
-_AS_LETTERS = re.compile(rf"\$[\w@*#?$!]|\\[\\ ]|(?<=[^\\]\n)\\(?=\w)|{PLACEHOLDER}".encode())
+#: with a backslash to the one before, and lacks `${A:-b;c}` and `time`. So it parses a copy with
+#: these masked.
+_AS_LETTERS = re.compile(
+    rb"\$[\w@*#?$!]|\\[\\ ]|(?<=[^\\]\n)\\(?=\w)|(?<=:[-=])[\w.;:+ -]*\w(?=\})|"
+    + PLACEHOLDER.encode()
+)
 _AS_BLANKS = re.compile(rb"(?m)(?<=[^\\]\n)[ \t]*\\$|^[ \t]*time(?= +[^- ])")
 #: These are blanked too: the grammar binds one to a whole `a && b`, and adds later words to it.
 _REDIRECTIONS = {"file_redirect", "herestring_redirect", "<<", "<<-"}

@@ -80,6 +80,7 @@ A=-g; export CFLAGS="$A -I${A:+x}"\ y
 export CFLAGS=${UNSET:--O2}
 export CFLAGS=-g; CFLAGS+=' -O1' # why
 CFLAGS=-g; export CFLAGS
+export CFLAGS="${UNSET:-8.0;9.0+PTX}"
 export CFLAGS=null
 export CFLAGS=-g; unset CFLAGS
 export CFLAGS=-g; export -n CFLAGS
