@@ -34,6 +34,46 @@ def upgrade(document: Json) -> Json:
     return step(document) if step else document
 
 
+#: The source of the shipped site `local` until its backend became buildkit's own.
+_LOCAL_SOURCE = """
+source:
+  debian: pytorch
+  suite: trixie
+  fallback: {git: "https://github.com/pytorch/pytorch", ref: v2.6.0}
+  files:
+    version.txt: f95343f4f615d490da7f6bf19585218fe9df68d4a542592f2ba1a69e10ccdf2c
+    torch/csrc/distributed/c10d/ProcessGroupMPI.cpp:
+      fc5c57c8d4e5b2d69a077a66a5c35697d87bd5ef0a327b49813bd50982cdc0d7
+    torch/csrc/distributed/c10d/ProcessGroupMPI.hpp:
+      2bd4911e8e64e76b25d53f1e985df5d88a311b0a9ccec9e2a7aebf0f0b6833d3
+"""
+
+
+def upgrade_manifest(manifest: dict[Any, Any], *, extends_local: bool) -> list[str]:
+    """Removes the series `mpi-backend`. Returns, as YAML, the settings to put beneath the rest.
+
+    `manifest` is merged, but not yet validated.
+    """
+    beneath, entries = [], manifest.get("patches") or []
+    entries = entries if isinstance(entries, list) else [entries]
+    kept = [entry for entry in entries if str(entry).rstrip("/") != "mpi-backend" or _is_own(entry)]
+    if kept != entries:
+        manifest["patches"] = kept
+        beneath.append("build: {backend: buildkit}")
+    build = found if isinstance(found := manifest.get("build"), dict) else {}
+    strategy, backend = (str(build.get(key, "auto")).lower() for key in ("strategy", "backend"))
+    is_prebuilt = strategy == "backend" and backend in ("auto", "buildkit") and "torch" in build
+    if extends_local and ("source" in manifest or kept or not is_prebuilt):
+        beneath.append(_LOCAL_SOURCE)
+    return beneath
+
+
+def _is_own(series: Any) -> bool:
+    """A folder of patches beside the manifest has always hidden a shipped series of its name."""
+    folder = series.origin.folder / series
+    return any(folder.glob("*.patch")) or any(folder.glob("*.diff"))
+
+
 def comparable_locks(old: Json, new: Json) -> tuple[Json, Json]:
     """Both lock files, without the differences that come only from the releases that wrote them."""
     old = {**old, "key_version": new["key_version"]}

@@ -8,7 +8,7 @@ schema: 1
 description: Debian 13, all of PyTorch 2.6.0 on the CPU, unoptimised
 python: /usr/bin/python3
 source: {debian: pytorch, suite: trixie}
-patches: [debian, mpi-backend]
+patches: [debian]
 compilers: {c: clang, cxx: clang++}
 mpi: {cc: mpicc.openmpi}
 gpu: {vendor: none}

@@ -73,13 +73,14 @@ def cluster():
 def real_build(shared):
     """real_build(mpi) gives a Kit whose site `test` has real torch with the backend, made once.
 
-    `openmpi` is the shipped `local` as it stands, and `mvapich` also has mpi4py. Tests must not
-    change these builds.
+    `openmpi` is the shipped `local` as it stands, and `mvapich` also has mpi4py. `source` has
+    upstream 2.6's own backend behind the guard, on Open MPI. Tests must not change these builds.
     """
 
     def build(mpi):
         kit = Kit(shared / f"real-{mpi}")
-        changes = {"mpi": components.mpi(mpi)}
+        is_source = mpi == "source"
+        changes = {"build": {"backend": "source"}} if is_source else {"mpi": components.mpi(mpi)}
         if mpi == "mvapich":
             changes["extras"] = {"mpi4py": {"env": {"CFLAGS": "-O0 -g0"}}}
         with FileLock(shared / f"real-{mpi}.lock"):

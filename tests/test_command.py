@@ -97,7 +97,7 @@ def test_pip_installs_a_command_that_works_outside_the_checkout(kit, manifest, c
         command = [venv / "bin/buildkit", *arguments]
         return subprocess.check_output(command, cwd=venv, env=env, text=True)
 
-    assert "MPI_Comm_create_group" in run("plan", "--site", "local", "--script")
+    assert "HAVE_SOVERSION" in run("plan", "--site", "debian", "--script")
     run("fetch", "--site", "test", "--set", f"workspace={kit.home}")
     assert list(kit.home.glob("test/runs/*/fetch.log"))
 

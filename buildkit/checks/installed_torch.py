@@ -18,7 +18,13 @@ from buildkit.payload.build_patterns import MPI_LIBRARY
 from buildkit.payload.ranks import marked_lines
 from buildkit.process import Runner
 from buildkit.store.builds import Build
+from buildkit.store.runs import AnsweringBackend
 
+BACKEND_TITLES: dict[AnsweringBackend, str] = {
+    "buildkit": "buildkit's MPI backend",
+    "source": "the source's MPI backend behind the guard",
+    "unguarded": "the source's MPI backend without the guard",
+}
 _IMPORT_SECONDS = 600  # A first import from a cold parallel file system takes minutes.
 _FIX = (
     "Check the modules and launch.env (LD_LIBRARY_PATH, LD_PRELOAD). If the MPI or torch was "
@@ -35,6 +41,7 @@ _SECOND_MPI_FIX = (
 class Verified:
     summary: str
     gpus: int
+    backend: AnsweringBackend
 
 
 def describe_torch(build: Build, runner: Runner) -> dict[str, Any]:
@@ -62,7 +69,13 @@ def verify(build: Build, runner: Runner) -> Verified:
         has_two = _loads(facts, mpi.library) and other_mpis(facts["libraries"], mpi)
         raise ProofError("\n".join(faults), fix=_SECOND_MPI_FIX if has_two else _FIX)
     library = Path(mpi.library).resolve()
-    return Verified(f"torch {facts['version']} loads {library}", facts["gpus"])
+    backend = _answering(facts)
+    summary = f"torch {facts['version']} loads {library}, with {BACKEND_TITLES[backend]}"
+    return Verified(summary, facts["gpus"], backend)
+
+
+def _answering(facts: dict[str, Any]) -> AnsweringBackend:
+    return facts["backend"].get("backend") or "unguarded"
 
 
 def _torch_faults(facts: dict[str, Any], build: Build) -> Iterator[str]:
@@ -72,6 +85,11 @@ def _torch_faults(facts: dict[str, Any], build: Build) -> Iterator[str]:
         yield f"Python imported {facts['file']}, which is not this build's torch."
     if not facts["mpi"]:
         yield "torch.distributed.is_mpi_available() is False."
+    asked, answering = build.record.lock.backend or "unguarded", _answering(facts)
+    if facts["mpi"] and answering != asked:
+        yield f"The build is for {BACKEND_TITLES[asked]}, but {BACKEND_TITLES[answering]} answers."
+    if asked != "unguarded" and (problem := facts["backend"].get("problem")):
+        yield problem
 
 
 def other_mpis(libraries: Iterable[str], mpi: FoundMpi) -> list[Path]:

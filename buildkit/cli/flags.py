@@ -35,7 +35,19 @@ def open_site(
     settings += [f"source.ref={ref}"] if ref else []
     settings += [f"build.strategy={strategy}"] if strategy else []
     manifest = load_manifest(site or default_site(os.environ), os.environ, settings)
-    if account and not manifest.resolve(os.environ)[0].scheduler:
+    resolved = manifest.resolve(os.environ)[0]
+    is_unused = bool(ref or source) and not resolved.needs_source
+    # --source asks for that source's backend, and so does a --ref that would change nothing else.
+    if resolved.build.backend == "auto" and resolved.backend != "source" and (source or is_unused):
+        settings.append("build.backend=source")
+        manifest = load_manifest(str(manifest.path), os.environ, settings)
+    elif is_unused:
+        raise InputError(
+            f"{'--source' if source else '--ref'} would have no effect: buildkit's backend on "
+            "build.torch needs no source.",
+            fix="To build that source's own backend, add --set build.backend=source.",
+        )
+    if account and not resolved.scheduler:
         raise InputError(f"{manifest.name} has no scheduler to charge.", fix="Leave out --account.")
     return with_account(manifest, account, os.environ)
 

@@ -50,6 +50,11 @@ class BuildContext:
             trees = private_folder(self.local_disk) / digest_of(str(trees))[:12]
         return Tree(trees / f"{site.build.strategy}-{site.gpu.vendor}")
 
+    def make_tree_home(self) -> None:
+        self.tree.home.mkdir(parents=True, exist_ok=True)
+        if self.lock.secrets:  # CMake and ninja write the variables' values into the build folder.
+            self.tree.home.chmod(0o700)
+
     @property
     def local_disk(self) -> Path | None:
         """`cache.trees`. It may use a variable that only a job has."""
@@ -92,12 +97,12 @@ class BuildContext:
         return [cache, cache / "venvs", self.layout.trees, self.tree.home, *build]
 
     @contextlib.contextmanager
-    def caching_compilers(self, log: Path) -> Iterator[Counter]:
+    def caching_compilers(self, log: Path, *, in_prefix: bool = False) -> Iterator[Counter]:
         """Wraps any work that may compile. It yields a function that counts hits and misses."""
         if not self._compiler_cache:
             yield lambda: None
             return
-        with self._compiler_cache.in_use(self.compile_runner(log)) as count:
+        with self._compiler_cache.in_use(self.compile_runner(log, in_prefix=in_prefix)) as count:
             yield count
 
     def access(self, log: Path) -> Access:
@@ -147,9 +152,12 @@ class BuildContext:
             return self.prefix_venv(log)
         return self.wheelhouse(log).shared_venv(self.lock.build_packages)
 
-    def compile_runner(self, log: Path) -> Runner:
-        """Runs commands in the tree, with the build variables and the build's tools on PATH."""
-        venv = self._compile_venv(log)
+    def compile_runner(self, log: Path, *, in_prefix: bool = False) -> Runner:
+        """Runs commands in the tree, with the build variables and the build's tools on PATH.
+
+        `in_prefix` is for a compile against the installed torch, which needs no tree.
+        """
+        venv = self.build.prefix if in_prefix else self._compile_venv(log)
         runner = self.runner(log)
         caching = self._compiler_cache.variables(runner) if self._compiler_cache else {}
         variables = without_mpi_headers(runner.env, self.lock.toolchain.mpi)
@@ -163,4 +171,5 @@ class BuildContext:
             "PYTHONUNBUFFERED": "1",
             "GIT_CEILING_DIRECTORIES": str(self.tree.home),
         }
-        return Runner(overlay(defaults | variables | caching, own), log, self.tree.source)
+        folder = self.tree.home if in_prefix else self.tree.source
+        return Runner(overlay(defaults | variables | caching, own), log, folder)

@@ -6,6 +6,7 @@ ninja builds them in the real build folder, with the real commands, so none is c
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,24 +55,30 @@ _LINKS_TORCH = re.compile(r"-o \S*libtorch_cpu\.so")
 _RULES = "first-objects.ninja"
 
 
-def compile_first_objects(folder: Path, mpi: FoundMpi, runner: Runner) -> None:
-    """`folder` is CMake's build folder, and `runner` has the compile's variables."""
+def compile_first_objects(folder: Path, mpi: FoundMpi, runner: Runner) -> list[str]:
+    """`folder` is CMake's build folder, and `runner` has the compile's variables.
+
+    Returns the command that compiled a Python binding, if one was compiled.
+    """
     has_been_built = (folder / "install_manifest.txt").exists()
     is_configured = all((folder / name).is_file() for name in ("build.ninja", "CMakeCache.txt"))
     if has_been_built or not is_configured:
-        return
+        return []
     cache = dict(CMAKE_CACHE_ENTRY.findall((folder / "CMakeCache.txt").read_text(errors="replace")))
     rules = (folder / "build.ninja").read_text(errors="surrogateescape")
     if not (chosen := dict(_choose(rules))):
-        return
+        return []
     runner, ninja = runner.with_cwd(folder), [cache["CMAKE_MAKE_PROGRAM"], "-f", _RULES]
     (folder / _RULES).write_text(_without_waits(rules, set(chosen)), errors="surrogateescape")
+    binding: list[str] = []
     try:
         for target in list(chosen):
             commands = runner.unlogged().capture([*ninja, "-t", "commands", target], timeout=None)
             if _LINKS_TORCH.search(commands.stdout):
                 runner.note(f"{target} needs most of the tree, so it is not compiled first.")
                 del chosen[target]
+            elif "torch_python.dir/" in target:
+                binding = shlex.split(commands.stdout.splitlines()[-1])
         if chosen:
             # With -k 0, one wait in the queue shows every failure among them.
             _compile(chosen, [*ninja, "-k", "0", "-j", runner.env["MAX_JOBS"]], runner)
@@ -79,6 +86,7 @@ def compile_first_objects(folder: Path, mpi: FoundMpi, runner: Runner) -> None:
             _refuse_another_mpi_header(read, folder, mpi)
     finally:
         (folder / _RULES).unlink()
+    return binding
 
 
 def _choose(rules: str) -> Iterator[tuple[str, Risk]]:

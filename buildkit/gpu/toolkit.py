@@ -13,6 +13,8 @@ from buildkit.gpu.base import GpuVendor
 from buildkit.machine.environment import Environment
 from buildkit.machine.tools import Compiler, describe_compiler
 
+_DRIVER_LIBRARIES = ("libcuda.so", "libnvidia-ml.so")
+
 
 class Toolkit(Frozen):
     vendor: str
@@ -38,6 +40,13 @@ class Toolkit(Frozen):
         homes = [home for home in (self.home, self.math_home) if home and home != "/usr"]
         found = ([f for f in (Path(h, "lib64"), Path(h, "lib")) if f.is_dir()] for h in homes)
         return [str(folders[0]) for folders in found if folders]
+
+    @property
+    def driver_stubs(self) -> list[Path]:
+        """The toolkit's stand-ins for the driver's libraries, for hosts that have no driver."""
+        folders = [Path(self.sysroot, name, "stubs") for name in ("lib64", "lib")]
+        found = ([f / name for f in folders if (f / name).is_file()] for name in _DRIVER_LIBRARIES)
+        return [files[0] for files in found if files]
 
 
 def find_toolkit(vendor: GpuVendor, home: str | None, environment: Environment) -> Toolkit:

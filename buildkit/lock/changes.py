@@ -66,6 +66,7 @@ def _compare(old: Mapping[str, _Value], new: Mapping[str, _Value]) -> Iterator[C
 
 def _kind(lock: LockFile) -> _Inputs:
     yield "strategy", _Value(lock.site.build.strategy)
+    yield "build.backend", _Value(lock.backend or "source, without the guard")
     yield "install", _Value(lock.site.build.install)
     yield "GPU vendor", _Value(lock.site.gpu.vendor)
 

@@ -32,7 +32,9 @@ def toolchain_key(lock: LockFile) -> str:
     pinned = lock.build_packages.packages
     packages = [(p.name, p.sha256 if lock.key_version > 1 else p.version) for p in pinned]
     foreign = lock.foreign_torch.digest if lock.foreign_torch else None
-    inputs = [toolchain_inputs(lock.toolchain), lock.variables, packages, foreign, lock.payload]
+    payload = None if lock.has_second_wheel else lock.payload
+    inputs = [toolchain_inputs(lock.toolchain), lock.variables, packages, foreign, payload]
+    inputs += [lock.backend] if lock.backend and not lock.has_second_wheel else []
     return digest_of([*inputs, lock.secrets] if lock.secrets else inputs)
 
 
@@ -41,12 +43,19 @@ def compile_key(lock: LockFile) -> str:
     return digest_of([lock.site.build.strategy, tree_key(lock), toolchain_key(lock)])
 
 
+def backend_key(lock: LockFile) -> str:
+    """Covers a full build's second wheel, whose inputs stay out of PyTorch's own key."""
+    return digest_of([compile_key(lock), lock.backend, lock.payload])
+
+
 def build_key(lock: LockFile) -> str:
     """Covers the installed build."""
     packages, install = checksums(lock.run_packages), lock.site.build.install
     torch_paths = lock.foreign_torch.paths if lock.foreign_torch else None
     extras = sorted(map(extra_key, lock.extras))
-    return digest_of([compile_key(lock), packages, install, torch_paths, *extras])
+    # A develop build gets its backend again in place, because a new build would be a new tree.
+    backend = [backend_key(lock)] if lock.has_second_wheel and install != "develop" else []
+    return digest_of([compile_key(lock), packages, install, torch_paths, *extras, *backend])
 
 
 def extra_key(extra: ExtraPin) -> str:

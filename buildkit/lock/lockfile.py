@@ -11,7 +11,7 @@ from buildkit.files import digest_of
 from buildkit.formats import Frozen, Stored
 from buildkit.lock import keys
 from buildkit.migrations import Json
-from buildkit.site.model import Site
+from buildkit.site.model import BackendName, Site
 from buildkit.toolchain.host_probe import Toolchain
 
 #: Version 1 knew the build packages by their versions alone, and could patch a tree wrongly.
@@ -20,6 +20,7 @@ _KEYS = {
     "tree": keys.tree_key,
     "toolchain": keys.toolchain_key,
     "compile": keys.compile_key,
+    "backend": keys.backend_key,
     "build": keys.build_key,
 }
 
@@ -63,6 +64,10 @@ class SourcePin(Frozen):
         edits = "with uncommitted edits" if self.dirty else None
         parts = [self.ref or self.location, self.commit and f"at {self.commit[:10]}", edits]
         return " ".join(filter(None, parts))
+
+
+#: In place of a source, for buildkit's backend on a torch that the manifest names.
+PREBUILT = SourcePin(kind="prebuilt", location="a prebuilt torch")
 
 
 class Patch(Frozen):
@@ -125,7 +130,7 @@ class LockFile(Stored):
     #: The resolved manifest. Kept as plain data, so that it opens under any later model.
     manifest: dict[str, Any]
     source: SourcePin
-    #: The source tree's release, such as 2.8.0.
+    #: The source tree's release, such as 2.8.0. Without a source, that of the prebuilt torch.
     release: str
     patches: list[Patch]
     toolchain: Toolchain
@@ -133,7 +138,9 @@ class LockFile(Stored):
     build_packages: PackageSet
     run_packages: PackageSet
     foreign_torch: ForeignTorch | None = None
-    #: A digest of the tool's own sources that are compiled into the wheel.
+    #: Whose code serves "mpi". None is the source's own without a guard, as in earlier releases.
+    backend: BackendName | None = None
+    #: A digest of the tool's own sources that are compiled into the backend's wheel.
     payload: str | None = None
     #: In the order in which they are built.
     extras: list[ExtraPin] = []
@@ -184,6 +191,15 @@ class LockFile(Stored):
         return foreign.version if foreign else self.run_packages.version_of("torch")
 
     @property
+    def compiles_source(self) -> bool:
+        return self.site.build.is_full or self.backend != "buildkit"
+
+    @property
+    def has_second_wheel(self) -> bool:
+        """Whether the backend, or the guard, is compiled on top of a torch from the source."""
+        return self.site.build.is_full and self.backend is not None
+
+    @property
     def is_mutable(self) -> bool:
         return self.site.build.install == "develop" or self.foreign_torch is not None
 
@@ -198,6 +214,10 @@ class LockFile(Stored):
     @property
     def compile_key(self) -> str:
         return self._key("compile")
+
+    @property
+    def backend_key(self) -> str:
+        return self._key("backend")
 
     @property
     def build_key(self) -> str:

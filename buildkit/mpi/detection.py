@@ -59,6 +59,11 @@ class FoundMpi(Frozen):
             return {}
         return {"CPATH": str(Path(self.header).parent), "LIBRARY_PATH": ":".join(self.lib_dirs)}
 
+    @property
+    def include_flags(self) -> list[str]:
+        folders = dict.fromkeys([str(Path(self.header).parent), *self.c.include_dirs])
+        return [f"-I{folder}" for folder in folders]
+
     def link_flags(self, wrapper: MpiWrapper) -> list[str]:
         run_paths = [f"-Wl,-rpath,{folder}" for folder in self.lib_dirs]
         return [*wrapper.libraries.values(), *self.gtl_link_flags, *run_paths]

@@ -13,18 +13,18 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from buildkit import shipped
+from buildkit.checks.doctor.known_source import KnownSource, torch_release
 from buildkit.errors import CommandError, InputError, SourceError
 from buildkit.extras.fetch import ExtraPinner
 from buildkit.extras.recipes import TargetTorch
 from buildkit.files import scratch_beside
 from buildkit.gpu import VENDORS
-from buildkit.lock.lockfile import PackageSet, SourcePin
+from buildkit.lock.lockfile import PREBUILT, PackageSet, SourcePin
 from buildkit.machine.credentials import pip_logins
 from buildkit.machine.environment import Environment
 from buildkit.machine.tools import find_python
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.step_log import StepLog, recorded_run
-from buildkit.pipeline.strategies import strategy_of
 from buildkit.pipeline.strategies.stock_torch import Offer, torch_offers
 from buildkit.process import Runner
 from buildkit.site.layout import layout_of
@@ -32,6 +32,7 @@ from buildkit.site.manifest import Manifest
 from buildkit.site.model import Site
 from buildkit.source.access import Access
 from buildkit.source.additions import pin_additions
+from buildkit.source.backend_choice import files_to_fetch, refuse_backend
 from buildkit.source.build_downloads import BuildDownloads, find_build_downloads
 from buildkit.source.git import fallback_warning
 from buildkit.source.kinds import pin_source, read_source_file
@@ -133,7 +134,7 @@ def fetch_to(
                 downloader.resolve(_own_requirements())
         contents = FolderContents(
             site=manifest.name,
-            asked=describe_source(site.source),
+            asked=describe_source(site.source) if site.needs_source else "no source",
             strategy=site.build.strategy,
             source=pin,
             extras=extras,
@@ -142,7 +143,7 @@ def fetch_to(
             mpi_source=fetch_openmpi(site.mpi, access) if site.mpi.build == "openmpi" else None,
         )
         size = write_folder(folder, contents, sorted(wheels.glob("*.whl")), access)
-        step.detail = f"PyTorch {project.release}, {pin}"
+        step.detail = f"PyTorch {project.release}, {pin}" if site.needs_source else str(pin)
     return Packed(contents, size)
 
 
@@ -193,17 +194,20 @@ def _toolkit(site: Site, destination: Destination) -> str | None:
 def _pin_source(
     site: Site, toolkit: str | None, environment: Environment, access: Access, reporter: Reporter
 ) -> tuple[SourcePin, Project]:
-    only = strategy_of(site).source_files
-    pin = pin_source(site.source, access, only=only)
+    only = files_to_fetch(site)
+    pin = pin_source(site.source, access, only=only) if site.needs_source else PREBUILT
     if warning := fallback_warning(site.source, pin):
         reporter.note(warning)
     project = Project(lambda path: read_source_file(pin, access, path))
-    patches = choose_patches(site.patches, project.release)
+    release = project.release if site.needs_source else None
+    refuse_backend(site, torch_release(site, KnownSource(release)), project)
     if only:
-        choose_backend_patches(site.patches, project.release, only, access)
+        if site.compiles_source:
+            choose_backend_patches(site.patches, project.release, only, access)
         if pin.kind == "path":
             refuse_unbuilt_edits(Path(pin.location), only, access)
         return pin, project
+    patches = choose_patches(site.patches, project.release)
     read, variables = as_patched(project.read, patches, access), intended_variables(site)
     wanted = find_build_downloads(read, variables, toolkit)
     for name, fix in wanted.left_to_compile.items():
@@ -232,12 +236,18 @@ def _bring_packages(
     reporter: Reporter,
 ) -> dict[str, SourcePin]:
     """Returns the extras' sources."""
-    is_full, versions = site.build.is_full, {"torch": project.release}
+    is_full = site.build.is_full
+    if not site.needs_source and site.build.torch == "installed" and site.extras:
+        raise InputError(
+            "The extras must suit the installed torch, whose version is not known here.",
+            fix="Add --set build.torch=VERSION to this command.",
+        )
+    versions = {"torch": project.release} if site.needs_source else {}
     sets = []
     if is_full:
         sets.append(project.pin_packages(site.build.requires, downloader.resolve)[1])
     elif site.build.torch != "installed":
-        sets.append(downloader.first_of(torch_offers(site, project.release, toolkit)))
+        sets.append(downloader.first_of(torch_offers(site, project, toolkit)))
     if site.mpi.wheel and site.mpi.build != "openmpi":
         downloader.resolve([site.mpi.wheel])
     versions |= {package.name: package.version for pins in sets for package in pins.packages}

@@ -4,12 +4,20 @@ from __future__ import annotations
 
 import importlib.util
 import json
+import sys
 from pathlib import Path
+from typing import Any
 
 
 def loaded_libraries() -> list[str]:
     lines = Path("/proc/self/maps").read_text().splitlines()
     return sorted({line[line.index("/") :] for line in lines if "/" in line and ".so" in line})
+
+
+def backend_status() -> dict[str, Any]:
+    """The wheel's hook imports its package when Python starts. The first wheels had no status."""
+    status = getattr(sys.modules.get("torch_mpi_backend"), "status", dict)
+    return dict(status())
 
 
 def main() -> None:
@@ -25,9 +33,10 @@ def main() -> None:
         "file": torch.__file__,
         "version": str(torch.__version__),
         "mpi": has_mpi,
+        "backend": backend_status(),
         "cuda": torch.version.cuda,
         "hip": torch.version.hip,
-        "gpus": torch.cuda.device_count() if has_gpu_code else 0,
+        "gpus": getattr(torch, "accelerator", torch.cuda).device_count(),
         "arch_flags": (torch._C._cuda_getArchFlags() or "").split() if has_gpu_code else [],
         "libraries": loaded_libraries(),
     }

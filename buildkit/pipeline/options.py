@@ -57,3 +57,5 @@ class PriorWork:
     fallback_caches: tuple[Path, ...] = ()
     #: Variables that a build made by hand had. They overrule those that follow from the manifest.
     as_built: Mapping[str, str] = field(default_factory=dict)
+    #: The build that is repeated ran its source's own backend without the guard.
+    unguarded: bool = False

@@ -7,17 +7,25 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from packaging.version import Version
+
+from buildkit.checks.doctor.known_source import KnownSource, torch_release
 from buildkit.checks.doctor.minimums import refuse_old_tools, tool_versions
+from buildkit.errors import SourceError
 from buildkit.extras.fetch import ExtraPinner
 from buildkit.extras.recipes import TargetTorch
-from buildkit.lock.lockfile import KEY_VERSION, LockFile, PackageSet
+from buildkit.lock.lockfile import KEY_VERSION, PREBUILT, LockFile, PackageSet, SourcePin
+from buildkit.pipeline.backend_wheel import payload_digest
 from buildkit.pipeline.contexts import LockContext
+from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.strategies import strategy_of
 from buildkit.pipeline.strategies.base import PackageContext
 from buildkit.process import Runner
+from buildkit.site.model import BackendName
 from buildkit.source.access import Access
 from buildkit.source.additions import pin_additions
 from buildkit.source.addresses import without_credentials
+from buildkit.source.backend_choice import choose_backend, files_to_fetch, refuse_backend
 from buildkit.source.build_downloads import find_build_downloads, own_patches
 from buildkit.source.git import fallback_warning
 from buildkit.source.kinds import pin_source, read_source_file
@@ -56,11 +64,13 @@ def pin_inputs(ctx: LockContext, log: Path) -> LockFile:
     trials_last = sorted(builds.recorded(), key=builds.is_trial)
     recorded = {build.id: build.record.lock for build in trials_last}
     last_good = recorded.get(current.id) if (current := builds.current()) else None
-    only = strategy.source_files
+    only = files_to_fetch(site)
     if folder:
         folder.check_matches(site, toolchain)
-        pin = folder.import_sources(site.source, access)
-    elif repeat:
+        pin = folder.import_sources(site, access)
+    elif not site.needs_source:
+        pin = PREBUILT
+    elif repeat and repeat.source != PREBUILT:
         pin = repeat_source(repeat.source, site.source, access, only)
     else:
         back_to = last_good.source.commit if last_good else None
@@ -68,23 +78,24 @@ def pin_inputs(ctx: LockContext, log: Path) -> LockFile:
     if not repeat and (warning := fallback_warning(site.source, pin)):
         reporter.note(warning)
     project = Project(lambda path: read_source_file(pin, access, path))
-    release = project.release
-    if repeat:
+    release = project.release if site.needs_source else None
+    if not (release and site.compiles_source):
+        patches = []
+    elif repeat:
         patches = own_patches(repeat.patches)
     elif only:
         patches = choose_backend_patches(site.patches, release, only, access)
-        if pin.kind == "path" and not folder:
-            refuse_unbuilt_edits(Path(pin.location), only, access)
-            reporter.note(
-                f"The backend strategy takes only these files from {pin.location}: "
-                f"{', '.join(only)}. All other code comes from the stock torch wheel. To build "
-                "changes to it, use --strategy full."
-            )
     else:
         patches = choose_patches(site.patches, release)
     variables = _variables(host_probe, ctx.prior.as_built)
-    if not only:
+    backend: BackendName | None = site.backend
+    if only:
+        refuse_backend(site, torch_release(site, KnownSource(release)))  # Before the download.
+        _check_backend_files(pin, only, access, reporter, is_own=not (folder or repeat))
+    else:
         project = Project(as_patched(project.read, patches, access))
+        is_unguarded = ctx.prior.unguarded and backend == "source"
+        backend = None if is_unguarded else choose_backend(site, patches, project, reporter.note)
         if checks_minimums(ctx):  # Check this before the downloads, which take minutes.
             refuse_old_tools(host_probe, project, tool_versions(host_probe, variables))
         toolkit = toolchain.toolkit.version if toolchain.toolkit else None
@@ -119,18 +130,21 @@ def pin_inputs(ctx: LockContext, log: Path) -> LockFile:
     )
     if checks_minimums(ctx) and (cmake := packages.build.version_of("cmake")):
         refuse_old_tools(host_probe, project, {"CMake": cmake})
+    if stock := packages.stock_version:
+        refuse_backend(site, stock)
     lock = LockFile(
         site_name=layout.site,
         manifest=resolved_manifest(host_probe),
         source=pin,
-        release=release,
+        release=release or Version(stock or "").base_version,
         patches=patches,
         toolchain=toolchain,
         variables=variables,
         build_packages=packages.build,
         run_packages=packages.run,
         foreign_torch=packages.foreign_torch,
-        payload=packages.payload,
+        backend=backend,
+        payload=backend and payload_digest(),
         # A repeated build must get the same key as the original.
         key_version=repeat.key_version if repeat else KEY_VERSION,
     )
@@ -148,6 +162,26 @@ def pin_inputs(ctx: LockContext, log: Path) -> LockFile:
         reporter=reporter,
     )
     return lock.model_copy(update={"extras": pinning.pin(site.extras)})
+
+
+def _check_backend_files(
+    pin: SourcePin, only: Sequence[str], access: Access, reporter: Reporter, *, is_own: bool
+) -> None:
+    """`is_own` says that this run pinned the source. Another may have needed fewer files."""
+    if pin == PREBUILT:
+        return
+    if missing := [path for path in only if read_source_file(pin, access, path) is None]:
+        raise SourceError(
+            f"The source was fetched for another build.backend, and lacks {missing[0]}.",
+            fix="Set build.backend as it was then, or fetch the source again with this setting.",
+        )
+    if pin.kind == "path" and is_own:
+        refuse_unbuilt_edits(Path(pin.location), only, access)
+        reporter.note(
+            f"The backend strategy takes only these files from {pin.location}: "
+            f"{', '.join(only)}. All other code comes from the stock torch wheel. To build "
+            "changes to it, use --strategy full."
+        )
 
 
 def lock_for_host(pinned: LockFile, host: HostProbe, as_built: Mapping[str, str]) -> LockFile:

@@ -9,16 +9,18 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from buildkit.errors import PreflightError
+from buildkit.checks.doctor.known_source import KnownSource, release_of_ref, torch_release
+from buildkit.errors import PreflightError, SourceError
 from buildkit.gpu import VENDORS, gpu_vendor
 from buildkit.schedulers import SCHEDULERS
 from buildkit.site.model import Site
 from buildkit.site.variables import UNEXPANDED
+from buildkit.source.backend_choice import refuse_backend
 
 
 def refuse_conflicts(site: Site) -> None:
     """Raises one error that holds every conflict."""
-    if found := [*_toolkit_conflicts(site), *_launcher_conflicts(site)]:
+    if found := [*_toolkit_conflicts(site), *_launcher_conflicts(site), *_backend_conflicts(site)]:
         causes, fixes = zip(*found, strict=True)
         raise PreflightError("\n".join(causes), fix=" ".join(dict.fromkeys(fixes)))
 
@@ -56,6 +58,13 @@ def _toolkit_conflicts(site: Site) -> Iterator[tuple[str, str]]:
                 fix,
             )
     yield from vendor.source_conflicts(site.source.ref or "", module, version)
+
+
+def _backend_conflicts(site: Site) -> Iterator[tuple[str, str]]:
+    try:
+        refuse_backend(site, torch_release(site, KnownSource(release_of_ref(site.source))))
+    except SourceError as error:
+        yield error.message, error.fix
 
 
 def _launcher_conflicts(site: Site) -> Iterator[tuple[str, str]]:

@@ -15,7 +15,8 @@ from buildkit.schedulers.capacity import count_jobs
 from buildkit.schedulers.job_shapes import planned_jobs
 from buildkit.site.layout import Layout, layout_of
 from buildkit.site.manifest import Manifest, Unset
-from buildkit.site.model import Site
+from buildkit.site.model import BackendName, Site
+from buildkit.source.backend_choice import readable_patches, wanted_backend
 from buildkit.toolchain.build_variables import intended_variables
 
 #: The variables that only PyTorch's own build reads.
@@ -36,6 +37,8 @@ class Plan:
     jobs: list[JobShape]
     #: The stock torch beneath a backend.
     torch: str | None
+    #: Whose code serves "mpi", if the source turns out to be new enough.
+    backend: BackendName
 
 
 def make_plan(manifest: Manifest, environ: Mapping[str, str]) -> Plan:
@@ -55,6 +58,7 @@ def make_plan(manifest: Manifest, environ: Mapping[str, str]) -> Plan:
         },
         jobs=planned_jobs(site, site.scheduler, layout.jobs) if site.scheduler else [],
         torch=_describe_torch(site) if not site.build.is_full else None,
+        backend=wanted_backend(site, readable_patches(site)),
     )
 
 

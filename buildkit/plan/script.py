@@ -22,6 +22,7 @@ def as_script(manifest: Manifest, environ: Mapping[str, str], series: Sequence[P
     site = plan.site
     writer = ScriptWriter(site, series, plan.env, plan.unset, secrets, redactor)
     lines = ["#!/bin/bash", f"# Builds {plan.name!r} in a new folder below the current one."]
+    lines += [f"# build.backend: {plan.backend}"]
     lines += [f"# It leaves out the extras: {', '.join(site.extras)}."] if site.extras else []
     steps = (line for step in STEPS if step.applies_to(site) for line in step.shell(writer))
     return "\n".join([*lines, "set -eo pipefail", *steps, ""])

@@ -17,17 +17,20 @@ from buildkit.plan.charges import charge_of
 from buildkit.plan.plan import Plan
 from buildkit.schedulers import batch_system
 from buildkit.site.manifest import Manifest
+from buildkit.site.source import NO_SOURCE
 from buildkit.source.addresses import without_credentials
 
 
 def summarize_plan(plan: Plan, manifest: Manifest, environ: Mapping[str, str]) -> dict[str, Any]:
-    site, source = plan.site, plan.site.source
+    site, source = plan.site, plan.site.source if plan.site.needs_source else NO_SOURCE
     redactor = Redactor(environ, *site.variable_sections)
-    located = {"git": None, source.kind: without_credentials(source.location), "ref": source.ref}
+    place = {source.kind: without_credentials(source.location)} if source.location else {}
+    located = {"git": None, **place, "ref": source.ref}
     summary: dict[str, Any] = redactor.data(
         {
             "site": plan.name,
             "strategy": site.build.strategy,
+            "backend": plan.backend,
             "source": located,
             "ref_fallbacks": source.ref_fallbacks,
             "torch": plan.torch,

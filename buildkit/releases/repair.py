@@ -98,7 +98,7 @@ def _put_back(fresh: Path, prefix: Path, name: str) -> None:
 def _kept_wheels(build: Build, layout: Layout) -> Iterator[Path]:
     record, lock = build.record, build.record.lock
     wheelhouse = Wheelhouse(layout.cache, lock.toolchain.python, Runner({}))
-    pinned = [record.wheel, *lock.run_packages.packages]
+    pinned = [record.wheel, record.backend_wheel, *lock.run_packages.packages]
     pinned += [package for extra in lock.extras for package in extra.run_packages.packages]
     yield from filter(Path.is_file, (wheelhouse.path(package) for package in pinned if package))
     for extra in lock.extras:  # The record does not name their compiled wheels.

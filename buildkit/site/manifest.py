@@ -6,8 +6,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
+from buildkit import shipped
 from buildkit.errors import InputError
+from buildkit.migrations import upgrade_manifest
 from buildkit.site.document import (
     Document,
     ManifestError,
@@ -102,10 +105,14 @@ def load_manifest(site: str, environ: Mapping[str, str], overrides: Sequence[str
     folders = site_folders(environ)
     path = find_site(site, folders, start=Path.cwd())
     problems: list[Problem] = []
-    document = _read_chain([path], folders, problems)
+    document = _read_chain(chain := [path], folders, problems)
     for override in overrides:
         change = with_known_keys(_parse_override(override, problems), problems)
         document = _overlay(document, change)
+    is_local = shipped.SITES / "local.yaml" in map(Path.resolve, chain)
+    for text in upgrade_manifest(document, extends_local=is_local):
+        earlier = parse(text, Origin(str(path), path.parent), problems)
+        document = _overlay(cast("Document", earlier), document)
     manifest = Manifest(path.stem, path, document, tuple(overrides))
     manifest.resolve(environ, problems)
     return manifest
@@ -122,6 +129,7 @@ def with_account(manifest: Manifest, account: str, environ: Mapping[str, str]) -
 
 
 def _read_chain(chain: list[Path], folders: list[Path], problems: list[Problem]) -> Document:
+    """Reads the last manifest of `chain`, and appends those that it extends."""
     own = with_known_keys(read_document(chain[-1], problems), problems)
     parent = {str(key): value for key, value in own.items()}.get("extends")
     if not isinstance(parent, Text):
@@ -140,7 +148,8 @@ def _read_chain(chain: list[Path], folders: list[Path], problems: list[Problem])
         raise extends_error(f"goes in a circle ({circle}); remove one `extends`")
     if len(chain) > MAX_EXTENDS:
         raise extends_error(f"is more than {MAX_EXTENDS} manifests deep; join some of them")
-    return _overlay(_read_chain([*chain, path], folders, problems), own)
+    chain.append(path)
+    return _overlay(_read_chain(chain, folders, problems), own)
 
 
 def _overlay(base: Document, over: Document) -> Document:

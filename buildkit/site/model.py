@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_serializer, field_validator, model_validator
 
 from buildkit.site.archs import ARCH_SYNTAX, vendor_of
 from buildkit.site.cache import Cache
@@ -15,7 +16,7 @@ from buildkit.site.nightly import Nightly
 from buildkit.site.publishing import Module, Permissions
 from buildkit.site.scheduler import Scheduler
 from buildkit.site.section import Section
-from buildkit.site.source import Source
+from buildkit.site.source import NO_SOURCE, Source
 from buildkit.site.values import (
     AnyCase,
     Archs,
@@ -37,6 +38,9 @@ from buildkit.site.variables import UNEXPANDED
 
 SCHEMA = 1
 Flavor = Literal["openmpi", "mpich", "mvapich", "mvapich-plus", "cray", "intel"]
+BackendName = Literal["source", "buildkit"]
+#: Ohio State's fork by its address or, in a mirror, by its refs.
+_FORK_ADDRESS, _FORK_REF = re.compile(r"(?i)osu-nowlab"), re.compile(r"(?i)hidl|hpc_ai")
 
 #: Variables that follow from other keys. Setting one directly would defeat the checks on it.
 MANAGED_VARIABLES = {
@@ -169,6 +173,9 @@ class Blas(Library):
 class Build(Section):
     strategy: Annotated[Literal["full", "backend"], AnyCase] = "full"
     """Compile all of PyTorch, or only its MPI backend against a stock wheel."""
+    backend: Annotated[Literal["auto", "source", "buildkit"], AnyCase] = "auto"
+    """Whose code serves `backend="mpi"`: the source's, behind a guard, or buildkit's. `auto` is
+    `source` for the HiDL fork, a checkout, `--source` and a patched backend."""
     install: Annotated[Literal["wheel", "develop"], AnyCase] = "wheel"
     """`develop` gives an editable tree inside the build."""
     jobs: Jobs = "auto"
@@ -254,8 +261,8 @@ class Site(Section):
     """Modules to load, in order. Also `unload NAME`, `swap OLD NEW`, `use FOLDER`, `reset`."""
     python: Program | None = None
     """The Python to build for, 3.10 or later. Default: `python3`, else the tool's own."""
-    source: Source
-    """Where PyTorch's source is."""
+    source: Source = NO_SOURCE
+    """Where PyTorch's source is. Required, except for buildkit's backend on `build.torch`."""
     patches: Many[Series] = ()
     """Shipped series by name, or patch files and folders of them by path."""
     compilers: Compilers = Compilers.model_construct()
@@ -291,6 +298,40 @@ class Site(Section):
         if schema > SCHEMA:
             raise ValueError(f"this buildkit reads schema {SCHEMA}; upgrade it")
         return schema
+
+    @field_serializer("source", mode="wrap")
+    def _write_no_source_as_null(self, source: Source, write: Callable[[Source], Any]) -> Any:
+        return write(source) if source.location else None
+
+    @field_validator("source", mode="wrap")
+    @classmethod
+    def _read_null_as_no_source(cls, value: object, read: Callable[[object], Source]) -> Source:
+        return NO_SOURCE if value is None else read(value)
+
+    @property
+    def own_patches(self) -> list[str]:
+        """The entries of `patches` that are not shipped series."""
+        return [entry for entry in self.patches if entry.startswith(("/", "$"))]
+
+    @property
+    def backend(self) -> BackendName:
+        """`build.backend`, with `auto` resolved as far as the manifest alone can."""
+        if self.build.backend != "auto":
+            return self.build.backend
+        source = self.source
+        is_fork = _FORK_ADDRESS.search(source.location) or _FORK_REF.match(source.ref or "")
+        # The backend strategy takes only patches to the source's backend.
+        is_patched = self.own_patches and not self.build.is_full
+        return "source" if source.path or is_fork or is_patched else "buildkit"
+
+    @property
+    def compiles_source(self) -> bool:
+        return self.build.is_full or self.backend == "source"
+
+    @property
+    def needs_source(self) -> bool:
+        """A source that is not compiled may still choose the torch, or hold edits to refuse."""
+        return self.compiles_source or not self.build.torch or bool(self.source.path)
 
     @property
     def libraries(self) -> dict[str, Library]:

@@ -51,8 +51,12 @@ class Source(Section):
 
     @property
     def kind(self) -> str:
-        return next(kind for kind in SOURCE_KINDS if getattr(self, kind))
+        return next((kind for kind in SOURCE_KINDS if getattr(self, kind)), "none")
 
     @property
     def location(self) -> str:
-        return str(getattr(self, self.kind))
+        return str(getattr(self, self.kind, ""))
+
+
+#: The source of a manifest that names none.
+NO_SOURCE = Source.model_construct()

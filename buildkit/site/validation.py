@@ -14,8 +14,8 @@ from pydantic_core import ErrorDetails
 from buildkit.site.document import Document, ManifestError, Origin, Problem, Text, Value, origin_of
 from buildkit.site.model import Site
 
+_NO_SOURCE = 'is missing; add source: {git: "https://github.com/OSU-Nowlab/pytorch", ref: hidl-2.0}'
 _EXAMPLES = {
-    "source": 'source: {git: "https://github.com/OSU-Nowlab/pytorch", ref: hidl-2.0}',
     "mpi": "mpi: {home: /path/to/mpi}, or mpi: {} for the one on PATH",
     "scheduler.kind": "kind: slurm or kind: pbs",
 }
@@ -38,13 +38,16 @@ _SCHEDULER_WORDS = {
 
 def validate(document: Document, origin: Origin, earlier: list[Problem]) -> Site:
     """Raises one ManifestError with the `earlier` problems and all that the model finds."""
+    no_source = [] if "source" in document else [Problem(origin, "source", _NO_SOURCE)]
     try:
         site = Site.model_validate(document)
     except ValidationError as error:
         found = [_problem(details, document, origin) for details in error.errors()]
-        raise ManifestError([*earlier, *found]) from None
-    if earlier:
-        raise ManifestError(earlier)
+        build = document.get(Text("build", origin))
+        names_torch = isinstance(build, dict) and "torch" in build
+        raise ManifestError([*earlier, *([] if names_torch else no_source), *found]) from None
+    if problems := [*earlier, *(no_source if site.needs_source else [])]:
+        raise ManifestError(problems)
     return site
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from buildkit.errors import SourceError
-from buildkit.lock.lockfile import SourcePin
+from buildkit.lock.lockfile import PREBUILT, SourcePin
 from buildkit.site.source import Source
 from buildkit.source.access import Access
 from buildkit.source.additions import export_additions
@@ -79,6 +79,8 @@ def _pin_download(
 
 
 def read_source_file(pin: SourcePin, access: Access, path: str) -> str | None:
+    if pin == PREBUILT:
+        return None
     if pin.snapshot:
         file = Snapshots(access.cache).folder(pin.snapshot) / path
         return os.fsdecode(file.read_bytes()) if file.is_file() else None

@@ -21,7 +21,7 @@ from buildkit import __version__
 from buildkit.errors import CommandError, InputError, SourceError
 from buildkit.files import digest_of, file_digest, list_files, write_atomically
 from buildkit.formats import DamagedFileError, Frozen, Stored
-from buildkit.lock.lockfile import Download, PackageSet, SourcePin, Submodule
+from buildkit.lock.lockfile import PREBUILT, Download, PackageSet, SourcePin, Submodule
 from buildkit.site.extras import Extra
 from buildkit.site.layout import Layout
 from buildkit.site.model import Site
@@ -67,7 +67,7 @@ class FolderContents(Frozen):
 
     @property
     def pins(self) -> list[SourcePin]:
-        return [self.source, *self.extras.values()]
+        return [pin for pin in (self.source, *self.extras.values()) if pin != PREBUILT]
 
 
 class Index(Stored):
@@ -208,16 +208,15 @@ class OfflineFolder:
     def check_matches(self, site: Site, toolchain: Toolchain) -> None:
         contents = self.contents
         has = f"{contents.asked} for the {contents.strategy} strategy"
-        needs = f"{describe_source(site.source)} for the {site.build.strategy} strategy"
+        asked = describe_source(site.source) if site.needs_source else contents.asked
+        needs = f"{asked} for the {site.build.strategy} strategy"
         if has != needs:
             raise SourceError(
                 f"{self.folder} holds {has}, and this build needs {needs}.",
                 fix="Give `fetch` and `build` the same --site, --ref, --source and --strategy.",
             )
-        if site.source.git and contents.source.ref not in (
-            site.source.ref,
-            *site.source.ref_fallbacks,
-        ):
+        refs = (site.source.ref, *site.source.ref_fallbacks)
+        if site.needs_source and site.source.git and contents.source.ref not in refs:
             raise SourceError(
                 f"{self.folder} holds the fallback `{contents.source.ref}`, because the repository "
                 f"had no `{site.source.ref}`, and this build does not allow that fallback.",
@@ -253,11 +252,14 @@ class OfflineFolder:
                 fix=_COPY_AGAIN,
             )
 
-    def import_sources(self, source: Source, access: Access) -> SourcePin:
+    def import_sources(self, site: Site, access: Access) -> SourcePin:
         """Checks every file, and fills the workspace from them. The folder is only read."""
         self._check_files()
         for pin in self.contents.pins:
             self._import_source(pin, access)
+        if not site.needs_source:
+            return PREBUILT
+        source = site.source
         refs = [source.ref, *source.ref_fallbacks]
         for missing in refs[: refs.index(self.contents.source.ref)] if source.git else ():
             Mirror(source.location, access).remember(str(missing), None)

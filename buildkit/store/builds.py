@@ -53,6 +53,8 @@ class Record(Stored):
     #: Optional libraries that the manifest did not name and CMake did not find.
     lacks: list[str]
     wheel: Package | None
+    #: A full build's second wheel.
+    backend_wheel: Package | None = None
     lock: LockFile
 
     @property
@@ -146,6 +148,11 @@ class Build:
         record.save(self.record_path)
         if is_shared:
             share(self.record_path)
+
+    def amend(self, **changes: object) -> None:
+        """Only for a develop build, which is compiled again in its place."""
+        self.record.model_copy(update=changes).save(self.record_path)
+        del vars(self)["record"]
 
     def make_pins_folder(self) -> None:
         if not self.pins.exists():

@@ -19,6 +19,7 @@ from buildkit.site.layout import Layout
 from buildkit.store.permissions import make_shared_folder, share
 
 Kind = Literal["build", "proof", "use", "collectives"]
+AnsweringBackend = Literal["buildkit", "source", "unguarded"]
 StepStatus = Literal["done", "reused", "skipped", "failed", "not tested", "interrupted"]
 
 
@@ -93,6 +94,8 @@ class RunResult(RunStart):
     proof: Proof | None
     #: A trial's failure may be due to its own settings, so it does not count against the build.
     trial: bool = False
+    #: The MPI backend that answered in `verify`. `source` is behind the guard.
+    backend: AnsweringBackend | None = None
 
 
 @dataclass
@@ -105,6 +108,7 @@ class Run:
     steps: list[StepResult] = field(default_factory=list)
     proof: Proof | None = None
     trial: bool = False
+    backend: AnsweringBackend | None = None
     #: An error, or a line quoted from a log, may hold a secret.
     redactor: Redactor = field(default_factory=lambda: Redactor(os.environ))
 
@@ -139,6 +143,7 @@ class Run:
             steps=self.steps,
             proof=self.proof,
             trial=self.trial,
+            backend=self.backend,
         )
         cleaned = self.redactor.data(result.model_dump(mode="json"))
         RunResult(**cleaned).save(self.folder / "result.json")

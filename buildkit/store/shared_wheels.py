@@ -91,11 +91,18 @@ class SharedWheels:
         return compiled if is_there else None
 
     def publish(
-        self, lock: LockFile, compiled: Compiled, wheel: Path, *, replace: bool, trial: bool = False
+        self,
+        lock: LockFile,
+        compiled: Compiled,
+        wheel: Path,
+        *,
+        replace: bool,
+        trial: bool = False,
+        key: str | None = None,
     ) -> None:
         """Adds a wheel. If several runs add the same key at once, the first entry stays."""
         self._make_folders()
-        entry = self.folder / lock.compile_key
+        entry = self.folder / (key or lock.compile_key)
         with scratch_beside(entry) as new:
             with shutil.copyfile(wheel, new / wheel.name).open("rb") as copy:
                 os.fsync(copy.fileno())

@@ -22,7 +22,7 @@ _LIKELY = [
     re.compile(pattern)
     for pattern in (
         "site",
-        "MPI backend",
+        "MPI backend|build.backend",
         "libmpi.*",
         "MPI modules",
         "MPI",

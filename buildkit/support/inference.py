@@ -154,9 +154,7 @@ class _Evidence:
             stock: dict[str, Entry] = {"source.git": UPSTREAM["git"], "source.ref": f"v{release}"}
             self._offer(stock, f"{torch.installer} installed this release", replacing="source.")
             backend: dict[str, Entry] = {"build.strategy": "backend", "build.torch": release}
-            self._offer(
-                backend | {"patches": ["mpi-backend"]}, "adds the MPI backend that it lacks"
-            )
+            self._offer(backend, "adds the MPI backend that it lacks")
         elif source and source.url and source.commit:
             edits = ", with the edits in source/" if source.changed or source.deleted else ""
             pinned: dict[str, Entry] = {"source.git": source.url, "source.ref": source.commit}

@@ -1,4 +1,4 @@
-"""`build --site local` with real PyTorch, and the patched backend under three real MPIs."""
+"""`build --site local` with real PyTorch, and the backend under three real MPIs."""
 
 import json
 import shlex
@@ -51,7 +51,7 @@ def test_the_second_build_compiles_nothing_and_needs_no_network(real_build):
     result = kit.build(env={"PIP_INDEX_URL": "file:///nonexistent"})
     assert (result.step("compile"), result.step("smoke")) == ("reused", "done")
     assert "env --site test" in result.stdout
-    assert kit.last_lock()["source"]["kind"] == "debian"
+    assert kit.last_lock()["source"]["kind"] == "prebuilt"
 
 
 def test_the_backend_records_the_outside_files_that_it_was_compiled_from(real_build):
@@ -78,8 +78,7 @@ def test_the_users_own_torch_is_left_unchanged_and_may_be_replaced(real_build, k
     theirs = [entry for entry in packages.iterdir() if "torch_mpi_backend" not in entry.name]
     subprocess.run(["cp", "-aH", "--link", *theirs, mine], check=True)
     before = list_files(venv)
-    for name in ("snapshots", "ccache"):
-        (kit.home / "cache" / name).symlink_to(donor.home / "cache" / name)
+    (kit.home / "cache/ccache").symlink_to(donor.home / "cache/ccache")
 
     kit.site({"extends": "local"}, python=f"{venv}/bin/python", build={"torch": "installed"})
     build = kit.build("--json").json
@@ -89,7 +88,7 @@ def test_the_users_own_torch_is_left_unchanged_and_may_be_replaced(real_build, k
     assert list_files(venv) == before
 
     components.program("hipcc")
-    rocm = ["gpu.vendor=rocm", "gpu.archs=gfx90a"]
+    rocm = ["gpu.vendor=rocm", "gpu.archs=gfx90a", "build.backend=source"]
     hipified = kit.build("--until", "hipify", *(f"--set={setting}" for setting in rocm))
     assert hipified.step("hipify") == "done"
 

@@ -12,10 +12,10 @@ from buildkit.checks.doctor.known_source import known_source
 from buildkit.gpu.cuda import Cuda
 from buildkit.site.layout import layout_of
 from buildkit.site.manifest import load_manifest
+from buildkit.source.backend_choice import C10D_HEADER
 from buildkit.toolchain.host_probe import probe_host
 from tests import components
 from tests.doctor.conftest import script, shared_library
-from tests.driver import ROOT
 
 CUDA = {"archs": "9.0"}
 PROCESS_GROUP = "torch/csrc/distributed/c10d/ProcessGroupMPI.cpp"
@@ -112,30 +112,35 @@ def test_nccls_header_against_its_library(kit, doctor, code, status):
     report.says("libraries", "fail", "cudnn.h")
 
 
-def upstreams_gpu_check():
-    """The lines that the shipped patch takes out of PyTorch 2.6."""
-    (patch,) = ROOT.glob("patches/mpi-backend/0001-*")
-    lines = re.findall(r"^[- ](.*)$", patch.read_text().partition("@@ -47")[2], re.MULTILINE)
-    return "\n".join(lines)
+#: A FAKE of upstream 2.6's function, which asks the same two questions.
+GPU_CHECK = """bool cudaAwareMpiCheck() {
+#ifdef MPIX_CUDA_AWARE_SUPPORT
+  if (MPIX_Query_cuda_support()) return true;
+#endif
+  return false;
+}
+"""
 
 
 def test_upstream_refuses_an_mpi_that_is_not_open_mpi(doctor, project):
-    project.commit({PROCESS_GROUP: upstreams_gpu_check(), "c10/hip/HIPStream.h": ""})
+    project.commit({PROCESS_GROUP: GPU_CHECK, "c10/hip/HIPStream.h": ""})
     site = {"gpu": CUDA, "source": {"path": str(project.path)}}
     report = doctor("gpu-refusal hipify", **site)
     report.says("gpu-refusal", "fail", "refuses GPU tensors under mpich")
-    assert "mpi-backend" not in report["gpu-refusal"]["fix"]  # That series does not fit 2.8.
+    assert "buildkit" not in report["gpu-refusal"]["fix"]  # It needs c10d's headers.
     report.says("hipify", "warn", "hipified in place")
-    project.commit({"version.txt": "2.6.0"})
-    doctor("gpu-refusal", **site).says("gpu-refusal", "fail", "mpi-backend")
-    doctor("gpu-refusal", patches=["mpi-backend"], **site).says("gpu-refusal", "pass")
+    ours = site | {"build": {"backend": "buildkit"}}
+    doctor("backend", **ours).says("backend", "fail", C10D_HEADER)
+    project.commit({C10D_HEADER: ""})
+    doctor("gpu-refusal", **site).says("gpu-refusal", "fail", "build.backend to buildkit")
+    doctor("gpu-refusal", **ours).says("gpu-refusal", "pass")
 
     project.commit({PROCESS_GROUP: "bool cudaAwareMpiCheck() {\n  return true;\n}\n"})
     doctor("gpu-refusal", **site).says("gpu-refusal", "pass")
 
 
 def test_what_only_the_fetched_source_can_tell(kit, manifest, project):
-    project.commit({PROCESS_GROUP: upstreams_gpu_check()})
+    project.commit({PROCESS_GROUP: GPU_CHECK})
     kit.site(manifest, gpu=CUDA, mpi=components.mpi("mpich"))
     kit.run("fetch", "--site", "test")
     host_probe = probe_host(load_manifest("test", kit.env), kit.env)

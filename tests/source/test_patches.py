@@ -3,7 +3,7 @@ import os
 import pytest
 
 from buildkit.errors import InputError, SourceError
-from buildkit.pipeline.strategies.backend import Backend
+from buildkit.source.backend_choice import BACKEND_FILES
 from buildkit.source.patches import apply_patches, choose_backend_patches, read_series
 from buildkit.source.project import Project
 from buildkit.source.tree import Tree
@@ -46,8 +46,8 @@ def test_patches_are_chosen_by_release(series):
     with pytest.raises(SourceError, match=r"No patch of `series` is for PyTorch 2.9.0"):
         found.for_release("2.9.0")
     with pytest.raises(InputError) as caught:
-        read_series("mpi-bakend")
-    assert "mpi-backend" in caught.value.fix
+        read_series("debain")
+    assert "`debian`" in caught.value.fix
 
 
 def test_patches_that_build_on_each_other_are_recognised_when_applied(series, tree, access):
@@ -207,8 +207,5 @@ def test_files_that_are_added_removed_and_renamed(series, tmp_path, access):
         assert {path.name: path.read_text() for path in repository.path.glob("[!.]*")} == after
 
 
-def test_the_shipped_series_suit_the_backend_strategy(access):
-    chosen = choose_backend_patches(
-        ["debian", "mpi-backend"], "2.6.0", Backend.source_files, access
-    )
-    assert chosen == read_series("mpi-backend").for_release("2.6.0")
+def test_the_backend_strategy_passes_over_a_shipped_series_for_full_builds(access):
+    assert choose_backend_patches(["debian"], "2.6.0", BACKEND_FILES, access) == []

@@ -2,8 +2,8 @@
 
 import pytest
 
-from buildkit.pipeline.strategies.backend import Backend
 from buildkit.site.manifest import load_manifest
+from buildkit.source.backend_choice import BACKEND_FILES
 from tests.projects import git
 
 FORK = {"git": "https://example.invalid/pytorch", "ref": "old", "ref_fallbacks": ["new"]}
@@ -47,9 +47,13 @@ def test_fallbacks_are_inherited_only_with_their_ref(kit, source, expected):
 
 
 def test_a_carried_fallback_is_refused_for_a_ref_that_was_asked_for(kit, manifest, project):
-    project.commit(dict.fromkeys(set(Backend.source_files) - {"version.txt"}, "// backend\n"))
+    project.commit(dict.fromkeys(BACKEND_FILES, "// backend\n"))
     source = {"ref": "renamed", "ref_fallbacks": "main"}
-    kit.site(manifest, source=source, build={"strategy": "backend", "torch": "installed"})
+    kit.site(
+        manifest,
+        source=source,
+        build={"strategy": "backend", "backend": "source", "torch": "installed"},
+    )
     assert "uses `main`" in kit.run("fetch", "--site", "test", "--to", "carried").text
     refused = kit.build("--from", "carried", "--ref", "renamed", "--until", "fetch", code=4)
     assert "holds the fallback `main`" in refused.text

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from buildkit.checks.doctor import (
+    backend,
     container,
     gpu,
     headers,
@@ -67,6 +68,7 @@ CHECKS = (
     Check("gpu-aware", gpu.gpu_aware),
     Check("gpu-allreduce", ranks.gpu_allreduce, is_for_compile=True),
     Check("gpu-refusal", tree.gpu_refusal, is_for_compile=True, reads_source=True),
+    Check("backend", backend.backend),  # `fetch` checks it again with the source.
     Check("libraries", gpu.libraries),
     Check("nccl", gpu.nccl, is_for_compile=True),
     Check("submodules", tree.submodules, is_for_compile=True),

@@ -38,7 +38,7 @@ class KnownSource:
 def known_source(site: Site, layout: Layout) -> KnownSource:
     source = site.source
     if not source.path:
-        return KnownSource(_last_fetched(source, layout) or _release_of_ref(source))
+        return KnownSource(_last_fetched(source, layout) or release_of_ref(source))
     project = Project.in_folder(Path(source.path))
     with contextlib.suppress(SourceError):  # `fetch` reports a broken checkout.
         return KnownSource(project.release, project)
@@ -50,14 +50,14 @@ def _last_fetched(source: Source, layout: Layout) -> str | None:
     lock = LockFile.load_if_intact(newest) if newest else None
     if not lock:
         return None
-    asked = lock.manifest.get("source", {})
+    asked = lock.manifest.get("source") or {}
     is_same = asked.get(source.kind) == without_credentials(source.location) and all(
         asked.get(key) == getattr(source, key) for key in ("ref", "sha256", "suite")
     )
     return lock.release if is_same else None
 
 
-def _release_of_ref(source: Source) -> str | None:
+def release_of_ref(source: Source) -> str | None:
     if source.ref_fallbacks:  # The ref to build is not known until the remote is asked.
         return None
     named = re.fullmatch(r"(?:v|release/)(2\.\d+(?:\.\d+)?)(?:-rc\d+)?", source.ref or "")

@@ -14,11 +14,10 @@ from buildkit.checks.doctor.known_source import torch_release
 from buildkit.checks.doctor.minimums import unmet_minimums
 from buildkit.checks.doctor.verdict import Status, Verdict, VerdictError, combine, not_tested
 from buildkit.gpu.official_builds import official_toolkits
-from buildkit.lock.lockfile import Patch
 from buildkit.machine.environment import Environment
 from buildkit.mpi.openmpi import declares_support
+from buildkit.source.backend_choice import readable_patches, wanted_backend, why_unsupported
 from buildkit.source.build_downloads import find_build_downloads
-from buildkit.source.patches import read_series
 from buildkit.source.project import names_of
 
 _PROCESS_GROUP = "torch/csrc/distributed/c10d/ProcessGroupMPI.cpp"
@@ -27,13 +26,6 @@ _GPU_CHECK = "cudaAwareMpiCheck"
 
 def _not_fetched() -> VerdictError:
     return not_tested("It needs the source. `build` checks it after fetching.")
-
-
-def _patches(ctx: CheckContext) -> list[Patch]:
-    """The site's patches that suit the source's release, or all of them while it is unknown."""
-    release = ctx.source.release
-    series = (read_series(name) for name in ctx.site.patches if "${" not in name)
-    return [p for each in series for p, fits in each.patches if not release or release in fits]
 
 
 def submodules(ctx: CheckContext) -> Verdict | None:
@@ -105,7 +97,11 @@ def gpu_refusal(ctx: CheckContext) -> Verdict | None:
     if not ctx.vendor:
         return None
     mpi, source = ctx.mpi, ctx.source
-    if any(_GPU_CHECK in patch.text for patch in _patches(ctx)):
+    patches = list(readable_patches(ctx.site, source.release))
+    can_be_ours = not ctx.is_full or not why_unsupported(source.release, source.project)
+    if can_be_ours and wanted_backend(ctx.site, patches) == "buildkit":
+        return Verdict("pass", f"buildkit's backend serves MPI, so {_GPU_CHECK} is not asked.")
+    if any(_GPU_CHECK in patch.text for patch in patches):
         return Verdict("pass", f"A patch replaces PyTorch's {_GPU_CHECK}.")
     text = source.read(_PROCESS_GROUP) or ""
     body = re.search(rf"bool {_GPU_CHECK}\(\) \{{(.*?)^\}}", text, re.DOTALL | re.MULTILINE)
@@ -130,10 +126,7 @@ def gpu_refusal(ctx: CheckContext) -> Verdict | None:
     }
     status: Status = "fail" if is_known else "warn"
     fix = "Build Ohio State's fork, or use an Open MPI with CUDA."
-    ranges = (fits for _, fits in read_series("mpi-backend").patches)
-    if source.release and any(source.release in fits for fits in ranges):
-        fix += " Or add mpi-backend to `patches`."
-    return Verdict(status, detail, fix)
+    return Verdict(status, detail, fix + " Or set build.backend to buildkit." * can_be_ours)
 
 
 def cmake(ctx: CheckContext) -> Verdict | None:
@@ -156,7 +149,8 @@ def cmake(ctx: CheckContext) -> Verdict | None:
     if not (found := re.search(r"\d+\.\d+(\.\d+)?", output)):
         return Verdict("fail", "The source brings no CMake, and the machine has none.", fix)
     if fault := next(unmet_minimums(ctx.host_probe, project, {"CMake": found[0]}), None):
-        is_patched = any("cmake_minimum_required" in patch.text for patch in _patches(ctx))
+        patches = readable_patches(ctx.site, ctx.source.release)
+        is_patched = any("cmake_minimum_required" in patch.text for patch in patches)
         return replace(fault, status="warn") if is_patched else fault
     return Verdict("pass", f"CMake {found[0]}, {program}")
 

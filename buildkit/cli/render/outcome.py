@@ -53,6 +53,7 @@ def _print_outcome_json(outcome: Outcome, cells: Sequence[Cell]) -> None:
             "prefix": build and build.prefix,
             "current": outcome.is_current,
             "lacks": build.record.lacks if build else [],
+            "backend": build and (build.record.lock.backend or "unguarded"),
             "proof": outcome.proof and outcome.proof.model_dump(),
             "logs": outcome.logs,
             "jobs": [job.model_dump() for job in outcome.chain.spec.jobs] if outcome.chain else [],

@@ -11,6 +11,10 @@ from buildkit.cli.render.output import console
 from buildkit.plan.plan import Plan
 
 _LABEL_WIDTH = 10
+_BACKENDS = {
+    "buildkit": "buildkit's own MPI backend",
+    "source": "the source's own MPI backend, behind buildkit's guard",
+}
 
 
 def print_plan(plan: Plan, summary: Mapping[str, Any]) -> None:
@@ -22,9 +26,10 @@ def print_plan(plan: Plan, summary: Mapping[str, Any]) -> None:
     lacks_mpi = any(variable.key.startswith("mpi.") for variable in plan.unset)
     fallbacks = [f"(else {ref})" for ref in summary["ref_fallbacks"]]
     rows: list[tuple[str, list[str]]] = [
-        ("source", [summary["source"][site.source.kind], summary["source"]["ref"], *fallbacks]),
-        ("patches", [name.rpartition("/")[2] for name in site.patches]),
+        ("source", [*summary["source"].values(), *fallbacks]),
+        ("patches", [name.rpartition("/")[2] for name in site.patches if site.compiles_source]),
         ("torch", (summary["torch"] or "").split()),
+        ("backend", f"{plan.backend}: {_BACKENDS[plan.backend]}".split()),
         ("extras", summary["extras"]),
         ("modules", modules.split()),
         ("build", f"{site.build.strategy}, gpu {gpu}, in {' and '.join(layout)}".split()),

@@ -64,6 +64,7 @@ def _describe_build(build: Build, builds: Builds, publisher: Publisher) -> dict[
         "created": record and record.created.isoformat(timespec="minutes"),
         "source": record and str(record.lock.source),
         "commit": record and record.lock.source.commit,
+        "backend": record and (record.lock.backend or "unguarded"),
         "mpi": mpi and f"{mpi.flavor} {mpi.version}",
         "mutable": record and record.mutable,
         "module": module,

@@ -7,7 +7,7 @@ from dataclasses import replace
 from buildkit.errors import CompileError
 from buildkit.files import scratch_beside
 from buildkit.pipeline.contexts import CompileContext
-from buildkit.pipeline.reuse import share_wheel
+from buildkit.pipeline.reuse import share_wheel, why_not_shared
 from buildkit.pipeline.script_writer import ScriptWriter
 from buildkit.pipeline.step_log import StepReport
 from buildkit.pipeline.steps.base import Step
@@ -23,7 +23,7 @@ class Compile(Step[CompileContext]):
         return f"{strategy_of(site).compiles}, {jobs} jobs"
 
     def shell(self, script: ScriptWriter) -> list[str]:
-        return [strategy_of(script.site).shell_compile]
+        return strategy_of(script.site).shell_compile(script.site)
 
     def run(self, ctx: CompileContext, report: StepReport) -> CompileContext:
         # A develop tree may hold the user's edits, so it is always compiled.
@@ -32,7 +32,9 @@ class Compile(Step[CompileContext]):
         else:
             origin = f", from {ctx.wheel_origin}" if ctx.wheel_origin else ""
             report.reused(ctx.compiled.wheel.file + origin if ctx.compiled else "")
-        share_wheel(ctx)
+        if refusal := why_not_shared(ctx.lock):
+            ctx.reporter.note(f"cache.wheels is not used: {refusal}.")
+        share_wheel(ctx, ctx.lock.compile_key, replaces=ctx.replaces_shared_wheel)
         return ctx
 
 

@@ -37,15 +37,15 @@ class Fetch(Step[LockContext]):
     name, exit_code = "fetch", SourceError.exit_code
 
     def describe(self, site: Site, jobs: int) -> str:
-        return strategy_of(site).fetches
+        return strategy_of(site).fetches(site)
 
     def shell(self, script: ScriptWriter) -> list[str]:
-        site = script.site
+        site, source = script.site, script.site.source.fallback or script.site.source
         return [
             'cd "$(mktemp -d "$PWD/pytorch-build.XXXXXX")"',
             f"{script.word(site.python or 'python3')} -m venv venv",
             ". venv/bin/activate",
-            *_source_lines(site.source.fallback or site.source, script.word),
+            *(_source_lines(source, script.word) if site.needs_source else ["mkdir pytorch"]),
             "cd pytorch",
         ]
 

@@ -18,13 +18,13 @@ class Hipify(Step[CompileContext]):
     name, exit_code = "hipify", SourceError.exit_code
 
     def applies_to(self, site: Site) -> bool:
-        return needs_hipify(site)
+        return needs_hipify(site) and site.compiles_source
 
     def describe(self, site: Site, jobs: int) -> str:
         return "translate the CUDA sources to HIP"
 
     def shell(self, script: ScriptWriter) -> list[str]:
-        return [strategy_of(script.site).shell_hipify]
+        return strategy_of(script.site).shell_hipify(script.site)
 
     def run(self, ctx: CompileContext, report: StepReport) -> CompileContext:
         if not ctx.is_staged:

@@ -6,7 +6,8 @@ import functools
 
 from buildkit import __version__
 from buildkit.errors import CompileError
-from buildkit.extras.install import install_extras
+from buildkit.extras.install import InstalledExtra, install_extras
+from buildkit.pipeline.backend_wheel import SecondWheel, install_second_wheel
 from buildkit.pipeline.contexts import CompileContext
 from buildkit.pipeline.script_writer import ScriptWriter
 from buildkit.pipeline.step_log import StepReport
@@ -26,24 +27,30 @@ class Install(Step[CompileContext]):
 
     def describe(self, site: Site, jobs: int) -> str:
         place = "an editable tree" if site.build.install == "develop" else "into a new prefix"
-        return (
-            f"{place}, then compile and install {', '.join(site.extras)}" if site.extras else place
-        )
+        wheels = [*(["torch-mpi-backend"] if site.build.is_full else []), *site.extras]
+        return f"{place}, then compile and install {', '.join(wheels)}" if wheels else place
 
     def shell(self, script: ScriptWriter) -> list[str]:
-        return ["cd ..", "python -m pip install wheel/*.whl"]
+        return strategy_of(script.site).shell_install(script.site)
 
     def run(self, ctx: CompileContext, report: StepReport) -> CompileContext:
         lock, build, compiled = ctx.lock, ctx.build, ctx.compiled
         if build.is_recorded:
             report.reused(f"build {build.id}")
+            if ctx.is_develop and (second := install_second_wheel(ctx, report.log)):
+                changes = {"backend": lock.backend, "payload": lock.payload}
+                amended = build.record.lock.model_copy(update=changes)
+                build.amend(lock=amended, backend_wheel=second.compiled.wheel)
+                report.detail += f", {second.summary}"
             return ctx
         ctx.prefix_venv(report.log)
         if compiled:
             ctx.prefix_mark.unlink()  # If this is cut short, the next run starts afresh.
             ctx.wheelhouse(report.log).install(build.prefix, [compiled.wheel])
         wheel = compiled.wheel if compiled else None
+        second = install_second_wheel(ctx, report.log)
         extras = install_extras(ctx, wheel, report.log, ctx.reporter, force=ctx.force)
+        added: list[SecondWheel | InstalledExtra] = [second, *extras] if second else [*extras]
         unmet = "\n".join(unmet_requirements(build.prefix, lock.toolchain.python.version))
         if unmet and not lock.foreign_torch:
             raise CompileError(
@@ -55,7 +62,7 @@ class Install(Step[CompileContext]):
                 link_identical(build.prefix, earlier)
             install_guard(site_packages(build.prefix))
         ctx.write_bytecode(report.log)
-        wheels = filter(None, [compiled, *(extra.compiled for extra in extras)])
+        wheels = filter(None, [compiled, *(each.compiled for each in added)])
         read = (each.outside for each in wheels if each.outside)
         functools.reduce(OutsideFiles.plus, read, OutsideFiles()).save(build_file(build.prefix))
         build.complete(
@@ -70,8 +77,9 @@ class Install(Step[CompileContext]):
                 mutable=lock.is_mutable,
                 lacks=compiled.lacks if compiled else strategy_of(lock.site).lacks(ctx),
                 wheel=wheel,
+                backend_wheel=second.compiled.wheel if second else None,
                 lock=lock,
             )
         )
-        report.detail = ", ".join([f"build {build.id}", *(extra.summary for extra in extras)])
+        report.detail = ", ".join([f"build {build.id}", *(each.summary for each in added)])
         return ctx

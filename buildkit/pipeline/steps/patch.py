@@ -15,6 +15,7 @@ from buildkit.pipeline.step_log import StepReport
 from buildkit.pipeline.steps.base import Step
 from buildkit.pipeline.strategies import strategy_of
 from buildkit.site.model import Site
+from buildkit.source.backend_choice import files_to_fetch
 from buildkit.source.git import mark_commit
 from buildkit.source.kinds import export_source
 from buildkit.source.patches import apply_patches
@@ -31,18 +32,20 @@ class Patch(Step[CompileContext]):
     name, exit_code = "patch", SourceError.exit_code
 
     def describe(self, site: Site, jobs: int) -> str:
-        return ", ".join(Path(series).name for series in site.patches) or "no patches"
+        patches = site.patches if site.compiles_source else ()
+        return ", ".join(Path(series).name for series in patches) or "no patches"
 
     def shell(self, script: ScriptWriter) -> list[str]:
-        strategy = strategy_of(script.site)
-        only = "".join(f" --include={path}" for path in strategy.source_files)
-        lines = ["python -m pip install packaging", _SUITS] if script.series else []
-        for patch, versions in (entry for one in script.series for entry in one.patches):
+        site = script.site
+        series = script.series if site.compiles_source else ()
+        only = "".join(f" --include={path}" for path in files_to_fetch(site))
+        lines = ["python -m pip install packaging", _SUITS] if series else []
+        for patch, versions in (entry for one in series for entry in one.patches):
             text = shlex.quote(script.redactor.patch(patch.text, message_only=True))
             apply = f"printf %s {text} | GIT_DIR=/dev/null git apply{only}"
             lines.append(f"! suits {shlex.quote(str(versions))} || {apply}")
         # Only now, because a patch may change the requirements.
-        return [*lines, strategy.shell_packages(script)]
+        return [*lines, strategy_of(site).shell_packages(script)]
 
     def run(self, ctx: CompileContext, report: StepReport) -> CompileContext:
         if not ctx.needs_tree:
@@ -53,9 +56,11 @@ class Patch(Step[CompileContext]):
             ctx.reporter.note(
                 f"Compiling in the workspace: cache.trees, {lock.site.cache.trees}, is not set."
             )
-        if lock.secrets:  # CMake and ninja write the variables' values into the build folder.
-            tree.home.mkdir(parents=True, exist_ok=True)
-            tree.home.chmod(0o700)
+        ctx.make_tree_home()
+        if not lock.compiles_source:
+            tree.source.mkdir(exist_ok=True)  # The compile's commands start there.
+            report.skipped("buildkit's backend needs no source")
+            return ctx
         # A develop tree is written once. From then on it is the user's.
         is_users = ctx.is_develop and tree.source.exists()
         if is_users or tree.holds(lock.tree_key):
@@ -63,7 +68,7 @@ class Patch(Step[CompileContext]):
                 _mark_commit(ctx, report.log)
             report.reused("the tree is kept as it is" if is_users else "the tree is up to date")
             return ctx
-        access, only = ctx.access(report.log), strategy_of(lock.site).source_files
+        access, only = ctx.access(report.log), files_to_fetch(lock.site)
         remove(tree.staging)
         export_source(lock.source, access, tree.staging)
         present = apply_patches(lock.patches, tree.staging, access.runner, only)

@@ -17,12 +17,12 @@ class Verify(Step[ProofContext]):
     name, exit_code = "verify", ProofError.exit_code
 
     def describe(self, site: Site, jobs: int) -> str:
-        return "MPI backend, the libmpi loaded, GPU architectures"
+        return "which MPI backend answers, the libmpi loaded, GPU architectures"
 
     def run(self, ctx: ProofContext, report: StepReport) -> ProofContext:
         build = ctx.request.build
         if ctx.checks_contents and (repaired := repair(build, ctx.request.layout)):
             ctx.reporter.note(repaired)
         verified = verify(build, ctx.runner(report.log))
-        report.detail = verified.summary
+        ctx.run.backend, report.detail = verified.backend, verified.summary
         return replace(ctx, gpus=verified.gpus)

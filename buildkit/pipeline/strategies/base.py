@@ -41,24 +41,35 @@ class Packages:
     build: PackageSet
     run: PackageSet
     foreign_torch: ForeignTorch | None = None
-    payload: str | None = None
+
+    @property
+    def stock_version(self) -> str | None:
+        return self.foreign_torch.version if self.foreign_torch else self.run.version_of("torch")
 
 
 class Strategy(abc.ABC):
-    #: The files that it needs from the source. If none is listed, it needs all.
-    source_files: ClassVar[Sequence[str]] = ()
     #: What `plan` says of the steps.
-    fetches: ClassVar[str]
     configures: ClassVar[str]
     compiles: ClassVar[str]
-    #: The steps' commands in `plan --script`.
-    shell_hipify: ClassVar[str]
+    #: The methods named `shell_` and this give the steps' commands in `plan --script`.
     shell_configure: ClassVar[Sequence[str]] = ()
-    shell_compile: ClassVar[str]
+
+    @abc.abstractmethod
+    def fetches(self, site: Site) -> str: ...
 
     @abc.abstractmethod
     def shell_packages(self, script: ScriptWriter) -> str:
         """The commands in `plan --script` that install what the compile needs."""
+
+    @abc.abstractmethod
+    def shell_hipify(self, site: Site) -> list[str]: ...
+
+    @abc.abstractmethod
+    def shell_compile(self, site: Site) -> list[str]:
+        """It starts in the source's folder, and ends in the one above."""
+
+    @abc.abstractmethod
+    def shell_install(self, site: Site) -> list[str]: ...
 
     @abc.abstractmethod
     def pin_packages(self, ctx: PackageContext) -> Packages: ...

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from pathlib import Path
 
+from buildkit.compile.backend_syntax import check_backend_syntax
 from buildkit.compile.build_folder import BuildFolder
 from buildkit.compile.cmake_check import Configuration, configuration_faults, missing_libraries
 from buildkit.compile.cmake_inputs import toolchain_file, write_cmake_inputs
@@ -17,10 +18,18 @@ from buildkit.errors import CompileError, InputError
 from buildkit.files import remove
 from buildkit.formats import Stored
 from buildkit.lock.lockfile import LockFile
+from buildkit.pipeline.backend_wheel import shell_make_wheel
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.script_writer import ScriptWriter
 from buildkit.pipeline.strategies.base import PackageContext, Packages, Strategy
 from buildkit.process import Runner
+from buildkit.site.model import Site
+from buildkit.source.backend_choice import (
+    C10D_HEADER,
+    OLDEST_TORCH,
+    readable_patches,
+    wanted_backend,
+)
 from buildkit.source.project import Project
 from buildkit.source.tree import Tree
 from buildkit.store.outside_files import OutsideFiles
@@ -29,6 +38,8 @@ from buildkit.toolchain.build_variables import overlay
 
 #: Where CMake installs into the tree. It never removes what an earlier commit put there.
 _INSTALL_FOLDERS = ("torch/lib/", "torch/include/", "torch/bin/", "torch/share/", "torch/test/")
+_SUPPORTS_SECOND_WHEEL = f"""[ -f pytorch/{C10D_HEADER} ] &&
+    echo {OLDEST_TORCH} | cat - pytorch/version.txt | sort --version-sort --check=quiet"""
 
 
 class _Configured(Stored):
@@ -46,24 +57,37 @@ class _ConfigureFinishedError(Exception):
 
 
 class Full(Strategy):
-    fetches = "pin the source with its submodules, and the Python packages"
     configures = "run CMake, and stop unless it found what was asked for"
     compiles = "all of PyTorch"
-    shell_hipify = "python tools/amd_build/build_amd.py"
     shell_configure = (
         """printf 'set(MPI_%s_COMPILER [[%s]] CACHE STRING "")\\n' """
         'C "$mpicc" CXX "$mpicxx" >mpi.cmake',
         "export CMAKE_TOOLCHAIN_FILE=$PWD/mpi.cmake CMAKE_REQUIRE_FIND_PACKAGE_MPI=ON",
     )
-    shell_compile = (
-        "python -m build --wheel --no-isolation --skip-dependency-check --outdir ../wheel"
-    )
+
+    def fetches(self, site: Site) -> str:
+        return "pin the source with its submodules, and the Python packages"
 
     def shell_packages(self, script: ScriptWriter) -> str:
         return (
             "if [ -f requirements.txt ]; then python -m pip install -r requirements.txt; fi\n"
             "python -m pip install build setuptools wheel"
         )
+
+    def shell_hipify(self, site: Site) -> list[str]:
+        return ["python tools/amd_build/build_amd.py"]
+
+    def shell_compile(self, site: Site) -> list[str]:
+        options = "--wheel --no-isolation --skip-dependency-check"
+        return [f"python -m build {options} --outdir ../wheel", "cd .."]
+
+    def shell_install(self, site: Site) -> list[str]:
+        backend = wanted_backend(site, readable_patches(site))
+        second = shell_make_wheel(backend, "", site.gpu.vendor)
+        second.append("python -m pip install backend-wheel/*.whl")
+        if site.build.backend != "buildkit":
+            second = [f"if {_SUPPORTS_SECOND_WHEEL}; then", *second, "fi"]
+        return ["python -m pip install wheel/*.whl", *second]
 
     def pin_packages(self, ctx: PackageContext) -> Packages:
         build, run = ctx.project.pin_packages(ctx.site.build.requires, ctx.resolve)
@@ -146,7 +170,9 @@ class Full(Strategy):
             command = _wheel_command(ctx, output)
         stale = StaleObjects(ctx)
         with folder.in_use(), stale.removed_for_compile(runner):
-            compile_first_objects(folder.path, ctx.lock.toolchain.mpi, runner)
+            binding = compile_first_objects(folder.path, ctx.lock.toolchain.mpi, runner)
+            if binding and ctx.lock.has_second_wheel:
+                check_backend_syntax(ctx, binding, runner.with_cwd(folder.path))
             runner.run(command, on_line=follow_ninja(reporter))
         return stale.outside_files
 

@@ -18,6 +18,7 @@ from buildkit.machine.credentials import pip_logins
 from buildkit.pipeline.strategies.base import PackageContext
 from buildkit.site.model import Site
 from buildkit.source.addresses import without_credentials
+from buildkit.source.project import Project
 from buildkit.store.packages import pip
 
 _COMPANIONS = ("numpy", "pip")
@@ -61,7 +62,7 @@ def installed_torch(ctx: PackageContext) -> ForeignTorch:
 
 def pin_stock_torch(ctx: PackageContext) -> PackageSet:
     toolkit, python = ctx.toolchain.toolkit, ctx.toolchain.python
-    offers = torch_offers(ctx.site, ctx.project.release, toolkit.version if toolkit else None)
+    offers = torch_offers(ctx.site, ctx.project, toolkit.version if toolkit else None)
     wheelhouse = ctx.wheelhouse
     for offer in offers:
         request = wheelhouse.request(offer.requirements, offer.options)
@@ -84,10 +85,10 @@ def pin_stock_torch(ctx: PackageContext) -> PackageSet:
     )
 
 
-def torch_offers(site: Site, source_release: str, toolkit: str | None) -> list[Offer]:
+def torch_offers(site: Site, source: Project, toolkit: str | None) -> list[Offer]:
     """Lists where to get torch, best first: pip's own sources, PyTorch's index, then PyPI."""
     build, vendor = site.build, gpu_vendor(site)
-    wanted = build.torch or source_release
+    wanted = build.torch or source.release
     if "://" in wanted:
         return [Offer(f"torch @ {wanted}")]
     if wanted.endswith(".whl"):

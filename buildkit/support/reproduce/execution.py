@@ -30,11 +30,13 @@ from buildkit.pipeline.options import BuildOptions, PriorWork
 from buildkit.pipeline.runner import run_build
 from buildkit.pipeline.step_log import StepLog, recorded_run
 from buildkit.pipeline.strategies import strategy_of
+from buildkit.pipeline.strategies.stock_torch import PYTORCH_INDEX
 from buildkit.process import Runner
 from buildkit.schedulers.allocation import current_allocation
 from buildkit.site.model import Site
 from buildkit.source.access import Access
 from buildkit.source.addresses import without_credentials
+from buildkit.source.backend_choice import files_to_fetch
 from buildkit.source.kinds import pin_source
 from buildkit.source.replay import LostSourceError
 from buildkit.store.builds import Build
@@ -142,6 +144,7 @@ class _Reproduction:
             repeat=repeat,
             fallback_caches=plan.fallback_caches,
             as_built=plan.as_built,
+            unguarded=not repeat.backend if repeat else plan.ticket.is_by_hand,
         )
         constraints = pip_constraints(plan, self._reporter)
         self.build = run_build(
@@ -164,7 +167,7 @@ class _Reproduction:
             site = with_users_checkout(plan, access, self._reporter)
             step.detail = without_credentials(site.source.location)
             if lock:
-                only = strategy_of(site).source_files
+                only = files_to_fetch(site)
                 lock = lock.model_copy(
                     update={"source": pin_source(site.source, access, only=only)}
                 )

@@ -75,6 +75,8 @@ def choose_site(
     _section(data, "mpi")
     if isinstance(scheduler := data.get("scheduler"), dict):
         _drop_accounts(scheduler)
+    if ticket.lock or ticket.is_by_hand:  # `auto` might choose another for our copy of the source.
+        _section(data, "build")["backend"] = (ticket.lock and ticket.lock.backend) or "source"
     if ticket.lock:
         if not is_overridden(overrides, "modules"):
             _pin_tools(data, ticket.lock, paths, overrides)
@@ -91,7 +93,7 @@ def choose_site(
             data["source"] = {"git": paths.inputs(source.url), "ref": source.commit}
     elif ticket.stock_version:  # Drop the fix that the inferred manifest suggests.
         data |= {"build": {}, "patches": []}
-    if not data.get("source") and not is_overridden(overrides, "source"):
+    if not (data.get("source") or data["build"].get("torch") or is_overridden(overrides, "source")):
         raise InputError(
             f"{ticket.file} does not say which source was built.",
             fix="Name it with --set source.git=URL --set source.ref=COMMIT, or ask for a bundle "

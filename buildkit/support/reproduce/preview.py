@@ -77,7 +77,8 @@ def _source(plan: ReproductionPlan) -> Iterator[str]:
         yield from ["all of it from the bundle"] if source.whole else []
     elif ticket.lock and not plan.overrides("source.ref", "source.path"):
         pin = ticket.lock.source
-        yield f"commit {pin.commit}" if pin.commit else f"files with digest {pin.snapshot}"
+        files = f"files with digest {pin.snapshot}" if pin.snapshot else f"none: {pin}"
+        yield f"commit {pin.commit}" if pin.commit else files
 
 
 def _patches(plan: ReproductionPlan) -> Iterator[str]:

@@ -1,7 +1,10 @@
-"""`smoke --full`, `bench` and `env --venv` on real PyTorch."""
+"""On builds of real PyTorch: `smoke --full`, `bench`, `env --venv`, and the backend's wheel."""
 
+import importlib.metadata
 import itertools
+import json
 import subprocess
+import sysconfig
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -9,6 +12,7 @@ import pytest
 import yaml
 
 from buildkit.bench.benchmark import Measurement, bus_factor, compare, interleave
+from buildkit.source.backend_choice import C10D_HEADER
 from tests import components
 
 pytestmark = pytest.mark.xdist_group("real-torch")
@@ -142,3 +146,47 @@ def test_a_users_environment_adds_packages_keeps_torch_and_pins_the_build(real_b
     assert kit.status()["builds"][0]["pinned_by"] == [str(venv)]
     assert kit.run("env", "--site=test", "--venv", venv).stdout == activate
     assert "other files" in kit.run("env", "--site=test", "--venv", tmp_path, code=2).stderr
+
+
+def test_another_mpi_recompiles_only_the_file_that_includes_its_header(real_build):
+    counts = []
+    for mpi in ("openmpi", "mpich"):
+        first = min(real_build(mpi).home.glob("test/runs/*-build-*/result.json"))
+        steps = json.loads(first.read_text())["steps"]
+        counts += [step["cache"] for step in steps if step["name"] == "compile"]
+    components.require(all(counts), "ccache 4.4 or later")
+    later = min(counts, key=lambda count: count["misses"])
+    assert later["misses"] == 1 < later["hits"]
+
+
+@pytest.mark.slow
+def test_a_full_build_gets_the_real_backend_as_its_second_wheel(real_build, kit, manifest, project):
+    """The stand-in's "compile" hands over the real torch wheel, and its binding those headers."""
+    donor = real_build("openmpi").home
+    (wheel,) = donor.glob("cache/packages/*/torch-2.13.0*.whl")
+    (packages,) = (donor / "test/current").resolve().glob("lib/*/site-packages")
+    (torch,) = importlib.metadata.distributions(name="torch", path=[str(packages)])
+    needs = [line for line in torch.requires if "extra ==" not in line]
+    project.edit("setup.py", '["six"]', repr(needs))
+    repack = f"""
+if "bdist_wheel" in sys.argv:
+    sys.exit(subprocess.run(["cp", "{wheel}", sys.argv[-1]]).returncode)
+from setuptools"""
+    project.edit("setup.py", "from setuptools", repack)
+    headers = [packages / "torch/include", packages / "torch/include/torch/csrc/api/include"]
+    binding = f"""
+        add_library(torch_python SHARED csrc/Module.cpp)
+        target_compile_features(torch_python PRIVATE cxx_std_20)
+        target_include_directories(torch_python SYSTEM PRIVATE
+            {" ".join(map(str, headers))} {sysconfig.get_path("include")})
+    """
+    files = {"torch/CMakeLists.txt": binding, "torch/csrc/Module.cpp": "int binding;\n"}
+    project.commit(files | {C10D_HEADER: "", "version.txt": "2.13.0\n"})
+    project.edit("CMakeLists.txt", "if(USE_MPI)\n", "add_subdirectory(torch)\nif(USE_MPI)\n")
+    (kit.home / "cache/ccache").symlink_to(donor / "cache/ccache")
+
+    built = kit.build()
+    assert "MPI backend compiled" in built.text
+    assert "-fsyntax-only" in max(kit.home.glob("test/runs/*/compile.log")).read_text()
+    status = kit.status()
+    assert (status["last_run"]["backend"], status["builds"][0]["state"]) == ("buildkit", "proved")

@@ -1,0 +1,4 @@
+#define OMPI_SKIP_MPICXX
+#include <mpi.h>
+
+extern "C" int mpi_version() { return MPI_VERSION; }
