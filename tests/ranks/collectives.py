@@ -1,11 +1,10 @@
 """Compare every operation of the MPI backend with a local computation."""
 
 import functools
-import warnings
 
 import torch
 import torch.distributed as dist
-from harness import expect_equal, run
+from harness import expect_equal, expect_error, run
 from torch.distributed import ReduceOp
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -22,7 +21,7 @@ BITWISE = {"BAND": torch.bitwise_and, "BOR": torch.bitwise_or, "BXOR": torch.bit
 SHARD = 24
 
 
-def sample(rank, dtype, count=SHARD, op=None):
+def sample(rank, dtype, count=SHARD):
     """A rank's data, which any other rank can compute too."""
     generator = torch.Generator().manual_seed(1000 + rank)
     if dtype == torch.bool:
@@ -30,17 +29,15 @@ def sample(rank, dtype, count=SHARD, op=None):
     if dtype.is_floating_point or dtype.is_complex:
         # Eighths: sums and products are exact in float32, in any order, but not in bfloat16.
         return (torch.randint(-200, 200, (count,), generator=generator) / 8).to(dtype)
+    # Sums and products of these overflow, and must wrap.
     limits = torch.iinfo(dtype)
     low, high = max(limits.min, -(2**60)), min(limits.max, 2**60)
-    if op in ("SUM", "PRODUCT"):
-        # MPI leaves overflow undefined.
-        low, high = max(low, -3), 4
     return torch.randint(low, high, (count,), generator=generator, dtype=dtype)
 
 
 def reduced(ranks, dtype, count, op):
     wide = torch.float64 if dtype in FLOATS else torch.int64
-    parts = [sample(rank, dtype, count, op).to(wide) for rank in ranks]
+    parts = [sample(rank, dtype, count).to(wide) for rank in ranks]
     result = functools.reduce({**ARITHMETIC, **BITWISE}[op], parts)
     if op == "AVG":
         result = result.div(len(parts), rounding_mode=None if dtype in FLOATS else "trunc")
@@ -54,10 +51,10 @@ def supported_reductions():
                 yield dtype, op
 
 
-def check_reduction(device, dtype, op):
+def check_reduction(device, dtype, op, count=SHARD):
     rank, size = dist.get_rank(), dist.get_world_size()
-    mine = sample(rank, dtype, SHARD * size, op).to(device)
-    wanted = reduced(range(size), dtype, SHARD * size, op)
+    mine = sample(rank, dtype, count * size).to(device)
+    wanted = reduced(range(size), dtype, count * size, op)
     code = getattr(ReduceOp, op)
 
     def expect(what, got, value):
@@ -76,19 +73,78 @@ def check_reduction(device, dtype, op):
     dist.reduce(tensor, size - 1, code)
     expect("reduce", tensor, wanted if rank == size - 1 else mine)
 
-    shard = mine.new_zeros(SHARD)
+    shard = mine.new_zeros(count)
     dist.reduce_scatter(shard, list(mine.chunk(size)), code)
     expect("reduce_scatter", shard, wanted.chunk(size)[rank])
 
-    shard = mine.new_zeros(SHARD)
+    shard = mine.new_zeros(count)
     dist.reduce_scatter_tensor(shard, mine, code)
     expect("reduce_scatter_tensor", shard, wanted.chunk(size)[rank])
-    expect("input of reduce_scatter_tensor", mine, sample(rank, dtype, SHARD * size, op))
+    expect("input of reduce_scatter_tensor", mine, sample(rank, dtype, count * size))
 
 
 def reductions(device):
     for dtype, op in supported_reductions():
         check_reduction(device, dtype, op)
+
+
+def large_reductions(device):
+    """Each size takes another path: one round of shards, and several with a remainder."""
+    for dtype, op, count in [
+        (torch.bfloat16, "SUM", 5_001),
+        (torch.bfloat16, "AVG", 300_001),
+        (torch.float16, "SUM", 70_000),
+        (torch.float32, "AVG", 150_001),
+        (torch.uint8, "SUM", 20_001),
+        (torch.int16, "PRODUCT", 20_001),
+        (torch.int32, "AVG", 20_001),
+        (torch.bool, "BXOR", 20_001),
+    ]:
+        check_reduction(device, dtype, op, count)
+
+
+def half_precision_accuracy(device):
+    """The sum is the float32 sum rounded once. Rounding at every hop would lose the small terms."""
+    rank, size = dist.get_rank(), dist.get_world_size()
+    for dtype, large in ((torch.bfloat16, 256), (torch.float16, 2048)):
+        for count in (size, 100_003):
+            tensor = torch.ones(count, dtype=dtype)
+            tensor[rank::size] = large
+            tensor = tensor.to(device)
+            dist.all_reduce(tensor)
+            wanted = torch.full((count,), large + size - 1.0).to(dtype)
+            expect_equal(f"sum of {count} {dtype}", tensor, wanted)
+
+
+def complex_and_premultiplied(device):
+    rank, size = dist.get_rank(), dist.get_world_size()
+    total = size * (size + 1) / 2
+    mine = torch.full((2 * size,), (rank + 1) * (1 + 2j)).to(device)
+    shard = mine.new_zeros(2)
+    dist.reduce_scatter_tensor(shard, mine)
+    expect_equal("complex reduce_scatter", shard, torch.full((2,), total * (1 + 2j)))
+    dist.reduce(mine, 0)
+    wanted = (total if rank == 0 else rank + 1) * (1 + 2j)
+    expect_equal("complex reduce", mine, torch.full((2 * size,), wanted))
+
+    ones = torch.ones(2 * size).to(device)
+    shard = ones.new_zeros(2)
+    dist.reduce_scatter_tensor(shard, ones, dist._make_nccl_premul_sum(rank + 1.0))
+    expect_equal("premultiplied reduce_scatter", shard, torch.full((2,), total))
+    dist.all_reduce(ones, dist._make_nccl_premul_sum(rank + 1.0))
+    expect_equal("premultiplied all_reduce", ones, torch.full((2 * size,), total))
+
+
+def sparse(device):
+    def part(rank):
+        rows = [[0, rank + 1, rank + 1][: 3 * (rank != 1)]]
+        values = torch.ones(len(rows[0]), 2)
+        return torch.sparse_coo_tensor(rows, values, (9, 2), check_invariants=True)
+
+    tensor = part(dist.get_rank()).to(device)
+    dist.all_reduce(tensor)
+    wanted = sum(part(rank).to_dense() for rank in range(dist.get_world_size()))
+    expect_equal("sparse all_reduce", tensor.to_dense(), wanted)
 
 
 def check_movement(device, dtype):
@@ -163,6 +219,11 @@ def coalesced(device):
         expect_equal("coalesced reduce-scatter, then all-gather", wholes[index], wanted)
         expect_equal("coalesced allreduce", inputs[index], wanted)
 
+    lists = [[shards[1].new_zeros(count) for count in (SHARD, 1)] for _ in range(size)]
+    dist.all_gather_coalesced(lists, [shards[1], shards[1][:1]])
+    expect_equal("all_gather_coalesced", torch.cat([both[0] for both in lists]), sums[1])
+    expect_equal("all_gather_coalesced", torch.cat([both[1] for both in lists]), sums[1][::SHARD])
+
 
 def unusual_buffers(device):
     rank, size = dist.get_rank(), dist.get_world_size()
@@ -183,6 +244,27 @@ def unusual_buffers(device):
     shard = whole.new_zeros(splits[rank])
     dist.reduce_scatter(shard, list(whole.split(splits)))
     expect_equal("uneven reduce_scatter", shard, wanted.split(splits)[rank])
+
+    mine = sample(rank, torch.float32, SHARD * size).to(device)
+    dist.all_to_all_single(mine, mine)
+    parts = [sample(other, torch.float32, SHARD * size).chunk(size)[rank] for other in range(size)]
+    expect_equal("all_to_all_single in place", mine, torch.cat(parts))
+
+    rows = [mine.new_zeros(other) for other in range(size)]
+    dist.all_gather(rows, mine.new_full((rank,), rank))
+    wanted = torch.arange(size).repeat_interleave(torch.arange(size)).float()
+    expect_equal("uneven all_gather", torch.cat(rows), wanted)
+
+    matrix = mine.new_zeros(SHARD, size)
+    dist.all_gather(list(matrix.t()), sample(rank, torch.float32).to(device))
+    expect_equal("all_gather into columns", matrix.t().flatten(), everyone)
+
+    # The ranks agree on the elements, though not on where they lie.
+    image = torch.arange(24.0).view(1, 2, 3, 4)
+    layout = torch.channels_last if rank else torch.contiguous_format
+    tensor = image.to(device).clone(memory_format=layout)
+    dist.all_reduce(tensor)
+    expect_equal("all_reduce of mixed layouts", tensor, image * size)
 
     # These two need a copy back from float32, which autograd would object to.
     wanted = reduced(range(size), torch.float16, SHARD, "SUM")
@@ -214,8 +296,8 @@ def asynchronous(device):
         tensors = [torch.zeros(SHARD, dtype=dtype, device=device) for dtype in FLOATS]
         futures = {}
         for tensor in tensors:
-            if device.type == "cuda":
-                torch.cuda._sleep(50_000_000)
+            if device.type != "cpu":
+                streams._sleep(50_000_000)
             tensor.add_(rank + 1)
             work = dist.all_reduce(tensor, async_op=True)
             futures[tensor.dtype] = work.get_future().then(lambda done: done.value()[0] * 2)
@@ -241,37 +323,36 @@ def subgroups(device):
             dist.destroy_process_group(group)
 
 
-def expect_refusal(words, operation, *arguments):
-    try:
-        operation(*arguments)
-    except RuntimeError as error:
-        assert words in str(error), f"the error lacks {words!r}: {error}"
-    else:
-        raise AssertionError(f"no error, but expected one with {words!r}")
-
-
 def refusals(device):
-    size = dist.get_world_size()
+    rank, size = dist.get_rank(), dist.get_world_size()
     ones = torch.ones(size * 2, device=device)
-    expect_refusal("ReduceOp.BAND on dtype Float", dist.all_reduce, ones, ReduceOp.BAND)
-    expect_refusal("ReduceOp.AVG on dtype Bool", dist.all_reduce, ones.bool(), ReduceOp.AVG)
-    expect_refusal("ReduceOp.PREMUL_SUM", dist.all_reduce, ones, dist._make_nccl_premul_sum(2.0))
-    expect_refusal("ReduceOp.SUM on dtype Float8_e5m2", dist.reduce, ones.to(torch.float8_e5m2), 0)
-    expect_refusal("contiguous", dist.all_reduce, ones[::2])
-    expect_refusal("parse", dist.all_reduce, ones.to_sparse())
-    expect_refusal(f"is not {size} shards of 1", dist.all_gather_into_tensor, ones, ones[:1])
-    expect_refusal("Float and Double", dist.reduce_scatter_tensor, ones[:2].double(), ones)
-    # Never written, so it takes no memory.
-    expect_refusal(f"{2**31} elements", dist.broadcast, torch.empty(2**31, dtype=torch.uint8), 0)
+    group = dist.group.WORLD
+    expect_error("not support ReduceOp.BAND on dtype Float", dist.all_reduce, ones, ReduceOp.BAND)
+    expect_error("ReduceOp.AVG on dtype Bool", dist.all_reduce, ones.bool(), ReduceOp.AVG)
+    expect_error("SUM on dtype Float8_e5m2", dist.reduce, ones.to(torch.float8_e5m2), 0)
+    expect_error(f"is not {size} shards of 1", dist.all_gather_into_tensor, ones, ones[:1])
+    expect_error("Float and Double", dist.reduce_scatter_tensor, ones[:2].double(), ones)
+    expect_error(f"the root is {size}", group.broadcast, ones, size)
+    expect_error(f"the destination is {size}", group.send, [ones], size, 0)
+    expect_error("the tag is -1", dist.isend, ones, 1 - min(rank, 1), tag=-1)
+    expect_error("two outputs share memory", dist.all_gather, [ones] * size, ones.clone())
+    expect_error("as after expand()", dist.all_reduce, ones[:1].expand(3))
+    expect_error("do not divide", dist.all_to_all_single, ones.clone(), ones, [1] * size)
 
     dist.all_reduce(ones)
     expect_equal("all_reduce after the refusals", ones, torch.full_like(ones, size))
 
 
+def profiler(device):
+    tensor = torch.ones(3, device=device)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        dist.all_reduce(tensor)
+        dist.broadcast(tensor, 0, async_op=True).wait()
+    events = {event.name: event.input_shapes for event in profile.events()}
+    assert events["mpi:all_reduce"] == events["mpi:broadcast"] == [[3]], events
+
+
 if __name__ == "__main__":
-    # Newer torch renames the _tensor collectives; the old names work in every release.
-    warnings.simplefilter("ignore", FutureWarning)
-    run(
-        __doc__,
-        [reductions, movement, coalesced, unusual_buffers, asynchronous, subgroups, refusals],
-    )
+    checks = [reductions, large_reductions, half_precision_accuracy, complex_and_premultiplied]
+    checks += [sparse, movement, coalesced, unusual_buffers, asynchronous, subgroups, refusals]
+    run(__doc__, [*checks, profiler])

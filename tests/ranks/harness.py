@@ -1,9 +1,9 @@
-"""What the rank programs share: arguments, start-up, comparing, and failing without a hang."""
+"""What the rank programs share: arguments, start-up and comparing."""
 
 import argparse
-import os
-import sys
-import traceback
+import faulthandler
+import warnings
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
@@ -15,15 +15,25 @@ def expect_equal(what, got, wanted, tolerance=0.0):
     )
 
 
+def expect_error(words, operation, *arguments, **options):
+    try:
+        operation(*arguments, **options)
+    except RuntimeError as error:
+        assert words in str(error), f"the error lacks {words!r}: {error}"
+    else:
+        raise AssertionError(f"no error, but expected one with {words!r}")
+
+
 def start(arguments):
     assert dist.is_mpi_available(), "torch has no MPI backend"
-    dist.init_process_group("mpi")
+    dist.init_process_group("mpi", timeout=arguments.timeout)
     size = dist.get_world_size()
     assert size == arguments.world_size, f"world size is {size}, not {arguments.world_size}"
     if arguments.device == "cpu":
         return torch.device("cpu")
-    device = torch.device("cuda", dist.get_rank() % torch.cuda.device_count())
-    torch.cuda.set_device(device)
+    module = torch.get_device_module(arguments.device)
+    device = torch.device(arguments.device, dist.get_rank() % module.device_count())
+    module.set_device(device)
     return device
 
 
@@ -32,20 +42,19 @@ def run(description, checks):
     by_name = {check.__name__: check for check in checks}
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("world_size", type=int, help="how many ranks there must be")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--timeout", type=lambda text: timedelta(seconds=float(text)))
+    parser.add_argument("--skip", action="append", choices=by_name, default=[])
     parser.add_argument("--only", action="append", choices=by_name, help="run just this check")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    try:
-        device = start(arguments)
-        for name in arguments.only or by_name:
-            by_name[name](device)
-            dist.barrier()
-            if dist.get_rank() == 0:
-                print(f"ok {name}", flush=True)
-        dist.destroy_process_group()
-    except Exception:
-        rank = dist.get_rank() if dist.is_initialized() else "?"
-        print(f"FAILED on rank {rank}\n{traceback.format_exc()}", file=sys.stderr, flush=True)
-        # A normal exit would wait in MPI_Finalize for ranks that are waiting for this one.
-        os._exit(1)
+    # Newer torch renames the _tensor collectives; the old names work in every release.
+    warnings.simplefilter("ignore", FutureWarning)
+    device = start(arguments)
+    for name in arguments.only or [name for name in by_name if name not in arguments.skip]:
+        faulthandler.dump_traceback_later(600, exit=True)
+        by_name[name](device)
+        dist.barrier()
+        if dist.get_rank() == 0:
+            print(f"ok {name}", flush=True)
+    dist.destroy_process_group()

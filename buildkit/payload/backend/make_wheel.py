@@ -1,7 +1,7 @@
-"""Compile PyTorch's two MPI backend files against the installed torch, and pack them as a wheel.
+"""Compile the MPI backend against the installed torch, and pack it as a wheel.
 
     make_wheel.py SETTINGS.json            build the wheel
-    make_wheel.py --hipify SETTINGS.json   translate the two files for ROCm, in place
+    make_wheel.py --hipify SETTINGS.json   translate a source's two files for ROCm, in place
 
 The Python that the wheel is for runs this. docs/mpi-backend.md describes the settings.
 """
@@ -20,6 +20,7 @@ import subprocess
 import sys
 import sysconfig
 import zipfile
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +28,8 @@ from pathlib import Path
 import torch
 
 HERE = Path(__file__).resolve().parent
-TORCH = Path(torch.__file__).parent
+#: In an editable install, the headers and libraries are not beside torch's Python files.
+TORCH = Path(torch._C.__file__).parent
 PACKAGE = "torch_mpi_backend"
 SOURCE = Path("torch/csrc/distributed/c10d/ProcessGroupMPI.cpp")
 HEADER = SOURCE.with_suffix(".hpp")
@@ -40,7 +42,6 @@ class BuildError(Exception):
 
 @dataclass(frozen=True)
 class Settings:
-    source: Path
     build: Path
     output: Path
     cxx: list[str]
@@ -49,12 +50,20 @@ class Settings:
     jobs: int
     gpu: str
     version: str
+    backend: str
+    source: Path | None = None
+    mpi_flags: Sequence[str] = ()
 
     @classmethod
     def read(cls, path: Path) -> Settings:
         values = json.loads(path.read_text(encoding="utf-8"))
+        values.setdefault("backend", "source" if values.get("source") else "buildkit")
+        if values["backend"] not in ("source", "buildkit"):
+            raise BuildError(f"backend is {values['backend']!r}: write source or buildkit")
+        if values["backend"] == "buildkit":
+            values["source"] = None
         for folder in ("source", "build", "output"):
-            values[folder] = Path(values[folder]).resolve()
+            values[folder] = values.get(folder) and Path(values[folder]).resolve()
         return cls(**values)
 
 
@@ -79,21 +88,21 @@ def hipify(source: Path) -> None:
     )
 
 
-def check_torch() -> None:
+def check_torch(settings: Settings) -> None:
+    name = f"torch {torch.__version__}"
     if not torch.distributed.is_available():
-        raise BuildError(f"torch {torch.__version__} was built without torch.distributed")
-    # An earlier wheel of ours, installed in this Python, is not torch's own backend.
-    ours = f"{PACKAGE}._C" in sys.modules
-    if hasattr(torch._C._distributed_c10d, "ProcessGroupMPI") and not ours:
-        raise BuildError(
-            f"torch {torch.__version__} has an MPI backend of its own, and would ignore this one"
-        )
+        raise BuildError(f"{name} was built without torch.distributed")
+    if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < (2, 6):
+        raise BuildError(f"{name} is too old: the backend needs 2.6 or later")
+    has_own = hasattr(torch._C._distributed_c10d, "ProcessGroupMPI")
+    if settings.backend == "source" and not settings.source and not has_own:
+        raise BuildError(f"{name} has no MPI backend of its own to guard: give a source")
 
 
 def torch_compile_flags() -> list[str]:
     """What an extension must share with the installed torch."""
     # torch states its language standard nowhere but in the flags that it gives extensions.
-    helper = (TORCH / "utils/cpp_extension.py").read_text(encoding="utf-8")
+    helper = (Path(torch.__file__).parent / "utils/cpp_extension.py").read_text(encoding="utf-8")
     standard = max(re.findall(r"-std=c\+\+(\d\d)", helper), default="17")
     flags = [
         f"-std=c++{standard}",
@@ -105,8 +114,8 @@ def torch_compile_flags() -> list[str]:
         if value is not None:
             flags.append(f'-DPYBIND11_{name}="{value}"')
     python = sysconfig.get_paths()["include"]
-    for folder in (TORCH / "include", TORCH / "include/torch/csrc/api/include", python):
-        flags += ["-isystem", str(folder)]
+    for folder in ("torch/include", "torch/include/torch/csrc/api/include", python):
+        flags += ["-isystem", folder]
     return flags
 
 
@@ -151,29 +160,60 @@ def run_side_by_side(commands: list[Command], settings: Settings, done: int, tot
                 raise BuildError(f"{titles[future]} failed with status {result.returncode}")
 
 
-def compile_extension(settings: Settings) -> Path:
-    # Copied apart from their tree, whose other headers would hide those of the installed torch.
-    (settings.build / "src" / SOURCE.parent).mkdir(parents=True, exist_ok=True)
-    for name in (SOURCE, HEADER):
-        shutil.copyfile(settings.source / name, settings.build / "src" / name)
-    shutil.copyfile(HERE / "binding.cpp", settings.build / "binding.cpp")
+def write_units(settings: Settings) -> None:
+    """Fills the build folder. Commands use only paths within it, so ccache serves every build."""
+    for folder in ("csrc", "src"):
+        shutil.rmtree(settings.build / folder, ignore_errors=True)
+    shutil.copytree(HERE / "csrc", settings.build / "csrc", copy_function=shutil.copyfile)
+    (settings.build / "torch").unlink(missing_ok=True)
+    (settings.build / "torch").symlink_to(TORCH)
+    # One object for each folder, since torch's headers take ten seconds to read each time.
+    for folder in ("tensors", "python", "job", "mpi"):
+        files = sorted((HERE / "csrc" / folder).glob("*.cpp"))
+        includes = "".join(f'#include "{folder}/{file.name}"\n' for file in files)
+        (settings.build / f"{folder}.cpp").write_text(includes)
+    if settings.source:
+        # Copied apart from their tree, whose other headers would hide those of the installed torch.
+        (settings.build / "src" / SOURCE.parent).mkdir(parents=True)
+        for name in (SOURCE, HEADER):
+            shutil.copyfile(settings.source / name, settings.build / "src" / name)
+        (settings.build / "source.cpp").write_text(
+            f'#include "src/{SOURCE}"\n#include "csrc/source.cpp"\n'
+        )
 
-    text = "\n".join((settings.source / name).read_text("utf-8") for name in (SOURCE, HEADER))
-    gpu_defines, gpu_libraries = gpu_runtime_flags(settings.gpu, text)
-    flags = [
-        *("-O1", "-fPIC", "-pthread", "-fvisibility=hidden", "-Isrc", "-MD"),
-        *("-DNDEBUG", "-DUSE_DISTRIBUTED", "-DUSE_C10D_MPI"),
-        # The MPIs' old C++ interface is unused, and would need a library of its own.
-        *("-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX"),
-        *([] if "MPI_Comm_create_group" in text else ["-DSOURCE_WAITS_FOR_ALL_RANKS"]),
-        *torch_compile_flags(),
-        *gpu_defines,
-        *settings.compile_flags,
-    ]
-    objects = {f"src/{SOURCE}": "ProcessGroupMPI.o", "binding.cpp": "binding.o"}
+
+def compile_extension(settings: Settings) -> Path:
+    write_units(settings)
+    # The MPIs' old C++ interface is unused, and would need a library of its own.
+    with_mpi = ["-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX", *settings.mpi_flags]
+    with_torch = ["-DUSE_DISTRIBUTED", *torch_compile_flags()]
+    # The longest come first.
+    units = {"tensors.cpp": with_torch, "python.cpp": [*with_torch, "-O0"]}
+    gpu_libraries: list[str] = []
+    if settings.source:
+        text = "\n".join((settings.source / name).read_text("utf-8") for name in (SOURCE, HEADER))
+        gpu_defines, gpu_libraries = gpu_runtime_flags(settings.gpu, text)
+        units["source.cpp"] = ["-Isrc", "-DUSE_C10D_MPI", *with_torch, *with_mpi, *gpu_defines]
+    abi = [flag for flag in with_torch if flag.startswith(("-std=", "-D_GLIBCXX"))]
+    units |= {"job.cpp": abi, "csrc/streams.cpp": with_torch, "mpi.cpp": [*abi, *with_mpi]}
+
+    common = ["-O1", "-fPIC", "-pthread", "-fvisibility=hidden", "-DNDEBUG", "-Icsrc", "-MD"]
+    objects = {name: f"{Path(name).stem}.o" for name in units}
     compiles = [
-        Command(f"Building CXX object {target}", [*settings.cxx, *flags, "-c", name, "-o", target])
-        for name, target in objects.items()
+        Command(
+            f"Building CXX object {objects[name]}",
+            [
+                *settings.cxx,
+                *common,
+                *flags,
+                *settings.compile_flags,
+                "-c",
+                name,
+                "-o",
+                objects[name],
+            ],
+        )
+        for name, flags in units.items()
     ]
     extension = f"_C{sysconfig.get_config_var('EXT_SUFFIX')}"
     link = [
@@ -184,6 +224,8 @@ def compile_extension(settings: Settings) -> Path:
         *gpu_libraries,
         *settings.link_flags,
         "-ldl",
+        # A source's ProcessGroupMPI must not bind to the one that a full build's torch has.
+        "-Wl,-Bsymbolic-functions",
         # torch is always loaded first, wherever it lives. This path is for tools such as ldd.
         "-Wl,-rpath,$ORIGIN/../torch/lib",
     ]
@@ -212,7 +254,8 @@ def pack_wheel(extension: Path, settings: Settings) -> Path:
     shipped = [HERE / f"{PACKAGE}.pth", *sorted((HERE / PACKAGE).glob("*.py"))]
     files = {str(path.relative_to(HERE)): path.read_bytes() for path in shipped}
     files[f"{PACKAGE}/{extension.name}"] = extension.read_bytes()
-    files[f"{PACKAGE}/built_for.txt"] = f"{built_for}\n".encode()
+    built = {"torch": built_for, "backend": settings.backend}
+    files[f"{PACKAGE}/built.json"] = json.dumps(built).encode()
     # No requirement on torch: pip would fetch another where it cannot see the user's own.
     files[f"{info}/METADATA"] = (
         f"Metadata-Version: 2.1\nName: torch-mpi-backend\nVersion: {settings.version}\n"
@@ -244,9 +287,10 @@ def main() -> None:
     try:
         settings = Settings.read(arguments.settings)
         if arguments.hipify:
-            hipify(settings.source)
+            if settings.source:
+                hipify(settings.source)
         else:
-            check_torch()
+            check_torch(settings)
             print(f"Wrote {pack_wheel(compile_extension(settings), settings)}")
     except (BuildError, OSError) as error:
         sys.exit(f"error: {error}")

@@ -1,4 +1,4 @@
-"""Puts the backend where torch looks for its own, or arranges for torch to say why not."""
+"""Loads the extension and adapts torch to it, or arranges for torch to say why it cannot."""
 
 from __future__ import annotations
 
@@ -6,53 +6,38 @@ import functools
 import importlib
 import importlib.util
 import inspect
+import json
 import warnings
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
+from .adapter import Adapter, names_mpi
 from .identity import describe_torch
+
+_adapter: Adapter | None = None
+_problem: str | None = "torch-mpi-backend is not attached: import torch_mpi_backend.hook first."
+
+
+def current_status() -> dict[str, object]:
+    return {
+        "backend": _adapter.kind if _adapter else None,
+        "problem": _problem,
+        "host_copies": _adapter.extension.host_copies() if _adapter else 0,
+    }
 
 
 def prepare_import(name: str) -> ModuleSpec | None:
-    """Attach the backend, then find torch's distributed_c10d module as Python would have."""
-    problem = attach()
+    """Finds torch's distributed_c10d module as Python would have, to adapt it once it has run."""
     spec = importlib.util.find_spec(name)
-    if problem and spec:
-        spec.loader = ExplainingLoader(spec.loader, problem)  # type: ignore[assignment]
+    if spec:
+        spec.loader = _AdaptingLoader(spec.loader)  # type: ignore[assignment]
     return spec
 
 
-def attach() -> str | None:
-    """Add ProcessGroupMPI to torch's bindings. Return the reason if that cannot be done."""
-    # Whatever goes wrong here, `import torch` must still succeed.
-    try:
-        bindings: Any = importlib.import_module("torch._C._distributed_c10d")
-        if hasattr(bindings, "ProcessGroupMPI"):
-            return None
-        built_for = Path(__file__).with_name("built_for.txt").read_text(encoding="utf-8").strip()
-        found = describe_torch()
-        # Loading the extension into another torch could end the process, so compare first.
-        if found != built_for:
-            return (
-                f"torch-mpi-backend was built for {built_for} but this is {found}, "
-                "so rebuild it or reinstall that torch to use the MPI backend."
-            )
-        bindings.ProcessGroupMPI = importlib.import_module("._C", __package__).ProcessGroupMPI
-    except Exception as error:
-        return (
-            f"torch-mpi-backend could not be loaded ({error}), "
-            "so load the MPI that it was built with, or rebuild it, to use the MPI backend."
-        )
-    return None
-
-
-class ExplainingLoader:
-    """Loads distributed_c10d as usual, then makes it give the reason to whoever asks for MPI."""
-
-    def __init__(self, loader: Any, problem: str) -> None:
+class _AdaptingLoader:
+    def __init__(self, loader: Any) -> None:
         self._loader = loader
-        self._problem = problem
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
@@ -60,11 +45,34 @@ class ExplainingLoader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        explain_on_request(module, self._problem)
+        _attach(module)
 
 
-def explain_on_request(c10d: Any, problem: str) -> None:
-    """Left alone, torch would tell the user to build PyTorch from source."""
+def _attach(c10d: Any) -> None:
+    global _adapter, _problem
+    # Whatever goes wrong here, `import torch` must still succeed.
+    try:
+        built = json.loads(Path(__file__).with_name("built.json").read_text(encoding="utf-8"))
+        # Loading the extension into another torch could end the process, so compare first.
+        if (found := describe_torch()) != built["torch"]:
+            _problem = (
+                f"torch-mpi-backend was built for {built['torch']} but this is {found}, "
+                "so rebuild it or reinstall that torch to use the MPI backend."
+            )
+        else:
+            extension = importlib.import_module("._C", __package__)
+            _adapter, _problem = Adapter(c10d, extension, built["backend"]), None
+    except Exception as error:
+        _problem = (
+            f"torch-mpi-backend could not be loaded ({error}), "
+            "so load the MPI that it was built with, or rebuild it, to use the MPI backend."
+        )
+    if _problem:
+        _explain_on_request(c10d, _problem)
+
+
+def _explain_on_request(c10d: Any, problem: str) -> None:
+    """Left alone, torch would say to build it from source, or use its own backend unguarded."""
 
     @functools.wraps(c10d.is_mpi_available)
     def is_mpi_available() -> bool:
@@ -80,9 +88,7 @@ def explain_on_request(c10d: Any, problem: str) -> None:
 
     @functools.wraps(new_group)
     def refuse_mpi(*args: Any, **kwargs: Any) -> Any:
-        backend = inspect.signature(new_group).bind(*args, **kwargs).arguments.get("backend")
-        # Either one name, or a list such as "cpu:gloo,cuda:mpi".
-        if "mpi" in str(backend).lower().replace(":", ",").split(","):
+        if names_mpi(inspect.signature(new_group).bind(*args, **kwargs).arguments.get("backend")):
             raise RuntimeError(problem)
         return new_group(*args, **kwargs)
 
