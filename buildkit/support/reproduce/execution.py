@@ -29,7 +29,6 @@ from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.options import BuildOptions, PriorWork
 from buildkit.pipeline.runner import run_build
 from buildkit.pipeline.step_log import StepLog, recorded_run
-from buildkit.pipeline.strategies.stock_torch import PYTORCH_INDEX
 from buildkit.process import Runner
 from buildkit.schedulers.allocation import current_allocation
 from buildkit.site.model import Site
