@@ -113,7 +113,6 @@ def install_second_wheel(ctx: CompileContext, log: Path) -> SecondWheel | None:
 
 def _compile_second_wheel(ctx: CompileContext, key: str, log: Path) -> Compiled:
     ctx.make_tree_home()
-    ctx.write_bytecode(log)  # Do this before the compile, which imports torch.
     runner = ctx.compile_runner(log, in_prefix=True)
     if toolkit := ctx.lock.toolchain.toolkit:
         runner = with_driver_stubs(runner, toolkit, ctx.tree.home / "driver-stubs")

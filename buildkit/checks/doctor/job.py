@@ -13,7 +13,7 @@ from buildkit.schedulers import batch_system
 from buildkit.schedulers.allocation import Allocation, current_grant
 from buildkit.schedulers.capacity import GIB, bytes_per_job, count_jobs, measure_capacity
 
-_BACKEND_FILES = 2
+_BACKEND_FILES = 3  # Those that include torch's headers.
 _BACKEND_MINUTES = 5
 #: Minutes for all of PyTorch on one core. Ohio State reports 4 to 6 hours on four, with CUDA.
 _GPU_MINUTES, _CPU_MINUTES = 16 * 60, 3 * 60
