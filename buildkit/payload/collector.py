@@ -391,14 +391,21 @@ def user_name() -> str:
         return str(os.getuid())
 
 
+def _is_in_closed_folder(path: Path) -> bool:
+    """Such a file is no typing error, and gets a note as any other that cannot be read."""
+    try:
+        path.stat()
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
+
+
 def validated_request(request: BundleRequest, environ: Mapping[str, str]) -> BundleRequest:
     """Refuses a bad request, or returns it with absolute paths and a name for the archive."""
     named = [("script", s) for s in request.scripts] + [("log", log) for log in request.logs]
     for flag, text in [*named, ("source", request.source or "/")]:
         is_right = {"script": os.path.isfile, "log": os.path.exists, "source": os.path.isdir}[flag]
-        if not (
-            is_right(str(absolute_path(text))) and os.access(str(absolute_path(text)), os.R_OK)
-        ):
+        if not (is_right(str(absolute_path(text))) or _is_in_closed_folder(absolute_path(text))):
             raise RequestError(f"--{flag}: cannot read {text}.", "Check the path.")
     if request.job and not re.fullmatch(r"\d[\w.+\[\]-]*", request.job):
         raise RequestError(f"--job {request.job} is no job id.", "Give one such as 4211.")
@@ -473,6 +480,17 @@ class Collection:
         if text not in self.index["notes"]:
             self.index["notes"].append(text)
 
+    @contextlib.contextmanager
+    def noting_unreadable(self) -> Iterator[None]:
+        """Ends the block with a note, and not the bundle with an error."""
+        try:
+            yield
+        except OSError as error:
+            self.note_left_out(error.filename or "A file", error)
+
+    def note_left_out(self, path: object, error: BaseException) -> None:
+        self.note(f"{path} is left out: {getattr(error, 'strerror', None) or error}.")
+
     def add(
         self,
         name: str,
@@ -499,7 +517,7 @@ class Collection:
                 raise ValueError("it is too large, or not text")
             content = json.loads(text) if kind == "data" else text
         except READ_ERRORS as error:
-            self.note(f"{path} is left out: {error}.")
+            self.note_left_out(path, error)
             return ""
         self.add(member_name(name, path), content, about, path, kind)
         return text
@@ -567,7 +585,8 @@ class Collection:
 
         def run(part: Callable[[Collection], object]) -> None:
             try:
-                part(self)
+                with self.noting_unreadable():
+                    part(self)
             except Exception as error:
                 self.note(f"Something could not be collected: {error!r}.")
 
@@ -673,8 +692,8 @@ _ERROR_PHRASES = {
 
 def add_log(collection: Collection, path: Path, about: str = "a log", into: str = "logs/") -> None:
     """Adds a log file, or the newest files in a folder."""
-    if path.is_dir():
-        files = sorted(filter(Path.is_file, path.rglob("*")), key=lambda f: f.stat().st_mtime)
+    if os.path.isdir(str(path)):  # noqa: PTH112 (Path.is_dir raises in a closed folder)
+        files = _files_by_age(collection, path)
         if len(files) > _MAX_LOGS:
             collection.note(f"Of {path}, only the {_MAX_LOGS} newest files are here.")
         for file in files[-_MAX_LOGS:]:
@@ -688,9 +707,19 @@ def add_log(collection: Collection, path: Path, about: str = "a log", into: str 
             if len(text) >= 2 * LOG_BLOCK:
                 text, about = _trimmed(text, log, collection), about + ", trimmed"
     except READ_ERRORS as error:
-        collection.note(f"{path} is left out: {error}.")
+        collection.note_left_out(path, error)
         return
     collection.add(member_name(into, path), _COLOURS.sub("", text), about, path)
+
+
+def _files_by_age(collection: Collection, path: Path) -> List[Path]:
+    ages = {}
+    walk = os.walk(str(path), onerror=lambda error: collection.note_left_out(error.filename, error))
+    for file in (Path(folder, name) for folder, _, names in walk for name in names):
+        with collection.noting_unreadable():
+            if file.is_file():
+                ages[file] = file.stat().st_mtime
+    return sorted(ages, key=ages.__getitem__)
 
 
 def _trimmed(block: str, log: io.TextIOWrapper, collection: Collection) -> str:
@@ -973,7 +1002,7 @@ def _check_linked_files(collection: Collection, files: Sequence[str]) -> None:
 _MPI_MARKS = ("CRAY MPICH v", "Intel(R) MPI L", "MVAPICH V", "MVAPICH2 V", "MPICH V", "Open MPI v")
 #: This runs in the user's Python. It saves each fact at once, as the import may crash or hang.
 _PROBE = r"""
-import faulthandler, glob, importlib.util, json, os, platform, sys, traceback
+import faulthandler, glob, importlib.machinery, importlib.util, json, os, platform, sys, traceback
 faulthandler.enable()
 
 def report(**facts):
@@ -981,7 +1010,10 @@ def report(**facts):
         file.write(json.dumps(facts) + "\n")
 
 def located(name):
-    spec = importlib.util.find_spec(name)
+    try:
+        spec = importlib.util.find_spec(name)
+    except ImportError:  # A hook refuses it, and the import below will say why.
+        spec = importlib.machinery.PathFinder.find_spec(name)
     return spec.origin if spec and spec.has_location else None
 
 def loaded():
@@ -1033,6 +1065,8 @@ def add_torch(collection: Collection, python: str) -> Optional[Path]:
     facts["settings"] = {name: value.strip() for name, value in settings}
     _read_package_metadata(facts, facts.pop("records", []))
     backend, loaded = facts.pop("backend", None), facts.pop("loaded", [])
+    overlay = read_text(Path(facts.get("prefix", "/"), "buildkit-overlay.json"))
+    facts["is_on_build"] = bool(overlay)
     if not facts.get("file"):
         return None
     package = Path(facts["file"]).parent
@@ -1045,7 +1079,10 @@ def add_torch(collection: Collection, python: str) -> Optional[Path]:
     own = list(package.glob("lib/libtorch*.so"))
     own += Path(backend).parent.glob("*.so") if backend else ()
     _add_libraries(collection, facts, sorted(own), loaded)
-    for record in (folder / "record.json" for folder in [Path(facts["prefix"]), *package.parents]):
+    if collection.index.get("attempt", {}).get("build"):
+        return None  # The record of the site's build is in the bundle already.
+    homes = [Path(json.loads(overlay)["prefix"] if overlay else facts["prefix"]), *package.parents]
+    for record in (folder / "record.json" for folder in homes):
         if '"buildkit-record"' in read_text(record)[:100]:
             return add_record(collection, record)
     origin = unquote(re.sub("^file://", "", facts.get("origin") or ""))
@@ -1057,7 +1094,7 @@ def _read_package_metadata(facts: Dict[str, Any], records: List[str]) -> None:
     packages = facts["packages"] = {}
     for record in map(Path, records):
         files = (record / "METADATA", record / "PKG-INFO", record)
-        metadata = next((read_text(file) for file in files if file.is_file()), "")
+        metadata = next(filter(None, map(read_text, files)), "")
         name = re.sub(r"[-_.]+", "-", first_match(r"^Name:(.*)", metadata)).lower()
         if name and name not in packages:  # The first on sys.path is the one that is imported.
             packages[name] = first_match(r"^Version:(.*)", metadata)

@@ -16,8 +16,10 @@ from buildkit.payload.collector_parts.listing import listing
 from buildkit.payload.collector_parts.main import collect_bundle
 from buildkit.payload.collector_parts.request import BundleRequest, RequestError, validated_request
 from buildkit.pipeline.autodetect import autodetected_host
+from buildkit.releases.active import active_build
 from buildkit.site.manifest import Manifest, load_manifest
 from buildkit.site.search import find_site, site_folders
+from buildkit.support.active_python import active_python
 from buildkit.support.bundle import open_bundle
 from buildkit.support.contents import BundleContents
 from buildkit.support.diagnosis import diagnose_bundle
@@ -57,18 +59,44 @@ def collect_site(
         collection = Collection(environ, request.seconds)
         path = site.path if isinstance(site, Manifest) else _find(site, environ)
         collection.add_file(path, "site.yaml", "the manifest as it is written")
+        active = request._replace(python=active_python(environ))
         try:
-            manifest = (
-                site if isinstance(site, Manifest) else load_manifest(site, environ, overrides)
+            collector = _open_site(collection, site, environ, overrides, build_id)
+        except PermissionError as error:
+            collection.note_left_out(error.filename, error)
+            collector = None
+        if collector and collector.is_in_other_environment and active.python:
+            collection.note(
+                f"This describes the active {active.python}, which is not on a build of "
+                f"{path.stem}. For one of those, add --build ID."
             )
-            host_probe = autodetected_host(manifest, environ)
-        except InputError as error:
-            attempt = {"site": path.stem, "state": "never started", "problems": [error.message]}
-            collection.index["attempt"] = attempt
-            collect_bundle(collection, request)
+            collector = None
+        if collector:
+            collector.collect(request)
         else:
-            SiteCollector(collection, host_probe, build_id).collect(request)
+            collect_bundle(collection, active)
         return _finish(collection, Path(request.output))
+
+
+def _open_site(
+    collection: Collection,
+    site: str | Manifest,
+    environ: Mapping[str, str],
+    overrides: Sequence[str],
+    build_id: str,
+) -> SiteCollector | None:
+    try:
+        manifest = site if isinstance(site, Manifest) else load_manifest(site, environ, overrides)
+        host_probe = autodetected_host(manifest, environ)
+    except InputError as error:
+        name = site.name if isinstance(site, Manifest) else _find(site, environ).stem
+        if active_build(environ):  # The user has a build, and needs no manifest to run it.
+            collection.note(f"The site {name} is left out: {error.message}")
+        else:
+            attempt = {"site": name, "state": "never started", "problems": [error.message]}
+            collection.index["attempt"] = attempt
+        return None
+    return SiteCollector(collection, host_probe, build_id)
 
 
 def _find(site: str, environ: Mapping[str, str]) -> Path:

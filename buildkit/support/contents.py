@@ -56,6 +56,8 @@ class TorchFacts(Frozen):
     python: str
     python_version: str = ""
     prefix: str = ""
+    #: Whether it is a venv from `env --venv`. Older bundles do not say.
+    is_on_build: bool = True
     #: Every installed distribution's version, by its normalised name.
     packages: dict[str, str] = {}
     #: torch/__init__.py. None if this Python finds no torch.
@@ -117,6 +119,8 @@ class Attempt(Frozen):
     problems: list[str] = []
     #: How the site's tools differ now from those that the build was made with.
     changes: list[str] = []
+    #: The name of the site's own module.
+    module: str = ""
 
 
 class BundleContents(Stored):

@@ -34,7 +34,7 @@ def report_on_bundle(bundle: Bundle, extra_rules: Sequence[Path] = ()) -> Report
     has_failed = bool(in_logs or bundle.failed_step or facts.torch.error)
     step = bundle.failed_step
     is_in_its_log = step and step.diagnosis and step.diagnosis.cause
-    certain = facts.certain(has_failed=has_failed)
+    certain = facts.certain(has_failed=has_failed, symptoms=[found.cause for found in in_logs])
     # A job that had hung, or lost a rank, reaches its time limit too.
     ended_earlier = outcome in ("hung", "failed") and bool(in_logs)
     findings = [

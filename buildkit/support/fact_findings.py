@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from buildkit.checks.diagnose.finding import Finding
@@ -23,6 +24,8 @@ from buildkit.support.mpi_facts import (
     launcher_in_use,
     mpi_family,
     mpi_modules,
+    shadows_builds_launcher,
+    without_own_module,
 )
 
 _ERROR_LOCATION = re.compile(
@@ -58,12 +61,15 @@ class FactFindings:
         self._launch = launch_of(bundle)
         self.torch = bundle.contents.torch or TorchFacts(python="")
 
-    def certain(self, *, has_failed: bool) -> Iterator[Finding]:
+    def certain(self, *, has_failed: bool, symptoms: Collection[str] = ()) -> Iterator[Finding]:
+        """`symptoms` are the causes that the logs show."""
         attempt = self._contents.attempt
         if attempt and attempt.state == "never started":
             yield from self._site_problems()
         yield from self._missing_mpi()
-        yield from self._other_mpi(is_launched=self._launch is not None)
+        yield from self._wrong_environment()
+        is_launched = self._launch is not None or "launcher-mismatch" in symptoms
+        yield from self._other_mpi(is_launched=is_launched)
         yield from self._wrong_torch()
         if has_failed:
             yield from self._edits()
@@ -72,11 +78,14 @@ class FactFindings:
             yield self._finding(cause, '"job_state"', f"Job {self._contents.job} {what}.", fix)
 
     def possible(self, *, has_failed: bool) -> Iterator[Finding]:
-        if not self._launch and not self._contents.attempt:
+        if not self._launch and (
+            not self._contents.attempt or shadows_builds_launcher(self._bundle)
+        ):
             yield from self._other_mpi(is_launched=True)
         yield from self._gpu_architecture()
-        yield from self._site_problems()
-        if self.torch.error:
+        if has_failed or not self._bundle.record:
+            yield from self._site_problems()
+        if self.torch.error and not self._is_other_torch:
             message = f"`import torch` fails: {self.torch.error}"
             yield self._finding("import-failed", '"error"', message, "See logs/import-torch.log.")
         if has_failed:
@@ -138,9 +147,9 @@ class FactFindings:
         contents, launch = self._contents, self._launch
         is_direct = is_launched and (not launch or launch.launcher)
         built = built_modules(self._bundle.lock)
-        others = mpi_modules(
-            [*contents.modules, *(launch.modules if launch else [])], apart_from=built
-        )
+        scripted = without_own_module(launch.modules if launch else [], self._bundle)
+        in_shell = without_own_module(contents.modules, self._bundle)
+        others = mpi_modules([*in_shell, *scripted], apart_from=built)
         loaded, linked = self.torch.libmpi, contents.linked_mpi
         family, launcher = mpi_family(self._bundle), launcher_in_use(self._bundle, launch)
         if loaded and linked and loaded.file != linked and not contents.lost:
@@ -152,7 +161,7 @@ class FactFindings:
                 f"{launcher[0]} is {launcher[1]}'s launcher, and torch's MPI is {family}, so the "
                 "ranks cannot find each other."
             )
-        elif is_direct and launch and built and mpi_modules(launch.modules, apart_from=built):
+        elif is_direct and built and mpi_modules(scripted, apart_from=built):
             cause, needle, message = "", '"modules"', "The job starts its ranks with that MPI."
         else:
             return
@@ -165,13 +174,46 @@ class FactFindings:
             yield self._finding("wrong-mpi-module", f'"{others[0]}"', message, fix)
         else:
             fix = "Put the build's own MPI first on PATH and LD_LIBRARY_PATH, and unset LD_PRELOAD."
+            if cause == "launcher-mismatch" and self._bundle.record and "/" in needle:
+                folder = Path(needle).parent
+                fix = f"Start the ranks with `buildkit launch`, or take {folder} off PATH."
             yield self._finding(cause, needle, message, fix)
+
+    @property
+    def _is_other_torch(self) -> bool:
+        """Whether the user's environment has put another torch, or none, in the build's place."""
+        return any(self._wrong_environment())
+
+    def _wrong_environment(self) -> Iterator[Finding]:
+        torch, attempt, record = self.torch, self._contents.attempt, self._bundle.record
+        make_one = 'Make one on the build with `eval "$(buildkit env --venv FOLDER)"`.'
+        if attempt and attempt.state == "deleted":
+            message = "The build under the active environment has been deleted."
+            yield self._finding("build-deleted", '"state"', message, make_one)
+        if not record or not torch.prefix or torch.mpi or Path(torch.prefix).name == record.id:
+            return
+        if not torch.is_on_build:
+            message = (
+                f"`python` is {torch.python}, which is not on build {record.id} and has no torch "
+                "with the MPI backend."
+            )
+            fix = f"Deactivate that environment, or unload the module that brings it. {make_one}"
+            yield self._finding("environment-not-on-build", '"python"', message, fix)
+        elif torch.file and torch.file.startswith(f"{torch.prefix}/"):
+            message = (
+                f"{torch.installer or 'Something'} installed torch {torch.version} into "
+                f"{torch.prefix}. It hides the torch {record.torch_version} of build {record.id}."
+            )
+            fix = shlex.join([torch.python, "-m", "pip", "uninstall", "-y", "torch"])
+            yield self._finding("torch-replaced", torch.file, message, f"Remove it: {fix}")
 
     def _wrong_torch(self) -> Iterator[Finding]:
         torch, attempt, record = self.torch, self._contents.attempt, self._bundle.record
         if attempt and attempt.state == "damaged":
             message = f"Files of build {attempt.build} are gone or changed, perhaps by a purge."
             yield self._finding("build-damaged", '"state"', message, "Run `build` again.")
+        if self._is_other_torch:
+            return
         if torch.python_version and not torch.file:
             fix = "Activate the environment that has it, or give its Python to `bundle --python`."
             yield self._finding(

@@ -8,10 +8,16 @@ from pathlib import PurePath
 
 from buildkit.lock.lockfile import LockFile
 from buildkit.mpi import FAMILIES
+from buildkit.site.publishing import Module
 from buildkit.support.bundle import Bundle
 from buildkit.support.job_script import ScriptLaunch
 
-_MPI_MODULE = re.compile(r"(^|[/_-])(open|i|intel|o)?mpi(ch\d*)?\d*($|[/_-])|mvapich|hpcx", re.I)
+#: A part of an MPI module's name. One such as `pytorch-mpi` or `hdf5-openmpi` only uses an MPI.
+_MPI_MODULE = re.compile(
+    r"((cray|intel|oneapi|nvhpc|nvidia|spectrum|hpe|parastation|amd|aocc|gcc|gnu|cuda|rocm)[_-])*"
+    r"((open|i|intel|o|ps)?mpi(ch)?|mvapich|hpcx)\d*([_.-].*)?",
+    re.I,
+)
 
 
 def family_of(name: str) -> str | None:
@@ -42,6 +48,26 @@ def launcher_in_use(bundle: Bundle, launch: ScriptLaunch | None) -> tuple[str, s
     return (name, family) if family else None
 
 
+def shadows_builds_launcher(bundle: Bundle) -> bool:
+    """Whether a folder that the user put on PATH supplies mpirun, in place of the build's MPI."""
+    tool, lock = bundle.contents.tools.get("mpirun"), bundle.lock
+    if not (tool and lock):
+        return False
+    # The system's own mpirun is simply what is left when an MPI has its launcher by another name.
+    return str(PurePath(tool.path).parent) not in (
+        f"{lock.toolchain.mpi.home}/bin",
+        "/usr/bin",
+        "/bin",
+    )
+
+
+def without_own_module(names: Sequence[str], bundle: Bundle) -> list[str]:
+    """Drops the module that buildkit wrote for the bundle's site. `names` may start with a verb."""
+    attempt = bundle.contents.attempt
+    own = attempt.module if attempt and attempt.module else Module().name
+    return [name for name in names if name.removeprefix("load ").partition("/")[0] != own]
+
+
 def built_modules(lock: LockFile | None) -> list[str] | None:
     """None if it is not known."""
     return list(filter(None, lock.variables.get("LOADEDMODULES", "").split(":"))) if lock else None
@@ -53,6 +79,7 @@ def mpi_modules(names: Sequence[str], apart_from: Sequence[str] | None) -> list[
         name
         for name in dict.fromkeys(names)
         if " " not in name
-        and _MPI_MODULE.search(name)
+        and any(map(_MPI_MODULE.fullmatch, name.split("/")))
+        and "torch" not in name.lower()
         and not any(f"{other}/".startswith(f"{name}/") for other in apart_from or ())
     ]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -23,7 +25,9 @@ from buildkit.payload.collector_parts.source import add_source
 from buildkit.pipeline.pins import resolved_manifest
 from buildkit.pipeline.strategies.full import is_configured_for
 from buildkit.releases.activation import own_variables
-from buildkit.site.layout import layout_of
+from buildkit.releases.active import active_build
+from buildkit.releases.selection import Selection, refuse_other_environment
+from buildkit.site.layout import layout_of, published_manifest
 from buildkit.site.variables import UNEXPANDED
 from buildkit.source.access import Access
 from buildkit.source.addresses import without_credentials
@@ -34,7 +38,8 @@ from buildkit.store.builds import Builds
 from buildkit.store.chains import Chain
 from buildkit.store.ownership import check_owner
 from buildkit.store.runs import finished_runs
-from buildkit.support.attempts import Subject, choose_subject
+from buildkit.support.active_python import active_python
+from buildkit.support.attempts import Subject, choose_subject, is_maintainer
 from buildkit.support.current_lock import lock_as_now
 from buildkit.toolchain.build_variables import overlay
 from buildkit.toolchain.host_probe import HostProbe
@@ -47,8 +52,26 @@ class SiteCollector:
         self._collection, self._host_probe = collection, host_probe
         self._environ = host_probe.environment.environ
         self._layout = layout_of(host_probe.manifest.name, host_probe.site, self._environ)
-        check_owner(host_probe.manifest, self._layout.releases / self._layout.site, self._environ)
+        home = self._layout.builds.parent
+        is_copy = host_probe.manifest.path == published_manifest(home.resolve())
+        if not is_copy:
+            check_owner(host_probe.manifest, home, self._environ)
+        #: Only a maintainer's shell has what a build needs, so others' problems with it are noise.
+        self._can_build = not is_copy and is_maintainer(self._layout)
         self._subject: Subject = choose_subject(self._layout, self._environ, build_id)
+        self._is_named = bool(build_id)
+
+    @property
+    def is_in_other_environment(self) -> bool:
+        """Whether the user works in an environment that has nothing to do with `current`."""
+        subject = self._subject
+        if self._is_named or subject.is_active or subject.state == "failed" or not subject.build:
+            return False
+        try:
+            refuse_other_environment(Selection(subject.build), self._host_probe.environment)
+        except InputError:
+            return True
+        return active_build(self._environ) is not None
 
     def collect(self, request: BundleRequest) -> None:
         collection, host_probe, subject = self._collection, self._host_probe, self._subject
@@ -59,24 +82,28 @@ class SiteCollector:
         collection.add("manifest.json", manifest, "the manifest, resolved now", kind="data")
         folders = {"workspace": str(layout.workspace), "releases": str(layout.releases)}
         collection.index["paths"] |= {k: v for k, v in folders.items() if not UNEXPANDED.search(v)}
+        problems = host_probe.problems.values() if self._can_build or not build else ()
         collection.index["attempt"] = {
             "site": layout.site,
             "build": build.id if build else None,
             "state": subject.state,
-            "problems": [f"{e.message} {e.fix}".strip() for e in host_probe.problems.values()],
-            "changes": self._changes(lock) if lock else [],
+            "problems": [f"{e.message} {e.fix}".strip() for e in problems],
+            "changes": self._changes(lock) if lock and self._can_build else [],
+            "module": host_probe.site.module.name,
         }
         parts: list[Callable[[Collection], None]] = [self._add_runs, self._add_history]
-        parts += [lambda _: self._add_source(lock)] if lock and not request.source else []
+        if lock and self._can_build and not request.source:
+            parts.append(lambda _: self._add_source(lock))
         parts += [] if lock else [self._add_patches]
         base_python = host_probe.python if host_probe.site.build.torch == "installed" else None
         python = str(build.python) if build else base_python.executable if base_python else ""
+        python = (subject.is_active and active_python(self._environ)) or python
         collect_bundle(collection, request._replace(python=python), *parts)
 
     def _ranks_environment(self) -> dict[str, str]:
         """The user's own environment if the build is active in it, or else that of `launch`."""
         build, environ = self._subject.build, dict(self._environ)
-        if build and Path(environ.get("VIRTUAL_ENV", "/")).resolve() == build.prefix.resolve():
+        if self._subject.is_active:
             return environ
         from_modules = dict(self._host_probe.environment.from_modules)
         variables = overlay(environ, from_modules)
@@ -101,11 +128,12 @@ class SiteCollector:
             about = "commits, patches, packages, tools and build variables"
             collection.add_file(lock_file, "lock.json", about, "data")
         for result in [run / "result.json" for run in subject.runs[-1:]]:
-            if result.exists():
+            if os.access(result, os.F_OK):
                 collection.add_file(result, "result.json", "how the last run ended", "data")
         for folder in subject.log_folders:
-            for log in sorted(folder.glob("*.log")):
-                add_log(collection, log, "a step's log", "steps/")
+            with collection.noting_unreadable(), contextlib.suppress(FileNotFoundError):
+                for log in sorted(file for file in folder.iterdir() if file.suffix == ".log"):
+                    add_log(collection, log, "a step's log", "steps/")
         chain = Chain.latest(self._layout)
         if chain and Path(chain.spec.logs) in subject.log_folders:
             for file in sorted([*chain.folder.glob("*.sh"), *chain.folder.glob("*.out")]):
@@ -116,7 +144,7 @@ class SiteCollector:
 
     def _add_history(self, collection: Collection) -> None:
         current = Builds(self._layout).current()
-        if current and current != self._subject.build and current.is_recorded:
+        if current and current != self._subject.build and self._can_build and current.is_recorded:
             about = "the record of the last build that worked"
             collection.add_file(current.record_path, "last-good.json", about, "data")
         lines = [

@@ -7,12 +7,14 @@ from buildkit.support.comparison import compare
 from buildkit.support.diagnosis import diagnose_bundle
 from buildkit.support.inference import manifest_of, real_settings
 from buildkit.support.job_script import launch_of
+from buildkit.support.mpi_facts import mpi_modules
 from buildkit.support.views import view_of
 from tests.support.archives import INDEX, write_bundle
 
 LIBMPI = {"file": "/apps/ompi/lib/libmpi.so.40.1", "name": "Open MPI", "sha256": "0"}
 TORCH = {"python": "/env/bin/python", "python_version": "3.11.2", "file": "/env/torch/__init__.py"}
 WORKING = TORCH | {"mpi": True, "version": "2.8.0", "libmpi": LIBMPI}
+USERS_OF_MPI = ["pytorch-mpi/2.8.0-5f3a9c1e", "hdf5-mpich/1.14", "mpi4py/4", "fftw/3-mpich"]
 HYDRA = {"mpirun": {"path": "/apps/mpich/bin/mpirun", "file": "", "version": "HYDRA Version: 4.0"}}
 
 
@@ -32,6 +34,7 @@ def read(tmp_path):
         ("wrong-libmpi-at-runtime", {"torch": WORKING, "linked_mpi": "/other/libmpi.so.40.2"}),
         ("launcher-mismatch", {"torch": WORKING, "tools": HYDRA, "modules": ["openmpi/5"]}),
         ("wrong-mpi-module", {"torch": WORKING, "tools": HYDRA, "modules": ["gcc", "mpich/4"]}),
+        ("launcher-mismatch", {"torch": WORKING, "tools": HYDRA, "modules": USERS_OF_MPI}),
         ("libmpi-not-on-path", {"torch": TORCH | {"libraries": {"libmpi.so.40": None}}}),
         ("torch-not-installed", {"torch": TORCH | {"file": None}}),
         ("time-limit", {"torch": WORKING, "job": "7", "job_state": "TIMEOUT"}),
@@ -46,6 +49,18 @@ def read(tmp_path):
 )
 def test_a_fact_is_a_cause_without_any_log(read, cause, facts):
     assert [finding.cause for finding in read(diagnose_bundle, **facts)] == [cause] * bool(cause)
+
+
+def test_only_a_module_that_brings_an_mpi_counts_as_one():
+    names = [
+        "cray-mpich/8.1",
+        "mpi/openmpi-x86_64",
+        "intel-oneapi-mpi",
+        "OpenMPI/4.1-GCC-12",
+        "impi",
+    ]
+    names += ["mvapich-plus/4.0", "mvapich2-gdr", "nvhpc-hpcx/24", "gcc/12/openmpi/5", "intel/mpi"]
+    assert mpi_modules([*USERS_OF_MPI, *names, "mpifileutils"], apart_from=None) == names
 
 
 def test_an_edit_is_blamed_only_for_an_error_in_its_own_file(read):

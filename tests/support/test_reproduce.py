@@ -12,6 +12,7 @@ import pytest
 from buildkit.errors import InputError
 from buildkit.support.reproduce.paths import map_paths
 from buildkit.support.reproduce.plan import ReproductionRequest, plan_reproduction
+from buildkit.support.reproduce.preview import what_is_unmatched
 from buildkit.support.reproduce.replay import merged_modules
 from buildkit.support.reproduce.ticket import open_ticket
 from buildkit.support.reproduce.verdict import FailureSummary, judge
@@ -131,6 +132,25 @@ def test_a_scripts_module_folders_come_before_what_was_loaded_from_them():
     assert merged_modules(["load gcc"], scripted) == (["use /mods", "load gcc", "load mpich"], True)
 
 
+@pytest.mark.parametrize(
+    ("file", "text", "unmatched"),
+    [
+        ("gcc/13.lua", 'prepend_path("MODULEPATH", pathJoin(root, "gcc-13"))', []),
+        ("gcc/13", "#%Module\nmodule use $root/gcc-13", []),
+        ("gcc/13", "#%Module\nsetenv CC gcc", ["Module openmpi/5 is not on MODULEPATH."]),
+    ],
+)
+def test_a_module_of_a_hierarchy_is_not_called_missing(tmp_path, file, text, unmatched):
+    (tmp_path / "core/gcc").mkdir(parents=True)
+    (tmp_path / "core" / file).write_text(text)
+    manifest = {"source": {"git": "/remote"}, "mpi": {}, "modules": ["gcc", "openmpi/5"]}
+    files, attempt = {"manifest.json": json.dumps(manifest)}, {"site": "a", "state": "failed"}
+    environ = {"BUILDKIT_HOME": str(tmp_path), "MODULEPATH": str(tmp_path / "core")}
+    with open_ticket(write_bundle(tmp_path / "b.tgz", files, attempt=attempt)) as ticket:
+        plan = plan_reproduction(ticket, ReproductionRequest(), environ)
+        assert [one.what for one in what_is_unmatched(plan)] == unmatched
+
+
 def test_paths_are_ours_unless_only_theirs_exist(tmp_path):
     theirs, ours = tmp_path / "ada", tmp_path / "bob"
     for path in (theirs / "mpi", theirs / "my lib", ours / "my lib"):
@@ -152,6 +172,7 @@ def test_paths_are_ours_unless_only_theirs_exist(tmp_path):
         (("compile", "rule", "x.c: error: no f"), ("compile", "rule", "x.c: error: no g"), False),
         (("compile", "", "x.c: error: no f"), ("launch", "", "x.c: error: no f"), False),
         (("launch", "fact", "", "", ["rule"]), ("launch", "rule", "other words"), True),
+        (("launch", "wrong-mpi-module", ""), ("launch", "launcher-mismatch", "rank 0 of 1"), True),
         (("launch", "rule", "same words"), ("launch", "other", "same words"), False),
     ],
 )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -57,7 +58,9 @@ def print_verdict(plan: ReproductionPlan, result: Result, out: Console) -> dict[
     _show_list(
         out, "Differences, from the user's to this", [*listed[:_SHOWN], *more] or ["none found"]
     )
-    if manifest.exists():
+    if plan.existing:
+        _show_list(out, "Look around", [shlex.join([".", str(plan.existing.activation_link)])])
+    elif manifest.exists():
         which = ["--build", result.build.id] if result.build else ["--compile"]
         start = "env -u BUILDKIT_HOME " if "BUILDKIT_HOME" in os.environ else ""
         _show_list(

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from buildkit.cli.command import command
+from buildkit.cli.flags import site_in_use
 from buildkit.cli.render.output import console, print_json
 from buildkit.errors import InputError
 
 
 @command(
-    build="This build. Default: the active one, else a last attempt that failed, else `current`.",
+    build="This build. Default: what is active, else a last attempt that failed, else `current`.",
     python="Inspect this Python's torch instead of a site, also one that fails on import.",
     script="A job or install script, with the Python files that it starts. Repeatable.",
     log="A log, or a folder of logs. Repeatable.",
@@ -57,13 +58,13 @@ def bundle(
         raise InputError("--python does not go with --site, --build or --set.", fix="Use either.")
     if seconds and not seconds.isdecimal():
         raise InputError(f"--seconds {seconds} is no whole number.", fix="Give one such as 120.")
+    if not python and not site:
+        site, python = _in_use(needs_site=bool(build or set_))
     request = BundleRequest(python, script, log, source, job, note, output, int(seconds or SECONDS))
     if python:
         made = collect_install(request, os.environ)
     else:
-        made = collect_site(
-            site or _default_site(), request, os.environ, overrides=set_, build_id=build
-        )
+        made = collect_site(site, request, os.environ, overrides=set_, build_id=build)
     if attempt := made.contents.attempt:
         about = f"Build {attempt.build}" if attempt.build else "The last attempt"
         out.print(f"{about} of {attempt.site}: {attempt.state}.", style="bold")
@@ -77,11 +78,14 @@ def bundle(
         print_json({"path": made.archive, **index, "findings": findings})
 
 
-def _default_site() -> str:
-    from buildkit.site.search import default_site
+def _in_use(*, needs_site: bool) -> tuple[str, str]:
+    """The site in use or, where there is none, the Python of the active environment."""
+    from buildkit.support.active_python import active_python
 
     try:
-        return default_site(os.environ)
+        return site_in_use(), ""
     except InputError as error:
+        if not needs_site and (python := active_python(os.environ)):
+            return "", python
         fix = f"{error.fix} For a torch that this tool did not make, add --python PATH."
         raise InputError(error.message, fix=fix) from None

@@ -14,8 +14,9 @@ from buildkit.errors import BuildkitError, InputError
     workspace="A new or empty folder to work in. Default: one of its own in your workspace.",
     set_="Substitute a key of the user's manifest, as KEY=VALUE. Repeatable.",
     map_="Take a folder of yours for one of the user's, as THEIRS=OURS. Repeatable.",
-    borrow="Also look in this workspace for commits and packages. Repeatable.",
+    borrow="Also look in this workspace for the build, commits and packages. Repeatable.",
     here="Build and launch in place, also on a login node.",
+    rebuild="Make the build again, also if the user's very build is on this machine.",
     dry_run="Only show what would be used, with the patches in full.",
     yes="Agree beforehand to build and run what the bundle names.",
 )
@@ -29,6 +30,7 @@ def reproduce(
     dry_run: bool = False,
     yes: bool = False,
     json_: bool = False,
+    rebuild: bool = False,
 ) -> None:
     """Make a user's build again in a workspace of its own, replay its launch, and give a verdict.
 
@@ -44,7 +46,8 @@ def reproduce(
         return Path(path).expanduser().absolute()
 
     folder = absolute(workspace) if workspace else None
-    request = ReproductionRequest(folder, set_, map_, [absolute(path) for path in borrow], here)
+    borrowed = [absolute(path) for path in borrow]
+    request = ReproductionRequest(folder, set_, map_, borrowed, here, rebuild)
     out = console(stderr=json_)
     with open_ticket(absolute(bundle)) as ticket:
         plan = plan_reproduction(ticket, request, os.environ)

@@ -14,7 +14,7 @@ import tempfile
 import threading
 import time
 from pathlib import Path
-from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Set
+from typing import Any, Callable, Dict, Iterator, List, Mapping, NamedTuple, Optional, Sequence, Set
 
 from ..redactor import Redactor
 from ..secret_patterns import REMOVED
@@ -66,6 +66,17 @@ class Collection:
         if text not in self.index["notes"]:
             self.index["notes"].append(text)
 
+    @contextlib.contextmanager
+    def noting_unreadable(self) -> Iterator[None]:
+        """Ends the block with a note, and not the bundle with an error."""
+        try:
+            yield
+        except OSError as error:
+            self.note_left_out(error.filename or "A file", error)
+
+    def note_left_out(self, path: object, error: BaseException) -> None:
+        self.note(f"{path} is left out: {getattr(error, 'strerror', None) or error}.")
+
     def add(
         self,
         name: str,
@@ -92,7 +103,7 @@ class Collection:
                 raise ValueError("it is too large, or not text")
             content = json.loads(text) if kind == "data" else text
         except READ_ERRORS as error:
-            self.note(f"{path} is left out: {error}.")
+            self.note_left_out(path, error)
             return ""
         self.add(member_name(name, path), content, about, path, kind)
         return text
@@ -160,7 +171,8 @@ class Collection:
 
         def run(part: Callable[[Collection], object]) -> None:
             try:
-                part(self)
+                with self.noting_unreadable():
+                    part(self)
             except Exception as error:
                 self.note(f"Something could not be collected: {error!r}.")
 

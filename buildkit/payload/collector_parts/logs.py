@@ -4,7 +4,7 @@ import io
 import os
 import re
 from pathlib import Path
-from typing import Dict, Iterator, Set, Tuple
+from typing import Dict, Iterator, List, Set, Tuple
 
 from ..text import READ_ERRORS, first_lines, open_text, to_text
 from .collection import Collection, member_name
@@ -26,8 +26,8 @@ _ERROR_PHRASES = {
 
 def add_log(collection: Collection, path: Path, about: str = "a log", into: str = "logs/") -> None:
     """Adds a log file, or the newest files in a folder."""
-    if path.is_dir():
-        files = sorted(filter(Path.is_file, path.rglob("*")), key=lambda f: f.stat().st_mtime)
+    if os.path.isdir(str(path)):  # noqa: PTH112 (Path.is_dir raises in a closed folder)
+        files = _files_by_age(collection, path)
         if len(files) > _MAX_LOGS:
             collection.note(f"Of {path}, only the {_MAX_LOGS} newest files are here.")
         for file in files[-_MAX_LOGS:]:
@@ -41,9 +41,19 @@ def add_log(collection: Collection, path: Path, about: str = "a log", into: str 
             if len(text) >= 2 * LOG_BLOCK:
                 text, about = _trimmed(text, log, collection), about + ", trimmed"
     except READ_ERRORS as error:
-        collection.note(f"{path} is left out: {error}.")
+        collection.note_left_out(path, error)
         return
     collection.add(member_name(into, path), _COLOURS.sub("", text), about, path)
+
+
+def _files_by_age(collection: Collection, path: Path) -> List[Path]:
+    ages = {}
+    walk = os.walk(str(path), onerror=lambda error: collection.note_left_out(error.filename, error))
+    for file in (Path(folder, name) for folder, _, names in walk for name in names):
+        with collection.noting_unreadable():
+            if file.is_file():
+                ages[file] = file.stat().st_mtime
+    return sorted(ages, key=ages.__getitem__)
 
 
 def _trimmed(block: str, log: io.TextIOWrapper, collection: Collection) -> str:

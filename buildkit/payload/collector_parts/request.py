@@ -39,14 +39,21 @@ def user_name() -> str:
         return str(os.getuid())
 
 
+def _is_in_closed_folder(path: Path) -> bool:
+    """Such a file is no typing error, and gets a note as any other that cannot be read."""
+    try:
+        path.stat()
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
+
+
 def validated_request(request: BundleRequest, environ: Mapping[str, str]) -> BundleRequest:
     """Refuses a bad request, or returns it with absolute paths and a name for the archive."""
     named = [("script", s) for s in request.scripts] + [("log", log) for log in request.logs]
     for flag, text in [*named, ("source", request.source or "/")]:
         is_right = {"script": os.path.isfile, "log": os.path.exists, "source": os.path.isdir}[flag]
-        if not (
-            is_right(str(absolute_path(text))) and os.access(str(absolute_path(text)), os.R_OK)
-        ):
+        if not (is_right(str(absolute_path(text))) or _is_in_closed_folder(absolute_path(text))):
             raise RequestError(f"--{flag}: cannot read {text}.", "Check the path.")
     if request.job and not re.fullmatch(r"\d[\w.+\[\]-]*", request.job):
         raise RequestError(f"--job {request.job} is no job id.", "Give one such as 4211.")

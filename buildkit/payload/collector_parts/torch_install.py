@@ -19,7 +19,7 @@ from .logs import LOG_BLOCK
 _MPI_MARKS = ("CRAY MPICH v", "Intel(R) MPI L", "MVAPICH V", "MVAPICH2 V", "MPICH V", "Open MPI v")
 #: This runs in the user's Python. It saves each fact at once, as the import may crash or hang.
 _PROBE = r"""
-import faulthandler, glob, importlib.util, json, os, platform, sys, traceback
+import faulthandler, glob, importlib.machinery, importlib.util, json, os, platform, sys, traceback
 faulthandler.enable()
 
 def report(**facts):
@@ -27,7 +27,10 @@ def report(**facts):
         file.write(json.dumps(facts) + "\n")
 
 def located(name):
-    spec = importlib.util.find_spec(name)
+    try:
+        spec = importlib.util.find_spec(name)
+    except ImportError:  # A hook refuses it, and the import below will say why.
+        spec = importlib.machinery.PathFinder.find_spec(name)
     return spec.origin if spec and spec.has_location else None
 
 def loaded():
@@ -79,6 +82,8 @@ def add_torch(collection: Collection, python: str) -> Optional[Path]:
     facts["settings"] = {name: value.strip() for name, value in settings}
     _read_package_metadata(facts, facts.pop("records", []))
     backend, loaded = facts.pop("backend", None), facts.pop("loaded", [])
+    overlay = read_text(Path(facts.get("prefix", "/"), "buildkit-overlay.json"))
+    facts["is_on_build"] = bool(overlay)
     if not facts.get("file"):
         return None
     package = Path(facts["file"]).parent
@@ -91,7 +96,10 @@ def add_torch(collection: Collection, python: str) -> Optional[Path]:
     own = list(package.glob("lib/libtorch*.so"))
     own += Path(backend).parent.glob("*.so") if backend else ()
     _add_libraries(collection, facts, sorted(own), loaded)
-    for record in (folder / "record.json" for folder in [Path(facts["prefix"]), *package.parents]):
+    if collection.index.get("attempt", {}).get("build"):
+        return None  # The record of the site's build is in the bundle already.
+    homes = [Path(json.loads(overlay)["prefix"] if overlay else facts["prefix"]), *package.parents]
+    for record in (folder / "record.json" for folder in homes):
         if '"buildkit-record"' in read_text(record)[:100]:
             return add_record(collection, record)
     origin = unquote(re.sub("^file://", "", facts.get("origin") or ""))
@@ -103,7 +111,7 @@ def _read_package_metadata(facts: Dict[str, Any], records: List[str]) -> None:
     packages = facts["packages"] = {}
     for record in map(Path, records):
         files = (record / "METADATA", record / "PKG-INFO", record)
-        metadata = next((read_text(file) for file in files if file.is_file()), "")
+        metadata = next(filter(None, map(read_text, files)), "")
         name = re.sub(r"[-_.]+", "-", first_match(r"^Name:(.*)", metadata)).lower()
         if name and name not in packages:  # The first on sys.path is the one that is imported.
             packages[name] = first_match(r"^Version:(.*)", metadata)

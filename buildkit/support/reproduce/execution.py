@@ -17,7 +17,7 @@ from buildkit.errors import (
     ProofUnavailableError,
     SourceError,
 )
-from buildkit.files import remove
+from buildkit.files import remove, scratch_beside
 from buildkit.gpu.official_builds import PYTORCH_INDEX
 from buildkit.lock.lockfile import LockFile
 from buildkit.machine.environment import Environment
@@ -25,10 +25,12 @@ from buildkit.machine.modules import load_modules
 from buildkit.machine.tools import find_python
 from buildkit.payload.collector_parts.machine import user_folders
 from buildkit.payload.collector_parts.request import BundleRequest
+from buildkit.pipeline.contexts import ProofContext, ProofRequest
 from buildkit.pipeline.events import Reporter
-from buildkit.pipeline.options import BuildOptions, PriorWork
+from buildkit.pipeline.options import TRIAL, BuildOptions, PriorWork
 from buildkit.pipeline.runner import run_build
 from buildkit.pipeline.step_log import StepLog, recorded_run
+from buildkit.pipeline.steps import PROOF_STEPS, names_until
 from buildkit.process import Runner
 from buildkit.schedulers.allocation import current_allocation
 from buildkit.site.model import Site
@@ -74,10 +76,14 @@ def reproduce(plan: ReproductionPlan, reporter: Reporter) -> Result:
     """Raises where there can be no verdict: the source is lost, or the ranks cannot run here."""
     workspace = plan.workspace
     workspace.claim()
-    with SiteLock(workspace.folder / "holder.json", Environment(plan.environ).runner()):
+    with SiteLock(
+        workspace.folder / "holder.json", Environment(plan.environ).runner()
+    ) as site_lock:
         reproduction = _Reproduction(plan, reporter)
         theirs = failure_in(plan.ticket.bundle) if plan.ticket.bundle else None
-        ours = reproduction.run(run_all_checks=bool(theirs and theirs.step == "preflight"))
+        ours = reproduction.run(
+            site_lock, run_all_checks=bool(theirs and theirs.step == "preflight")
+        )
         differences = reproduction.differences()
     return Result(
         judge(theirs, ours), theirs, ours, reproduction.build, differences, reproduction.unmatched
@@ -94,15 +100,17 @@ class _Reproduction:
         self.build: Build | None = None
         self.unmatched: list[Unmatched] = []
 
-    def run(self, *, run_all_checks: bool) -> FailureSummary | None:
+    def run(self, site_lock: SiteLock, *, run_all_checks: bool) -> FailureSummary | None:
         plan = self._plan
         try:
             stock = plan.ticket.stock_version
-            prefix = (
-                self._install_stock(stock)
-                if stock
-                else self._rebuild(run_all_checks=run_all_checks)
-            )
+            prefix: Path | None
+            if plan.existing:
+                prefix = self._use(plan.existing, site_lock)
+            elif stock:
+                prefix = self._install_stock(stock)
+            else:
+                prefix = self._rebuild(run_all_checks=run_all_checks)
             if plan.replay and prefix:
                 self._replay(plan.replay, prefix)
         except BuildkitError as error:
@@ -123,8 +131,33 @@ class _Reproduction:
                 break
             if failure := FailureSummary.of_run(run):
                 found = diagnose(Path(failure.log)) if failure.step == LAUNCH else []
-                return FailureSummary.of_findings(LAUNCH, found, failure.log) if found else failure
+                if found:
+                    failure = FailureSummary.of_findings(LAUNCH, found, failure.log)
+                return failure.with_wrong_world(run.error or "")
         return None
+
+    def _use(self, build: Build, site_lock: SiteLock) -> Path:
+        """Runs the proof's steps, unless a launch is replayed. Nothing is written to the build."""
+        plan, self.build = self._plan, build
+        self._reporter.note(f"Using {build.prefix} as it is. To make it again, add --rebuild.")
+        if not plan.replay:
+            self._require_job()
+            environment = load_modules(plan.site.modules, self._environ)
+            request = ProofRequest(build, plan.site, self._layout, environment, site_lock, TRIAL)
+            with (
+                recorded_run(self._layout, "proof") as run,
+                scratch_beside(run.folder / "empty") as empty,
+            ):
+                ctx = ProofContext(request, self._reporter, run, empty, checks_contents=False)
+                for step in (step for step in PROOF_STEPS if step.name in names_until("smoke")):
+                    with StepLog(run, self._reporter).step(step.name, step.exit_code) as report:
+                        ctx = step.run(ctx, report)
+        return build.prefix
+
+    def _require_job(self) -> None:
+        plan = self._plan
+        if plan.site.scheduler and not plan.request.here and not current_allocation(self._environ):
+            raise ProofUnavailableError("The build is made, and its launch needs a job.")
 
     def _rebuild(self, *, run_all_checks: bool) -> Path | None:
         plan, environ = self._plan, self._environ
@@ -203,8 +236,7 @@ class _Reproduction:
 
     def _replay(self, replay: Replay, prefix: Path) -> None:
         plan, site = self._plan, self._plan.site
-        if site.scheduler and not plan.request.here and not current_allocation(self._environ):
-            raise ProofUnavailableError("The build is made, and its launch needs a job.")
+        self._require_job()
         toolchain = self.build.record.lock.toolchain if self.build else None
         site = self.build.record.lock.site if self.build else site
         replaying = Replaying(replay, site, prefix, toolchain, plan.workspace.launch, self._environ)
@@ -226,6 +258,8 @@ class _Reproduction:
             )
             with open_bundle(collect_install(request, env).archive) as bundle:
                 ours = view_of(bundle)
+        elif plan.existing:
+            return []
         elif newest := next(iter(self._layout.lock_files()), None):
             ours = view_of(LockFile.load(newest))
             ours.folders = user_folders(plan.environ)

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from buildkit.site.layout import layout_of
 from buildkit.site.model import Site
+from buildkit.store.builds import Build
 from buildkit.support.inference import real_settings
+from buildkit.support.reproduce.existing import find_build
 from buildkit.support.reproduce.manifest import choose_site, is_overridden
 from buildkit.support.reproduce.paths import PathMap, is_readable, map_paths
 from buildkit.support.reproduce.replay import Replay, plan_replay
@@ -30,6 +32,8 @@ class ReproductionRequest:
     #: Workspaces to look in for commits and packages.
     borrow: Sequence[Path] = ()
     here: bool = False
+    #: Make the build again even if it is on this machine.
+    rebuild: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ class ReproductionPlan:
     fallback_caches: tuple[Path, ...]
     #: None if the usual smoke test runs instead.
     replay: Replay | None
+    #: The user's very build, if it is on this machine and nothing asks for another.
+    existing: Build | None
 
     def overrides(self, *keys: str) -> bool:
         return is_overridden(self.request.overrides, *keys)
@@ -65,9 +71,33 @@ def plan_reproduction(
         if is_overridden(request.overrides, "modules"):
             replay = replace(replay, modules=list(site.modules), modules_win=True)
     fallback_caches = _fallback_caches(ticket, request, environ)
+    existing = None
+    if not _needs_own_build(ticket, request, site, workspace):
+        default = layout_of("", Site.model_construct(), environ).workspace
+        existing = find_build(ticket, [*request.borrow, own_workspace(environ), default], environ)
     return ReproductionPlan(
-        ticket, request, environ, workspace, paths, site, as_built, fallback_caches, replay
+        ticket,
+        request,
+        environ,
+        workspace,
+        paths,
+        site,
+        as_built,
+        fallback_caches,
+        replay,
+        existing,
     )
+
+
+def _needs_own_build(
+    ticket: Ticket, request: ReproductionRequest, site: Site, workspace: Workspace
+) -> bool:
+    """Whether staff have asked for one, changed its inputs, or have a checkout to edit."""
+    harmless = ["launch.", "scheduler.", "doctor."]
+    if ticket.lock and site.modules == ticket.lock.site.modules:
+        harmless.append("modules")
+    is_changed = not all(override.startswith(tuple(harmless)) for override in request.overrides)
+    return request.rebuild or is_changed or workspace.source.exists()
 
 
 def _fallback_caches(

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from buildkit.lock.lockfile import Patch
 from buildkit.payload.redactor import Redactor
+from buildkit.payload.text import read_text
 from buildkit.source.build_downloads import own_patches
 from buildkit.source.replay import package_sets
 from buildkit.support.reproduce.confinement import Unmatched
@@ -25,6 +26,7 @@ from buildkit.support.reproduce.plan import ReproductionPlan
 _PROGRAM_KEYS = re.compile(
     r"modules|python|compilers\.|mpi\.(home|cc|cxx|archive|configure)|gpu\.home|launch\.launcher"
 )
+_HIERARCHY = re.compile(r"MODULEPATH|\bmodule\s+use\b")
 _NEEDED_KEYS = re.compile(
     r"compilers\.|mpi\.(home|cc|cxx)|gpu\.home|launch\.launcher|nccl|cudnn|blas|nvshmem|patches"
     r"|build\.torch"
@@ -34,6 +36,7 @@ _NEEDED_KEYS = re.compile(
 def what_is_used(plan: ReproductionPlan) -> dict[str, list[str]]:
     """The lines to show, by heading. Every value of the manifest appears under some heading."""
     used: dict[str, list[str]] = {
+        "build": [f"{plan.existing.prefix}, as it is"] if plan.existing else [],
         "source": list(_source(plan)),
         "patches": list(_patches(plan)),
         "programs": [],
@@ -102,7 +105,8 @@ def _packages(plan: ReproductionPlan) -> Iterator[str]:
 
 def what_is_unmatched(plan: ReproductionPlan) -> list[Unmatched]:
     """Runs nothing and loads no module, because staff have not confirmed the plan yet."""
-    return [*_files(plan), *_modules(plan), *_machine(plan), *_left_out(plan)]
+    files = () if plan.existing else _files(plan)
+    return [*files, *_modules(plan), *_machine(plan), *_left_out(plan)]
 
 
 def _files(plan: ReproductionPlan) -> Iterator[Unmatched]:
@@ -143,11 +147,19 @@ def _modules(plan: ReproductionPlan) -> Iterator[Unmatched]:
     folders = [folder for verb, *rest in commands if verb == "use" for folder in rest]
     folders += filter(None, plan.environ.get("MODULEPATH", "").split(":"))
     for name in (name for verb, *rest in commands if verb == "load" for name in rest):
-        if not any(is_readable(Path(f, name + end)) for f in folders for end in ("", ".lua")):
+        paths = (Path(folder, name + end) for folder in folders for end in ("", ".lua"))
+        if not (found := list(filter(is_readable, paths))):
             yield Unmatched(
-                f"Module {name} is not on MODULEPATH, unless an earlier one adds it.",
+                f"Module {name} is not on MODULEPATH.",
                 "`module use FOLDER` first, or --set modules=[A,B]",
             )
+        elif any(map(_extends_module_path, found)):
+            return  # In a hierarchy, only loading this one would show what it offers.
+
+
+def _extends_module_path(module: Path) -> bool:
+    files = module.rglob("*") if module.is_dir() else [module]
+    return any(_HIERARCHY.search(read_text(file)) for file in files)
 
 
 def _machine(plan: ReproductionPlan) -> Iterator[Unmatched]:
@@ -180,6 +192,12 @@ def _left_out(plan: ReproductionPlan) -> Iterator[Unmatched]:
         yield Unmatched(
             "The bundle does not hold the user's checkout, so the source is a guess.",
             "--set source.git=URL --set source.ref=COMMIT",
+        )
+    torch, record = plan.ticket.torch, plan.ticket.bundle and plan.ticket.bundle.record
+    if record and torch and torch.prefix and Path(torch.prefix).name != record.id:
+        yield Unmatched(
+            f"The user ran in {torch.prefix}. The replay has only the build's own packages.",
+            "`env --venv FOLDER`, and install there what `diff` lists",
         )
     if plan.replay and plan.replay.left_out:
         yield Unmatched(

@@ -33,6 +33,7 @@ from buildkit.site.values import ModuleCommand
 from buildkit.site.variables import NAME, UNEXPANDED
 from buildkit.support.bundle import Bundle
 from buildkit.support.job_script import launch_of
+from buildkit.support.mpi_facts import shadows_builds_launcher, without_own_module
 from buildkit.support.reproduce.confinement import RankRunner, Unmatched
 from buildkit.support.reproduce.paths import PathMap, paths_in
 from buildkit.support.reproduce.workspace import Workspace
@@ -87,21 +88,28 @@ def plan_replay(
             n: paths.inputs(v) for n, v in kept.items() if re.fullmatch(NAME, n) and "\0" not in v
         }
 
-    loaded = _commands(contents.modules, paths)
+    # The site's own module would bring the user's build back. Its variables are replayed.
+    in_shell = without_own_module(contents.modules, bundle)
+    loaded = _commands(in_shell, paths)
+    tuning = dict(site.launch.env) if in_shell != contents.modules else {}
     # The tool's own `launch` loads the build's modules, which the bundle's variables have.
-    scripted = _commands(launch.modules if launch and launch.launcher else [], paths)
+    in_script = launch.modules if launch and launch.launcher else []
+    scripted = _commands(without_own_module(in_script, bundle), paths)
+    # Without a script, an mpirun that the user put in front is taken to be the one that they ran.
+    launcher = launch.launcher if launch else "mpirun" if shadows_builds_launcher(bundle) else None
     modules, is_new = merged_modules(loaded, scripted)
     left_out, program = _split_program(launch.program if launch else [], {f.name for f in files})
     in_launch = paths.with_folder(contents.paths.get("cwd", ""), workspace.launch)
     outputs = workspace.launch / "outputs"
     unfound = [name for name, file in (torch.libraries if torch else {}).items() if not file]
     lost = {_stem(file) for file in contents.lost}
+    for_ranks = {n: v for n, v in contents.variables.items() if _FOR_RANKS.fullmatch(n)}
     return Replay(
         modules=modules,
         modules_win=is_new,
-        variables=ours({n: v for n, v in contents.variables.items() if _FOR_RANKS.fullmatch(n)}),
+        variables=tuning | ours(for_ranks),
         exports=ours(launch.env if launch else {}),
-        launcher=paths.inputs(launch.launcher) if launch and launch.launcher else None,
+        launcher=launcher and paths.inputs(launcher),
         arguments=list(launch.args if launch else site.launch.args),
         program=[in_launch.for_program(word.replace("\0", ""), outputs) for word in program],
         left_out=left_out,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from buildkit.checks.diagnose.finding import UNKNOWN, Finding
@@ -18,6 +18,12 @@ Verdict = Literal["same failure", "another failure", "works here"]
 LAUNCH = "launch"
 #: A build made by hand counts as one step, which covers these three of ours.
 _BY_HAND, _BUILD_STEPS = "build", ("configure", "compile", "install")
+_SINGLETONS = "launcher-mismatch"
+#: A bundle's facts name a cause, and a replay has only its log, which shows one of these effects.
+_EFFECTS = {
+    "wrong-mpi-module": (_SINGLETONS, "wrong-libmpi-at-runtime"),
+    "wrong-libmpi-at-runtime": (_SINGLETONS,),
+}
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,14 @@ class FailureSummary:
         unexplained = [finding.text for finding in others if finding.cause == UNKNOWN]
         return cls(step, cause, text, log, also, unexplained)
 
+    def with_wrong_world(self, error: str) -> FailureSummary:
+        """Ranks that each work alone may print nothing odd, and then only our own check sees it."""
+        if "rank 0 of 1" not in error or self.cause == _SINGLETONS:
+            return self
+        if self.cause:
+            return replace(self, also=[*self.also, _SINGLETONS])
+        return replace(self, cause=_SINGLETONS, text=error)
+
 
 def failure_in(bundle: Bundle) -> FailureSummary | None:
     if bundle.run and (failure := FailureSummary.of_run(bundle.run)):
@@ -84,7 +98,8 @@ def _is_same(theirs: FailureSummary, ours: FailureSummary) -> bool:
         return has_same_words
     if ours.step in _BUILD_STEPS:  # One rule covers a great many compile errors.
         return theirs.cause == ours.cause and has_same_words
-    return theirs.cause in (ours.cause, *ours.also) or ours.cause in theirs.also
+    expected = {theirs.cause, *_EFFECTS.get(theirs.cause, ())}
+    return bool(expected & {ours.cause, *ours.also}) or ours.cause in theirs.also
 
 
 def _normalised_lines(text: str) -> set[str]:
