@@ -1,7 +1,6 @@
-"""`build --site local` with real PyTorch, and the backend under three real MPIs."""
+"""`build --site local` with real PyTorch."""
 
 import json
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -10,40 +9,9 @@ import pytest
 
 from buildkit.files import list_files
 from tests import components
-from tests.driver import ROOT
+from tests.backend.ranks import run_ranks
 
-MPIS = ["openmpi", "mpich", pytest.param("mvapich", marks=pytest.mark.slow)]
 pytestmark = pytest.mark.xdist_group("real-torch")
-
-
-def run_ranks(kit, program, ranks, *options):
-    """With the launcher that proved the build."""
-    run = json.loads(max(kit.home.glob("test/runs/*-proof-*/result.json")).read_text())
-    launcher = run["proof"]["command"][0]
-    is_open_mpi = kit.last_lock()["toolchain"]["mpi"]["flavor"] == "openmpi"
-    allow = ["--allow-run-as-root", "--oversubscribe"] if is_open_mpi else []
-    words = [launcher, *allow, "-n", ranks, "python", ROOT / "tests/ranks" / program, ranks]
-    return kit.shell("OMP_NUM_THREADS=1 " + shlex.join(map(str, [*words, *options])))
-
-
-@pytest.mark.parametrize(
-    ("mpi", "ranks"),
-    # The dtypes depend on the MPI, and the odd splits on the backend. The rest only cross the two.
-    [
-        *(("openmpi", 3), ("mpich", 2)),
-        *(pytest.param(mpi, 3, marks=pytest.mark.slow) for mpi in ("mpich", "mvapich")),
-        *(pytest.param(mpi, 2, marks=pytest.mark.slow) for mpi in ("openmpi", "mvapich")),
-    ],
-)
-def test_every_dtype_and_reduction_matches_a_local_computation(real_build, mpi, ranks):
-    assert "ok " in run_ranks(real_build(mpi), "collectives.py", ranks)
-
-
-@pytest.mark.parametrize("mpi", MPIS)
-def test_ddp_and_fsdp_end_with_the_weights_of_one_process(real_build, mpi):
-    printed = run_ranks(real_build(mpi), "training.py", 2)
-    assert "ok ddp" in printed
-    assert "ok fsdp" in printed
 
 
 def test_the_second_build_compiles_nothing_and_needs_no_network(real_build):

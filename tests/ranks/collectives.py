@@ -352,7 +352,8 @@ def profiler(device):
     assert events["mpi:all_reduce"] == events["mpi:broadcast"] == [[3]], events
 
 
+CHECKS = [reductions, large_reductions, half_precision_accuracy, complex_and_premultiplied, sparse]
+CHECKS += [movement, coalesced, unusual_buffers, asynchronous, subgroups, refusals, profiler]
+
 if __name__ == "__main__":
-    checks = [reductions, large_reductions, half_precision_accuracy, complex_and_premultiplied]
-    checks += [sparse, movement, coalesced, unusual_buffers, asynchronous, subgroups, refusals]
-    run(__doc__, [*checks, profiler])
+    run(__doc__, CHECKS)

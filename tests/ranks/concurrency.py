@@ -169,8 +169,10 @@ def a_second_world(device):
         dist.barrier(dist.new_group(backend="gloo"))
 
 
+CHECKS = [two_groups_in_opposite_orders, two_threads, send_beside_a_collective]
+CHECKS += [receive_in_a_thread, collective_in_a_callback, dropped_handles]
+CHECKS += [message_during_new_group, local_groups, many_groups, store]
+CHECKS += [waiting_again_after_a_timeout, mismatches, a_second_world]
+
 if __name__ == "__main__":
-    checks = [two_groups_in_opposite_orders, two_threads, send_beside_a_collective]
-    checks += [receive_in_a_thread, collective_in_a_callback, dropped_handles]
-    checks += [message_during_new_group, local_groups, many_groups, store]
-    run(__doc__, [*checks, waiting_again_after_a_timeout, mismatches, a_second_world])
+    run(__doc__, CHECKS)

@@ -1,4 +1,4 @@
-"""Ways for a two-rank job to start and end. Usage: endings.py CASE. The test judges the outcome."""
+"""Ways for a two-rank job to start and end. Usage: endings.py CASE... The test judges the end."""
 
 import atexit
 import datetime
@@ -159,4 +159,6 @@ def many_elements():
 
 if __name__ == "__main__":
     for case in sys.argv[1:]:
+        if dist.is_initialized():
+            dist.destroy_process_group()
         globals()[case]()

@@ -136,5 +136,7 @@ def same_as_gloo(device):
             expect_equal(what, tensor, wanted)
 
 
+CHECKS = [same_as_gloo]
+
 if __name__ == "__main__":
-    run(__doc__, [same_as_gloo])
+    run(__doc__, CHECKS)

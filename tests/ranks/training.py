@@ -47,12 +47,14 @@ def ddp(device):
     expect_whole_batch_weights("DDP", dict(model.module.named_parameters()), device)
 
 
-def train_sharded(device, dtype):
+def train_sharded(device, dtype, replicas=None):
     # Imported here because it is slow, and DDP alone should not need it.
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
-    mesh = init_device_mesh(device.type, (dist.get_world_size(),))
+    size = dist.get_world_size()
+    shape = (replicas, size // replicas) if replicas else (size,)
+    mesh = init_device_mesh(device.type, shape, mesh_dim_names=("copies", "shards")[-len(shape) :])
     model = make_model(device)
     for module in (model[0], model[2], model):
         fully_shard(module, mesh=mesh, mp_policy=MixedPrecisionPolicy(param_dtype=dtype))
@@ -69,5 +71,13 @@ def fsdp_bfloat16(device):
     expect_whole_batch_weights("FSDP in bfloat16", weights, device, tolerance=5e-3)
 
 
+def fsdp_on_a_mesh(device):
+    """With four ranks, the mesh is 2 x 2: sharded within a host, and replicated across hosts."""
+    weights = train_sharded(device, torch.float32, replicas=2 - dist.get_world_size() % 2)
+    expect_whole_batch_weights("FSDP on a mesh", weights, device)
+
+
+CHECKS = [ddp, fsdp, fsdp_bfloat16, fsdp_on_a_mesh]
+
 if __name__ == "__main__":
-    run(__doc__, [ddp, fsdp, fsdp_bfloat16])
+    run(__doc__, CHECKS)
