@@ -7,6 +7,8 @@ backend" or "torch-mpi-backend", come with a `fix`, or get a rule in shipped/bui
 import ast
 import re
 
+import pytest
+
 from buildkit import errors
 from tests.diagnose.logs import findings_in
 from tests.driver import ROOT
@@ -67,6 +69,46 @@ def test_every_python_error_is_known():
     assert _unknown({text for file in files for text in python_errors(file.read_text())}) == []
 
 
+def cxx_errors(source):
+    """A Failure is left out, as whoever catches it starts its message."""
+    start = r"throw (?!Failure)[\w:]+\(|TORCH_CHECK\w*\(|abort(?:Job|After)\(|stderr,"
+    for call in re.findall(rf'(?:{start})(?:"(?:\\.|[^"])*"|[^;"])*', source):
+        parts = re.findall(r'"((?:\\.|[^"])*)"', call)
+        if parts and not re.search(r"\.failure\(|text\(ending,", call):
+            yield f"RuntimeError: {'x'.join(parts)}"
+
+
+def test_every_error_of_the_backend_is_known():
+    sources = [file.read_text() for file in (PACKAGE / "payload/backend").rglob("*.[ch]pp")]
+    assert _unknown({text for source in sources for text in cxx_errors(source)}) == []
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ("torch-mpi-backend was built for 2.13.0 but this is 2.14.0", "backend-for-another-torch"),
+        ("torch-mpi-backend is not attached: import it first.", "mpi-backend-error"),
+        ("buildkit: /v has its own torch, which hides the one of build 1.", "torch-replaced"),
+        ("The MPI backend refuses this gather: it needs a list.", "mpi-backend-error"),
+        ("The MPI backend failed in barrier (rank 0): timed out after 5 s.", "collective-hang"),
+        ("The MPI backend is ending the job: rank 1 exited with status 1.", "backend-lost-rank"),
+        (
+            "The MPI backend cannot start: WORLD_SIZE is 2, but MPI says that this is rank 0 of 1.",
+            "launcher-mismatch",
+        ),
+    ],
+)
+def test_the_kind_of_error_is_told(message, cause):
+    assert findings_in(f"RuntimeError: {message}")[0].cause == cause
+
+
+def test_a_note_or_a_steps_last_line_is_no_cause():
+    assert findings_in("UserWarning: The MPI backend is copying GPU tensors through the host") == []
+    (finding,) = findings_in("a.cpp:3:1: error: expected ';'\nbuildkit: compile failed: status 1")
+    assert (finding.cause, finding.line) == ("unknown", 1)
+
+
 def test_a_new_error_without_a_rule_is_noticed():
     source = 'raise RuntimeError(f"no {x}")\nsys.exit("no")\nraise InputError("no")'
     assert len(_unknown(set(python_errors(source)))) == 3
+    assert len(_unknown(set(cxx_errors('throw Refusal("no");')))) == 1

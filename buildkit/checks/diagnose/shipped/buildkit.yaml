@@ -58,6 +58,18 @@ rules:
     explains: [mpi-not-built-in]
     match:
       - any: ["{The MPI backend|torch-mpi-backend}"]
+        unless: ["{is ending the job|timed out after|has exited without|has not answered for}"]
         regex: '(^|: +)(The MPI backend|torch-mpi-backend)\b(?![ =]+\d)'
     explanation: buildkit's MPI backend stopped the run, for the reason in this line.
     fix: Do what the message says. docs/mpi-backend.md lists the backend's limits and settings.
+
+  - id: backend-lost-rank
+    level: symptom
+    match:
+      - "The MPI backend {is ending the job:|failed in *{has exited without|has not answered for}}"
+    explanation: >-
+      buildkit's MPI backend gave up, because the rank that this line names had exited, died or
+      stopped answering.
+    fix: >-
+      Read that rank's own output (`launch --log-dir` keeps it apart), and look for an out-of-memory
+      kill in `sacct`.

@@ -80,6 +80,7 @@ rules:
           - "in {opal_progress|ompi_request_default_wait*|ucp_worker_progress|MPIDI_CH3I_Progress|MPIR_Wait*|ncclGroupEnd*|ncclCommInitRank*} ("
         with: *dump
         without: *crash
+      - "The MPI backend failed in *: {|while waiting for rank <n>, }timed out after"
     explanation: >-
       A rank was waiting in a collective that another rank never joined. That rank died, was much
       slower, or made other calls, or the network between them is stuck. More time rarely helps.

@@ -66,6 +66,7 @@ rules:
       - "{world size|world_size}{ |=| is |: | (}1{|)|,} *{expected|but SLURM_NTASKS|does not match}"
       - "{expected|need|needs|requires|require} {<n>|at least <n>} {ranks|processes|tasks}*{got|found|have|only} 1"
       - "Not running from mpirun"
+      - "The MPI backend cannot start: * but MPI says that this is rank 0 of 1"
     explanation: >-
       Each process started as a singleton, rank 0 of 1, so nothing is exchanged even though the
       job may exit 0. The launcher belongs to another MPI than the library, or srun offered no
@@ -74,7 +75,7 @@ rules:
       Use the mpirun from the installation that torch was linked with (compare `which mpirun` with
       `ldd libtorch_cpu.so`; conda's often comes first). With srun, pass --mpi=pmix for Open MPI or
       --mpi=pmi2 for the MPICH family; in a container, drop --cleanenv. Assert the world size. A
-      container's MPI must also match the host's launcher.
+      container's MPI must also match the host's launcher. torchrun and mp.spawn start no MPI ranks.
 
   - id: srun-pmi-mismatch
     follows_errors: true

@@ -212,6 +212,7 @@ rules:
       - any: ["{message truncated : receiving <n> bytes instead of|collective mismatch error}"]
         needs_failure: true
       - "params[<n>] in this process with sizes * appears not to match"
+      - "The MPI backend failed in *{calls do not match|bytes where this one expected|sent more data than|are making different groups}"
     explanation: >-
       Ranks disagree about a message: they passed tensors of different sizes or types, or called
       collectives in a different order.
