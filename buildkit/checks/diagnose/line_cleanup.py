@@ -20,6 +20,7 @@ _PREFIXES = (
     r"\[ *\d+\.\d{3,}\]",  # UCX and the kernel
     r"\[[\w.-]+: ?\d+(?::\d+){0,2}\]",  # host and process
     r"#\d+ \d+\.\d+",  # docker build
+    r"\(\w+ pid=\d+(?:, ip=[\d.]+)?\)",  # Ray
 )
 _PREFIX = re.compile(f"(?:(?:{'|'.join(_PREFIXES)}) ?)+")
 _PUNCTUATION = {"\xa0": b" ", "\u2018": b"'", "\u2019": b"'", "\u201c": b'"', "\u201d": b'"'}

@@ -345,7 +345,7 @@ rules:
       - "{Could not open stdout file|Could not open stderr file|does not appear to be a Python project}"
       - "{Neither 'setup.py' nor 'pyproject.toml' found|bad interpreter: No such file}"
       - "can't open file '*': [Errno 2]"
-      - any: ["{FileNotFoundError|NotADirectoryError|OSError|IOError}: [Errno {2|20}]"]
+      - any: ["{FileNotFoundError|NotADirectoryError|OSError|IOError|error}: [Errno {2|20}]"]
       - any: [": cd: *: No such file or directory", "couldn't chdir to", "could not access the working directory"]
         needs_failure: true
       - any: [": No such file or directory<end>"]

@@ -53,7 +53,7 @@ rules:
       - any: ["Waiting in store based barrier to initialize process group"]
         waiting: true
         at_least: 2
-      - any: ["{Initializing distributed|initializing ddp}: GLOBAL_RANK", "{distributed init (rank|Initializing TorchBackend in DeepSpeed|initializing process group|init_process_group}"]
+      - any: ["{Initializing distributed|initializing ddp}: GLOBAL_RANK", "{distributed init (rank|Initializing TorchBackend in DeepSpeed|initializing process group|init_process_group|init_distributed] cdb=None}"]
         waiting: true
         with: &time-limit ["{DUE TO TIME LIMIT|job killed: walltime|TERM_RUNLIMIT}"]
       - any: ["{in _store_based_barrier|_store_based_barrier (|in _create_c10d_store|_create_c10d_store (|in _env_rendezvous_handler|in next_rendezvous}"]

@@ -197,3 +197,16 @@ rules:
         needs_failure: true
     explanation: The server has no file at this address.
     fix: Check the version in the address, or use a newer release of whatever downloads it.
+
+  - id: bundled-library-mismatch
+    level: broad
+    match:
+      - any: ["error: *{no member named|has no member|is not a member of|no type named|has not been declared|no matching function}"]
+        regex: '[''" ](libkineto|gloo|onnx\w*|fbgemm|ideep|dnnl|mkldnn|tensorpipe|fmt|pybind11|flatbuffers)(::|'')'
+      - "error: {'|use of undeclared identifier '|unknown type name '}{xnn|cpuinfo|pthreadpool|dnnl|mkldnn}_*"
+    explanation: >-
+      The source uses a name that the headers of one of its bundled libraries lack. That submodule is
+      at another commit, or another copy of the library comes first.
+    fix: >-
+      Run `git submodule sync && git submodule update --init --recursive`, take other copies (conda's,
+      /usr/local's) off the include path, and delete the build directory.
