@@ -13,8 +13,8 @@ from buildkit.init.draft import FORK, UPSTREAM, Draft, Entry
 from buildkit.init.expansion import GUESS, SEPARATOR, UNKNOWN, by_default, guessed
 from buildkit.init.from_site import Choices
 from buildkit.init.recipe import (
-    Command,
     Recipe,
+    ScriptCommand,
     is_for_ranks,
     modules_of,
     protocol_options,
@@ -311,7 +311,7 @@ class _Import:
             self._offer("launch.launcher", launch.argv[0], launch.at)
             for option in protocol_options(launch.argv):
                 self._offer("launch.args", option, launch.at)
-        at_the_end = Command([], Setting(""), self._recipe.state)
+        at_the_end = ScriptCommand([], Setting(""), self._recipe.state)
         for name, setting in rank_variables(launch or at_the_end).items():
             if name not in SEARCH_PATHS and not is_secret_name(name.upper()):
                 self._offer(f"launch.env.{name}", setting.value, setting)

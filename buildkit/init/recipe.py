@@ -75,7 +75,7 @@ _USUAL_ARGUMENT = re.compile(
 
 
 @dataclass(frozen=True)
-class Command:
+class ScriptCommand:
     argv: list[str]
     at: Setting
     state: State
@@ -96,7 +96,7 @@ def is_for_ranks(name: str) -> bool:
     return is_run_time_variable(name) or _RUN_TIME.fullmatch(name) is not None
 
 
-def rank_variables(command: Command) -> State:
+def rank_variables(command: ScriptCommand) -> State:
     """The run-time settings that are exported to a launcher, and those in its options."""
     found = {n: s for n, s in command.state.items() if s.exported and is_for_ranks(n)}
     argv, pairs = command.argv, list(command.prefixed)
@@ -127,9 +127,9 @@ class Recipe(Shell):
 
     def __init__(self, script: Script) -> None:
         super().__init__(script)
-        self.commands: list[Command] = []
-        self.builds: list[Command] = []
-        self.launch: Command | None = None
+        self.commands: list[ScriptCommand] = []
+        self.builds: list[ScriptCommand] = []
+        self.launch: ScriptCommand | None = None
         self.remarks: dict[tuple[int, str], Remark] = {}
         self._uncertain: set[tuple[int, str]] = set()
         self._directives()
@@ -228,7 +228,7 @@ class Recipe(Shell):
     def command(self, argv: list[str], here: Setting, prefixed: list[str]) -> None:
         line, words = " ".join(argv).replace("\n", " "), [guessed(word) for word in argv]
         plain, program = guessed(line), PurePath(words[0]).name
-        self.commands.append(Command(argv, here, dict(self.state), prefixed))
+        self.commands.append(ScriptCommand(argv, here, dict(self.state), prefixed))
         self.succeed(sure=not _QUERY.fullmatch(plain))
         done = next((why for text, why in _DONE_BY_BUILD.items() if re.fullmatch(text, plain)), "")
         if done:
@@ -372,10 +372,10 @@ class Recipe(Shell):
             if given := ASSIGNMENT.fullmatch(word):
                 state[given[1]] = Setting(given[3], here.line, word, exported=True)
         rest = [word for word in found["rest"].split() if word != folder]
-        self.builds.append(Command([w for w in front if "=" not in w] + rest, here, state))
+        self.builds.append(ScriptCommand([w for w in front if "=" not in w] + rest, here, state))
         return True
 
-    def _remark_on_build(self, build: Command) -> None:
+    def _remark_on_build(self, build: ScriptCommand) -> None:
         if unusual := [word for word in build.argv if not _USUAL_ARGUMENT.fullmatch(word)]:
             words = Redactor().text(" ".join(unusual).replace(UNKNOWN, "..."))
             reason = f"`build` compiles a wheel and installs it in `releases`, without: {words}"

@@ -12,7 +12,7 @@ from buildkit.errors import CompileError
 from buildkit.files import remove
 from buildkit.gpu.toolkit import Toolkit
 from buildkit.machine.environment import join_paths
-from buildkit.mpi.recipe import Recipe
+from buildkit.mpi.recipe import MpiRecipe
 from buildkit.process import Runner
 
 _CUDA_ERROR_STUB_LIBRARY = 34
@@ -20,7 +20,7 @@ _CUDA_ERROR_STUB_LIBRARY = 34
 
 @dataclass(frozen=True)
 class OpenMpiBuild:
-    recipe: Recipe
+    recipe: MpiRecipe
     home: Path
     cc: str
     cxx: str

@@ -32,7 +32,7 @@ _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "CMAKE_PREF
 _SYSTEM_PREFIXES = ("usr/local", "usr", "usr/lib/*-linux-gnu/pmix2")
 
 
-class Recipe(Frozen):
+class MpiRecipe(Frozen):
     #: Covers the source, the options, the compilers, the toolkit and the libraries.
     key: str
     options: list[str]
@@ -47,7 +47,7 @@ class BuiltMpi(Stored):
 
     FORMAT = "buildkit-mpi"
 
-    recipe: Recipe
+    recipe: MpiRecipe
     source_sha256: str
 
 

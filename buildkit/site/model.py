@@ -170,7 +170,7 @@ class Blas(Library):
     """Which BLAS this is."""
 
 
-class Build(Section):
+class BuildSettings(Section):
     strategy: Annotated[Literal["full", "backend"], AnyCase] = "full"
     """Compile all of PyTorch, or only its MPI backend against a stock wheel."""
     backend: Annotated[Literal["auto", "source", "buildkit"], AnyCase] = "auto"
@@ -205,7 +205,7 @@ class Build(Section):
         return self.strategy == "full"
 
     @model_validator(mode="after")
-    def _develop_is_full(self) -> Build:
+    def _develop_is_full(self) -> BuildSettings:
         if self.install == "develop" and self.strategy != "full":
             raise ValueError("install: develop needs strategy: full; remove one of them")
         return self
@@ -277,7 +277,7 @@ class Site(Section):
     """The site's BLAS. Default: whichever CMake finds."""
     nvshmem: Library | None = None
     """The site's NVSHMEM, with the keys of `nccl`. Default: used if CMake finds one."""
-    build: Build = Build.model_construct()
+    build: BuildSettings = BuildSettings.model_construct()
     cache: Cache = Cache.model_construct()
     launch: Launch = Launch.model_construct()
     scheduler: Scheduler | None = None

@@ -10,7 +10,13 @@ from pathlib import Path, PurePath
 
 from buildkit.errors import InputError
 from buildkit.init.expansion import UNKNOWN, guessed
-from buildkit.init.recipe import Command, modules_of, protocol_options, rank_variables, read_recipe
+from buildkit.init.recipe import (
+    ScriptCommand,
+    modules_of,
+    protocol_options,
+    rank_variables,
+    read_recipe,
+)
 from buildkit.support.bundle import Bundle
 
 _LAUNCHER = re.compile(r"(mpirun|mpiexec|srun|ibrun)([._]\w+)?")
@@ -67,7 +73,7 @@ def _launches(bundle: Bundle, script: Path) -> Iterator[ScriptLaunch]:
             )
 
 
-def _rank_variables(command: Command, known: Mapping[str, str]) -> dict[str, str]:
+def _rank_variables(command: ScriptCommand, known: Mapping[str, str]) -> dict[str, str]:
     loader = {name: s for name, s in command.state.items() if name.startswith("LD_")}
     values = {n: _expanded(s.value, known) for n, s in (loader | rank_variables(command)).items()}
     return {name: value for name, value in values.items() if UNKNOWN not in value}

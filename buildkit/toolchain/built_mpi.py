@@ -11,7 +11,7 @@ from buildkit.errors import PreflightError
 from buildkit.files import digest_of
 from buildkit.gpu import gpu_vendor
 from buildkit.mpi.detection import find_mpi
-from buildkit.mpi.recipe import UPSTREAM_SHA256, BuiltMpi, Recipe, SiteOptions
+from buildkit.mpi.recipe import UPSTREAM_SHA256, BuiltMpi, MpiRecipe, SiteOptions
 from buildkit.site import model
 from buildkit.site.layout import Layout
 from buildkit.toolchain.contents import compiler_content, toolkit_content
@@ -22,12 +22,12 @@ RECORD = "buildkit-mpi.json"
 _SHAPING = re.compile(r"LOADEDMODULES|\w*(FLAGS|LIBS)|(C|LIBRARY_|PKG_CONFIG_|C_INCLUDE_)PATH")
 
 
-def home_of(recipe: Recipe, layout: Layout) -> Path:
+def home_of(recipe: MpiRecipe, layout: Layout) -> Path:
     """It is beside the builds, because they cannot run without it."""
     return layout.builds.with_name("mpi") / f"openmpi-{recipe.key[:12]}"
 
 
-def recipe_for(host: HostProbe, layout: Layout) -> Recipe | None:
+def recipe_for(host: HostProbe, layout: Layout) -> MpiRecipe | None:
     """Returns None if a compiler or the toolkit is missing, which `host.problems` reports."""
     environment, toolkit, wanted = host.environment, host.toolkit, host.site.mpi
     if not host.c or not host.cxx or (gpu_vendor(host.site) and not toolkit):
@@ -52,7 +52,7 @@ def recipe_for(host: HostProbe, layout: Layout) -> Recipe | None:
         toolkit and [toolkit.version, toolkit_content(toolkit)],
         {name: v for name, v in environment.from_modules.items() if _SHAPING.fullmatch(name)},
     ]
-    return Recipe(
+    return MpiRecipe(
         key=digest_of(inputs),
         options=chosen.options,
         components=chosen.components,

@@ -18,7 +18,7 @@ from buildkit.machine.environment import Environment
 from buildkit.machine.modules import load_modules
 from buildkit.machine.tools import Compiler, Python, find_compiler, find_python
 from buildkit.mpi.detection import FoundMpi, find_mpi
-from buildkit.mpi.recipe import Recipe
+from buildkit.mpi.recipe import MpiRecipe
 from buildkit.site import model
 from buildkit.site.manifest import Manifest, Unset
 from buildkit.toolchain.contents import compiler_content, mpi_content, toolkit_content
@@ -73,7 +73,7 @@ class HostProbe:
     toolkit: Toolkit | None = None
     libraries: Mapping[str, FoundLibrary] = field(default_factory=dict)
     #: What `mpi.build` compiles here. `mpi` is None until that is done.
-    mpi_recipe: Recipe | None = None
+    mpi_recipe: MpiRecipe | None = None
 
     def toolchain(self) -> Toolchain:
         """Returns the toolchain, or raises one error that lists every problem."""

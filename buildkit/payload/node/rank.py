@@ -15,7 +15,7 @@ from .container import rank_settings
 from .hardware import VISIBLE_DEVICES, cores_in_slot, cores_of, listed_devices
 from .identity import RANK_VARIABLES
 from .streams import Streams
-from .watch import Watcher, end_job
+from .watch import JobWatcher, end_job
 
 _CANNOT_START = 3
 
@@ -106,7 +106,7 @@ def main(folder: Path) -> int:
         rank, local_rank = find_ranks(job["kind"])
         if rank == 0:
             (folder / "started").touch()
-        watcher = Watcher(folder, rank, job["ranks"], job["grace"])
+        watcher = JobWatcher(folder, rank, job["ranks"], job["grace"])
         streams = Streams(folder, job, rank)
         environ = prepare(folder, job, rank, local_rank)
     except (StartError, OSError) as error:

@@ -30,7 +30,7 @@ _JOB_VARIABLES = {"SLURM_JOB_ID", "PBS_JOBID"}
 _CONTAINER_HELPERS = re.compile(r"starter(-suid)?|appinit|sinit|squashfuse\w*|fuse[\w-]*|gocryptfs")
 
 
-class Watcher:
+class JobWatcher:
     """The program stays in this process's group, so whatever a launcher kills includes it."""
 
     def __init__(self, folder: Path, rank: int, ranks: int, grace: int) -> None:

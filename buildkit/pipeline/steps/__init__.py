@@ -11,16 +11,22 @@ from buildkit.pipeline.steps.configure import Configure
 from buildkit.pipeline.steps.fetch import Fetch
 from buildkit.pipeline.steps.hipify import Hipify
 from buildkit.pipeline.steps.install import Install
-from buildkit.pipeline.steps.mpi import Mpi
-from buildkit.pipeline.steps.patch import Patch
+from buildkit.pipeline.steps.mpi import BuildMpi
+from buildkit.pipeline.steps.patch import ApplyPatches
 from buildkit.pipeline.steps.preflight import Preflight
 from buildkit.pipeline.steps.promote import Promote
 from buildkit.pipeline.steps.smoke import Smoke
 from buildkit.pipeline.steps.verify import Verify
 
 #: These steps run on the login node, and again in each compile job to add that node's toolchain.
-LOCK_STEPS: list[Step[LockContext]] = [Preflight(), Mpi(), Fetch()]
-COMPILE_STEPS: list[Step[CompileContext]] = [Patch(), Hipify(), Configure(), Compile(), Install()]
+LOCK_STEPS: list[Step[LockContext]] = [Preflight(), BuildMpi(), Fetch()]
+COMPILE_STEPS: list[Step[CompileContext]] = [
+    ApplyPatches(),
+    Hipify(),
+    Configure(),
+    Compile(),
+    Install(),
+]
 PROOF_STEPS: list[Step[ProofContext]] = [Verify(), Smoke(), Promote()]
 STEPS: list[Step[Any]] = [*LOCK_STEPS, *COMPILE_STEPS, *PROOF_STEPS]
 STEP_NAMES = [step.name for step in STEPS]

@@ -16,7 +16,7 @@ from buildkit.mpi.recipe import (
     UPSTREAM_URL,
     VERSION,
     BuiltMpi,
-    Recipe,
+    MpiRecipe,
 )
 from buildkit.pipeline.contexts import LockContext
 from buildkit.pipeline.script_writer import ScriptWriter
@@ -41,7 +41,7 @@ from buildkit.toolchain.built_mpi import RECORD, home_of, with_built_mpi
 _LOGIN_NODE_JOBS = 4
 
 
-class Mpi(Step[LockContext]):
+class BuildMpi(Step[LockContext]):
     """It comes before `fetch`, because the lock file describes the MPI."""
 
     name, exit_code = "mpi", CompileError.exit_code
@@ -94,7 +94,7 @@ class Mpi(Step[LockContext]):
         return ctx
 
 
-def _build(ctx: LockContext, recipe: Recipe, home: Path, log: Path) -> None:
+def _build(ctx: LockContext, recipe: MpiRecipe, home: Path, log: Path) -> None:
     host, layout, options = ctx.host, ctx.layout, ctx.options
     assert host.c and host.cxx
     runner, timeout = Runner(host.environment.runner().env, log), host.site.source.timeout

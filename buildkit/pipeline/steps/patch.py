@@ -28,7 +28,7 @@ sys.exit(release not in specifiers.SpecifierSet(sys.argv[1]))' "$1"
 }"""
 
 
-class Patch(Step[CompileContext]):
+class ApplyPatches(Step[CompileContext]):
     name, exit_code = "patch", SourceError.exit_code
 
     def describe(self, site: Site, jobs: int) -> str:
