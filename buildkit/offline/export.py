@@ -131,7 +131,7 @@ def fetch_to(
             downloader = _Downloader(target, glibc, wheels, access.runner)
             extras |= _bring_packages(site, project, toolkit, downloader, access, reporter)
             if destination.with_tool:
-                downloader.resolve(_own_requirements())
+                downloader.resolve(own_requirements())
         contents = FolderContents(
             site=manifest.name,
             asked=describe_source(site.source) if site.needs_source else "no source",
@@ -259,7 +259,7 @@ def _bring_packages(
     return {extra.name: extra.source for extra in extras if extra.source}
 
 
-def _own_requirements() -> list[str]:
+def own_requirements() -> list[str]:
     """Returns buildkit's requirements, and the tools that `./invoke` needs to install it."""
     declared = map(Requirement, importlib.metadata.requires("torch-mpi-buildkit") or [])
     needed = [str(one) for one in declared if "extra" not in str(one.marker)]
