@@ -85,8 +85,8 @@ def docs() -> None:
 
 @command(
     folder="Holds the source, each side's build and the results. About 25 GB.",
-    scenario="Only cold, unchanged, commit, mpi, colleague or backend.",
-    side="Only buildkit, script or ccache.",
+    scenario="Only this row of the table, such as cold, unchanged, commit or mpi.",
+    side="Only buildkit or ccache.",
     site="The site whose source and toolchain are used.",
     jobs="Compilers run at once, on every side. Default: one a core.",
     file="The source file that the new commit changes.",

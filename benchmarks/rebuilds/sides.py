@@ -9,7 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.rebuilds.workload import Workload
+from buildkit.compile.compiler_cache import unhashed_inputs
+from buildkit.errors import InputError
 from buildkit.files import remove
+from buildkit.lock.lockfile import LockFile
 from buildkit.machine.environment import pass_through
 from buildkit.process import Runner
 from buildkit.store.packages import Wheelhouse
@@ -53,8 +56,37 @@ class TimedBuild:
     count: Callable[[], tuple[int, dict[str, float]]]
 
 
+def script_runner(workload: Workload, lock: LockFile, log: Path) -> Runner:
+    """Runs commands in the script's tree, with buildkit's build variables and with ccache."""
+    home = workload.folder / "ccache"
+    own = {
+        "PATH": str(home / "venv/bin"),
+        "MAX_JOBS": str(workload.jobs),
+        "CMAKE_TOOLCHAIN_FILE": str(home / "mpi.cmake"),
+        "USE_CCACHE": "OFF",
+        **{f"CMAKE_{name}_COMPILER_LAUNCHER": "ccache" for name in ("C", "CXX", "CUDA")},
+        "CCACHE_DIR": str(home / "ccache"),
+        "CCACHE_MAXSIZE": "20G",
+        # The rest makes ccache hash as it does under buildkit, whose tree then gets hits.
+        "LC_ALL": "C.UTF-8",
+        "CCACHE_BASEDIR": str(home),
+        "CCACHE_NOHASHDIR": "1",
+        "CCACHE_COMPILERCHECK": "content",
+        "CCACHE_EXTRAFILES": str(home / "compiler-inputs.txt"),
+    }
+    return Runner(overlay(lock.variables | pass_through(os.environ), own), log, home / "pytorch")
+
+
+def _require_same_compiler(workload: Workload, lock: LockFile) -> None:
+    if (workload.folder / "ccache/compiler-inputs.txt").read_text() != unhashed_inputs(lock):
+        raise InputError(
+            "The compiler or its variables changed since the cold compile started.",
+            fix="Use the earlier compiler and manifest, or start again in a new folder.",
+        )
+
+
 def published_script(trial: Trial) -> TimedBuild:
-    """With buildkit's variables and packages. Its steps are joined by `;`, and some always fail."""
+    """The published steps are joined by `;`, so the failure of a cleaning step is ignored."""
     workload, lock = trial.workload, trial.workload.lock(trial.overrides)
     home = workload.folder / trial.side
     tree, venv, statistics = home / "pytorch", home / "venv", trial.log.with_suffix(".ccache")
@@ -65,18 +97,10 @@ def published_script(trial: Trial) -> TimedBuild:
         wheelhouse = Wheelhouse(workload.downloads / "cache", lock.toolchain.python, setup)
         wheelhouse.make_venv(venv, packages.values())
         setup.run(["git", "clone", "--quiet", "--branch", trial.side, workload.repository, tree])
+        (home / "compiler-inputs.txt").write_text(unhashed_inputs(lock))
+    _require_same_compiler(workload, lock)
     (home / "mpi.cmake").write_text(mpi_pins(lock.toolchain.mpi))
-    own = {
-        "PATH": str(venv / "bin"),
-        "MAX_JOBS": str(workload.jobs),
-        "CMAKE_TOOLCHAIN_FILE": str(home / "mpi.cmake"),
-        "USE_CCACHE": "OFF",
-    }
-    if trial.side == "ccache":
-        own |= {f"CMAKE_{name}_COMPILER_LAUNCHER": "ccache" for name in ("C", "CXX", "CUDA")}
-        own |= {"CCACHE_DIR": str(home / "ccache"), "CCACHE_MAXSIZE": "20G"}
-        own |= {"CCACHE_STATSLOG": str(statistics)}
-    runner = Runner(overlay(lock.variables | pass_through(os.environ), own), trial.log, tree)
+    runner = script_runner(workload, lock, trial.log).with_env({"CCACHE_STATSLOG": str(statistics)})
     if not trial.resumes:
         statistics.write_text("")
 
@@ -90,6 +114,8 @@ def published_script(trial: Trial) -> TimedBuild:
 
     def count() -> tuple[int, dict[str, float]]:
         runner.with_cwd(venv).run(["python", "-c", "import torch.distributed"])
+        if trial.scenario == "commit":
+            workload.require_change_in(venv, trial.side)
         built = _objects_built(trial.log)
         # The other hits are CMake's test programs.
         hits = [name for name in _HIT.findall(statistics.read_text()) if name in built]
@@ -103,21 +129,30 @@ def buildkit(trial: Trial) -> TimedBuild:
     workload = trial.workload
     is_fresh = trial.scenario in ("colleague", "backend")
     home = workload.folder / (trial.scenario if is_fresh else trial.side)
-    if not trial.resumes and (is_fresh or trial.scenario == "cold"):
+    if not trial.resumes and (is_fresh or trial.scenario == "fill"):
         remove(home)
-    if not trial.resumes and trial.scenario == "cold":
-        remove(workload.folder / "wheels")
+    variables = {}
+    if trial.scenario == "fill":
+        _require_same_compiler(workload, workload.lock())
+        variables = {"CCACHE_DIR": str(workload.folder / "ccache/ccache"), "CCACHE_READONLY": "1"}
+        if not trial.resumes:
+            remove(workload.folder / "wheels")
     overrides = [f"build.jobs={workload.jobs}"]
     if trial.scenario == "backend":
         workload.buildkit(home, workload.folder / "setup.log", "fetch", "--site=local")
         arguments = ["--site=local", "--offline"]
     else:
-        overrides += [f"cache.wheels={workload.folder / 'wheels'}", *trial.overrides]
+        backend = "source" if trial.scenario == "source-backend" else "buildkit"
+        # The repository already has the site's patches, except the precompiled headers.
+        overrides += ["patches=[]", f"build.backend={backend}", *trial.overrides]
+        overrides += [f"cache.wheels={workload.folder / 'wheels'}"]
         source = f"--source={workload.repository.as_uri()}"
         arguments = [f"--site={workload.site}", source, "--ref=buildkit", "--promote", "--here"]
     arguments += [f"--set={override}" for override in overrides]
 
     def count() -> tuple[int, dict[str, float]]:
+        if trial.scenario == "commit":
+            workload.require_change_in(next(home.glob("*/current")), trial.side)
         since = trial.log.with_suffix(".begun").stat().st_mtime
         files = sorted(home.glob("*/runs/*/result.json"))
         runs = [RunResult.load(file) for file in files if file.stat().st_mtime > since]
@@ -129,7 +164,9 @@ def buildkit(trial: Trial) -> TimedBuild:
 
     if not trial.resumes:
         trial.log.with_suffix(".begun").touch()
-    return TimedBuild(lambda: workload.buildkit(home, trial.log, "build", *arguments), count)
+    return TimedBuild(
+        lambda: workload.buildkit(home, trial.log, "build", *arguments, **variables), count
+    )
 
 
 def _objects_built(log: Path) -> list[str]:

@@ -12,18 +12,22 @@ from buildkit.errors import InputError
 
 #: For each scenario: how many times faster buildkit should be than each other side.
 GOALS: dict[str, dict[str, float]] = {
-    "cold": {"script": 1.4},
+    "cold": {},
+    "fill": {},
     "unchanged": {"script": 1000, "ccache": 20},
-    "commit": {"script": 30, "ccache": 3},
-    "mpi": {"script": 20, "ccache": 5},
+    "commit": {"script": 120, "ccache": 5},
     "colleague": {"script": 100},
+    "source-backend": {},
+    "mpi": {"script": 70, "ccache": 5},
     "backend": {"script": 100},
 }
-#: The script starts from nothing whatever changed. ccache's cold run is what warms it.
+#: The one cold compile. It gives the script's time, and the cache that both sides start from.
+_COLD = ("cold", "ccache")
+_FILL = ("fill", "buildkit")
 CELLS = [
-    *((scenario, "buildkit") for scenario in GOALS),
-    ("cold", "script"),
-    *((scenario, "ccache") for scenario in ("cold", "unchanged", "commit", "mpi")),
+    _COLD,
+    *((scenario, "buildkit") for scenario in GOALS if scenario != "cold"),
+    *((scenario, "ccache") for scenario in ("unchanged", "commit", "mpi")),
 ]
 
 
@@ -57,10 +61,11 @@ def _measure_cell(workload: Workload, scenario: str, side: str) -> None:
     if scenario != "backend":
         workload.make_repository()
     if scenario not in ("cold", "backend"):
-        _measure_cell(workload, "cold", side)
+        needed = _COLD if side == "ccache" or scenario == "fill" else _FILL
+        _measure_cell(workload, *needed)
     print(f"Running {scenario} on {side}; its log is {path.with_suffix('.log')}", flush=True)
     # A side stays on the other MPI once it has moved there.
-    has_moved = scenario == "mpi" or (scenario != "cold" and _path(folder, "mpi", side).exists())
+    has_moved = scenario == "mpi" or _path(folder, "mpi", side).exists()
     trial = sides.Trial(
         workload, scenario, side, workload.other_mpi if has_moved else (), resumes=path.exists()
     )
@@ -94,7 +99,7 @@ def report(folder: Path) -> Iterator[str]:
 
 def _ratios(folder: Path, scenario: str, side: str, cell: Timing) -> Iterator[str]:
     for other, goal in GOALS[scenario].items() if side == "buildkit" else ():
-        if base := _finished(folder, "cold" if other == "script" else scenario, other):
+        if base := _finished(folder, "cold" if other == "script" else scenario, "ccache"):
             wall, cpu = base.wall / cell.wall, base.cpu / cell.cpu
             yield f"{wall:,.1f} times as fast as {other} ({cpu:,.1f} by CPU, goal {goal:,})"
 
@@ -104,5 +109,5 @@ def _caveats(cell: Timing) -> Iterator[str]:
         yield ", ".join(slow)
     if not cell.was_idle:
         yield f"other work used {cell.others_cpu:,.0f} s of CPU"
-    if cell.begun > 1:
-        yield f"{cell.begun} attempts, {cell.ended} of them timed"
+    if cell.attempts > 1:
+        yield f"{cell.attempts} attempts"

@@ -8,6 +8,7 @@ import os
 import platform
 import re
 import resource
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from pathlib import Path
 from buildkit.formats import Stored
 
 _SET_CHILD_SUBREAPER = 36
+_SAVE_EVERY_SECONDS = 15
 
 
 class Timing(Stored):
@@ -31,9 +33,7 @@ class Timing(Stored):
     compiled: int = 0
     #: The wall time of each of buildkit's steps, in the last attempt.
     steps: dict[str, float] = {}
-    begun: int = 0
-    #: Fewer than were begun if one was killed outright, and its time is lost.
-    ended: int = 0
+    attempts: int = 0
     is_done: bool = False
 
     @property
@@ -49,32 +49,51 @@ def describe_machine() -> str:
 
 @contextlib.contextmanager
 def attempt(path: Path, jobs: int) -> Iterator[None]:
-    """Adds the time of its block to the cell in `path`, also if that fails or is stopped."""
+    """Adds its block's time to the cell in `path`. A power cut loses only the last few seconds."""
     # A stopped ninja or CMake outlives its parent, and would take its CPU time to init.
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     cell = Timing.load_if_intact(path) or Timing(machine=describe_machine(), jobs=jobs)
-    cell = cell.model_copy(update={"begun": cell.begun + 1})
-    cell.save(path)
-    before = _clocks()
-    try:
-        yield
-    finally:
+    before, has_ended = _clocks(), threading.Event()
+
+    def save() -> None:
         wall, cpu, busy = (now - then for now, then in zip(_clocks(), before, strict=True))
-        added = {
+        sums = {
             "wall": cell.wall + wall,
             "cpu": cell.cpu + cpu,
             "others_cpu": cell.others_cpu + max(0, busy - cpu),
-            "ended": cell.ended + 1,
+            "attempts": cell.attempts + 1,
         }
-        cell.model_copy(update=added).save(path)
+        cell.model_copy(update=sums).save(path)
+
+    def keep_saving() -> None:
+        while not has_ended.wait(_SAVE_EVERY_SECONDS):
+            save()
+
+    save()
+    saver = threading.Thread(target=keep_saving)
+    saver.start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+        saver.join()
+        save()
 
 
 def _clocks() -> tuple[float, float, float]:
-    """The time, our children's CPU time, and the whole machine's."""
-    with contextlib.suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    """Returns the time, the CPU time of our descendants, and that of the whole machine."""
+    now, hertz = time.monotonic(), os.sysconf("SC_CLK_TCK")
+    children: dict[int, list[tuple[int, int]]] = {}
+    for file in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            fields = file.read_bytes().rpartition(b")")[2].split()
+            ticks = sum(map(int, fields[11:15]))  # Its own, and those of its ended children.
+            children.setdefault(int(fields[1]), []).append((int(file.parent.name), ticks))
+
+    def below(parent: int) -> int:
+        return sum(ticks + below(pid) for pid, ticks in children.get(parent, ()))
+
+    ended = resource.getrusage(resource.RUSAGE_CHILDREN)
     user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
-    busy = (user + nice + system) / os.sysconf("SC_CLK_TCK")
-    return time.monotonic(), usage.ru_utime + usage.ru_stime, busy
+    ours = ended.ru_utime + ended.ru_stime + below(os.getpid()) / hertz
+    return now, ours, (user + nice + system) / hertz

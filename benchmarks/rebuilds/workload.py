@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from buildkit.errors import InputError
+from buildkit.errors import CompileError, InputError
 from buildkit.files import scratch_beside
 from buildkit.lock.lockfile import LockFile
 from buildkit.process import Runner
@@ -18,6 +18,7 @@ from buildkit.source.kinds import export_source
 from buildkit.source.patches import apply_patches
 
 _GIT = ("git", "-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.invalid")
+_EXPORTED = '__attribute__((used, visibility("default")))'
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,11 @@ class Workload:
         """The BUILDKIT_HOME that only fetches."""
         return self.folder / "downloads"
 
-    def buildkit(self, home: Path, log: Path, *arguments: str) -> None:
+    def buildkit(self, home: Path, log: Path, *arguments: str, **variables: str) -> None:
         command = [sys.executable, "-I", str(Path(sys.executable).with_name("buildkit"))]
-        Runner({**os.environ, "BUILDKIT_HOME": str(home)}, log).run([*command, *arguments])
+        Runner({**os.environ, "BUILDKIT_HOME": str(home), **variables}, log).run(
+            [*command, *arguments]
+        )
 
     def lock(self, overrides: Sequence[str] = ()) -> LockFile:
         """The variables and packages that buildkit would use, for the other sides."""
@@ -61,20 +64,28 @@ class Workload:
             export_source(lock.source, Access(self.downloads / "cache", runner), tree)
             if not (tree / self.file).is_file():
                 raise InputError(f"The source has no {self.file}.", fix="Name another with --file.")
-            # Precompiled headers would spoil ccache, and are buildkit's own speed-up.
+            # ccache cannot cache a file that uses a precompiled header.
             patches = [patch for patch in lock.patches if "precompiled" not in patch.name]
             apply_patches(patches, tree, runner)
             git = runner.with_cwd(tree)
-            git.run([*_GIT, "init", "--quiet", "--initial-branch=script"])
+            git.run([*_GIT, "init", "--quiet", "--initial-branch=ccache"])
             git.run([*_GIT, "add", "--all", "--force"])
             git.run([*_GIT, "commit", "--quiet", "--message=The source"])
-            for side in ("ccache", "buildkit"):
-                git.run([*_GIT, "branch", side])
+            git.run([*_GIT, "branch", "buildkit"])
             tree.rename(self.repository)
 
     def commit_a_change(self, side: str) -> None:
+        """Adds an exported variable with a new name to one source file."""
         git = Runner(os.environ, self.folder / "setup.log", self.repository)
         git.run([*_GIT, "checkout", "--quiet", "--force", side])
         with (self.repository / self.file).open("a") as source:
-            source.write(f"\nint changed_{secrets.token_hex(4)} = 1;\n")
+            source.write(f"\n{_EXPORTED} int changed_{secrets.token_hex(8)} = 1;\n")
         git.run([*_GIT, "commit", "--quiet", "--all", "--message=Change one file"])
+
+    def require_change_in(self, prefix: Path, side: str) -> None:
+        """Fails unless a library installed in `prefix` has the variable that was added last."""
+        git = Runner(os.environ, cwd=self.repository)
+        name = git.capture(["git", "show", f"{side}:{self.file}"]).stdout.split()[-3]
+        libraries = prefix.glob("lib/python*/site-packages/**/torch/lib/*.so")
+        if not any(name.encode() in library.read_bytes() for library in libraries):
+            raise CompileError(f"No library in {prefix} contains {name}, added to {self.file}.")

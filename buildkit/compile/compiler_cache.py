@@ -25,7 +25,7 @@ from buildkit.store.runs import CacheUse
 from buildkit.toolchain.build_variables import is_true
 
 #: These variables change a compiler's output, but the caches do not hash them.
-_UNSEEN = re.compile(
+_UNHASHED = re.compile(
     r"CCC_OVERRIDE_OPTIONS|(NVCC|HIPCC)_\w+|CRAY_(CPU|ACCEL)_TARGET|PE_ENV|SPACK_\w*(FLAGS|ARGS)"
 )
 #: sccache's remote stores read their providers' own variables.
@@ -33,6 +33,15 @@ _STORE_ACCESS = re.compile(r"(AWS|AZURE|GOOGLE|ACTIONS|ALIBABA_CLOUD|TENCENTCLOU
 _SIZE = "20G"
 
 Counter = Callable[[], CacheUse | None]
+
+
+def unhashed_inputs(lock: LockFile) -> str:
+    """Returns a digest of what changes a compiler's output but is not hashed by the caches."""
+    toolchain = lock.toolchain
+    variables = {name: v for name, v in lock.variables.items() if _UNHASHED.fullmatch(name)}
+    tools = [toolchain.contents.get(part) for part in ("c", "cxx", "toolkit")]
+    secrets = [lock.secrets] * any(REMOVED in value for value in variables.values())
+    return digest_of([variables, tools, toolchain.c.digest, toolchain.cxx.digest, *secrets])
 
 
 @dataclass(frozen=True)
@@ -59,14 +68,6 @@ class CompilerCache(abc.ABC):
         """The program that goes in front of the compiler, by CMake's name for the language."""
         languages = ["C", "CXX", *(vendor.cmake_language for vendor in VENDORS.values())]
         return dict.fromkeys(languages, self.program)
-
-    @property
-    def _unseen_inputs(self) -> str:
-        toolchain = self.lock.toolchain
-        variables = {name: v for name, v in self.lock.variables.items() if _UNSEEN.fullmatch(name)}
-        tools = [toolchain.contents.get(part) for part in ("c", "cxx", "toolkit")]
-        secrets = [self.lock.secrets] * any(REMOVED in value for value in variables.values())
-        return digest_of([variables, tools, toolchain.c.digest, toolchain.cxx.digest, *secrets])
 
     def _own_settings(self, prefix: str) -> dict[str, str]:
         given = {**self.lock.variables, **self.settings}
@@ -102,7 +103,7 @@ class _Ccache(CompilerCache):
             defaults |= {"CCACHE_DIR": str(self.store / "ccache"), "CCACHE_MAXSIZE": _SIZE}
             defaults |= self._configured_store(runner)
         unseen = self.home / "compiler-inputs.txt"
-        write_atomically(unseen, self._unseen_inputs)
+        write_atomically(unseen, unhashed_inputs(self.lock))
         extra = join_paths(unseen, own.get("CCACHE_EXTRAFILES"))
         return (
             defaults | own | {"CCACHE_EXTRAFILES": extra, "CCACHE_STATSLOG": str(self._statistics)}
@@ -148,7 +149,7 @@ class _Sccache(CompilerCache):
             defaults |= {"SCCACHE_DIR": str(self.store / "sccache"), "SCCACHE_CACHE_SIZE": _SIZE}
         if self._socket:
             defaults |= {"SCCACHE_SERVER_UDS": str(self._socket), "SCCACHE_IDLE_TIMEOUT": "0"}
-        buster = self._unseen_inputs + own.get("SCCACHE_C_CUSTOM_CACHE_BUSTER", "")
+        buster = unhashed_inputs(self.lock) + own.get("SCCACHE_C_CUSTOM_CACHE_BUSTER", "")
         return defaults | own | {"SCCACHE_C_CUSTOM_CACHE_BUSTER": buster}
 
     @contextlib.contextmanager
