@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from benchmarks.rebuilds import sides
+from benchmarks.rebuilds.sample import Sample, measure_sample, sample_path
 from benchmarks.rebuilds.timing import Timing, attempt
 from benchmarks.rebuilds.workload import Workload
 from buildkit.errors import InputError
@@ -20,14 +21,18 @@ GOALS: dict[str, dict[str, float]] = {
     "source-backend": {},
     "mpi": {"script": 70, "ccache": 5},
     "backend": {"script": 100},
+    "sample": {"script": 1.4},
 }
 #: The one cold compile. It gives the script's time, and the cache that both sides start from.
 _COLD = ("cold", "ccache")
+#: buildkit's first build, with the cold compile's cache. It leaves the warm tree.
 _FILL = ("fill", "buildkit")
+_SAMPLE = ("sample", "buildkit")
 CELLS = [
     _COLD,
-    *((scenario, "buildkit") for scenario in GOALS if scenario != "cold"),
+    *((scenario, "buildkit") for scenario in GOALS if scenario not in ("cold", "sample")),
     *((scenario, "ccache") for scenario in ("unchanged", "commit", "mpi")),
+    _SAMPLE,
 ]
 
 
@@ -51,7 +56,10 @@ def measure(workload: Workload, scenario: str, side: str) -> None:
         raise InputError(f"{workload.folder} holds other files.", fix="Give a new or empty folder.")
     mark.mkdir(parents=True, exist_ok=True)
     for cell in chosen:
-        _measure_cell(workload, *cell)
+        if cell == _SAMPLE:
+            measure_sample(workload)
+        else:
+            _measure_cell(workload, *cell)
 
 
 def _measure_cell(workload: Workload, scenario: str, side: str) -> None:
@@ -82,24 +90,63 @@ def _measure_cell(workload: Workload, scenario: str, side: str) -> None:
 
 
 def report(folder: Path) -> Iterator[str]:
-    """As Markdown."""
+    """Yields the table's lines, as Markdown."""
+    sample = Sample.load_if_intact(sample_path(folder))
+    sample = sample if sample and sample.is_done else None
+    script = _script_without_ccache(_finished(folder, *_COLD), sample)
     yield "| Scenario | Side | Wall, s | CPU, s | Files compiled | Remarks |"
     yield "|---|---|---|---|---|---|"
+    remarks = "derived from the next row" + ("" if sample else ", ccache's own time included")
+    yield _row("any", "script", script, remarks)
     machines: dict[str, None] = {}
     for scenario, side in sorted(CELLS, key=lambda cell: list(GOALS).index(cell[0])):
-        if not (cell := _finished(folder, scenario, side)):
-            yield f"| {scenario} | {side} | | | | not run to the end |"
-            continue
-        machines[f"{cell.machine}, {cell.jobs} jobs"] = None
-        remarks = "; ".join([*_ratios(folder, scenario, side, cell), *_caveats(cell)])
-        figures = f"{cell.wall:,.1f} | {cell.cpu:,.1f} | {cell.compiled:,}"
-        yield f"| {scenario} | {side} | {figures} | {remarks} |"
+        if (scenario, side) == _SAMPLE:
+            yield _sample_row(sample)
+        elif cell := _finished(folder, scenario, side):
+            machines[f"{cell.machine}, {cell.jobs} jobs"] = None
+            others = {"script": script, "ccache": _finished(folder, scenario, "ccache")}
+            ratios = _ratios(cell, others, GOALS[scenario] if side == "buildkit" else {})
+            yield _row(scenario, side, cell, "; ".join([*ratios, *_caveats(cell)]))
+        else:
+            yield _row(scenario, side, None)
     yield from (f"\nOn {machine}." for machine in machines)
 
 
-def _ratios(folder: Path, scenario: str, side: str, cell: Timing) -> Iterator[str]:
-    for other, goal in GOALS[scenario].items() if side == "buildkit" else ():
-        if base := _finished(folder, "cold" if other == "script" else scenario, "ccache"):
+def _script_without_ccache(cold: Timing | None, sample: Sample | None) -> Timing | None:
+    """The cold compile may share the machine, so its wall time is taken as CPU time over jobs.
+
+    That assumes that no core is ever idle, which favours the script.
+    """
+    if not cold:
+        return None
+    script, ccache, _ = sample.totals if sample else (1, 1, 1)
+    cpu = cold.cpu * min(1, script / ccache)
+    return cold.model_copy(update={"cpu": cpu, "wall": cpu / cold.jobs})
+
+
+def _row(scenario: str, side: str, cell: Timing | None, remarks: str = "") -> str:
+    if not cell:
+        return f"| {scenario} | {side} | | | | not run to the end |"
+    figures = f"{cell.wall:,.1f} | {cell.cpu:,.1f} | {cell.compiled:,}"
+    return f"| {scenario} | {side} | {figures} | {remarks} |"
+
+
+def _sample_row(sample: Sample | None) -> str:
+    if not sample:
+        return _row(*_SAMPLE, None)
+    script, ccache, buildkit = sample.totals
+    return (
+        f"| sample | buildkit | | {buildkit:,.1f} | {len(sample.objects)} | "
+        f"{script / buildkit:.2f} times as fast as script by CPU (goal {GOALS['sample']['script']})"
+        f"; script took {script:,.1f} s, and {ccache:,.1f} s with an empty ccache |"
+    )
+
+
+def _ratios(
+    cell: Timing, others: Mapping[str, Timing | None], goals: Mapping[str, float]
+) -> Iterator[str]:
+    for other, goal in goals.items():
+        if base := others[other]:
             wall, cpu = base.wall / cell.wall, base.cpu / cell.cpu
             yield f"{wall:,.1f} times as fast as {other} ({cpu:,.1f} by CPU, goal {goal:,})"
 
