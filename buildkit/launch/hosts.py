@@ -33,6 +33,7 @@ _HEADER = re.compile(
     r"(?i)((exec_?)?(host|node|machine|server)_?(name|list|file)?s?|name)\b(?![-.[])"
 )
 _KNOWN_HEADER = re.compile(r"NODELIST|HOSTNAMES|EXEC_HOST|(?i:\w+[ ,;]+(slots|ranks|count|np))")
+_TOTAL = re.compile(r"(?i)((grand |sub-?)?totals?|sum):?[ ,;]*[0-9]+")
 _SYNTAX = "Write one host a line, as NAME, NAME:RANKS or NAME slots=RANKS; n[01-04] names several."
 
 
@@ -146,6 +147,8 @@ def _parse(lines: Iterable[tuple[str, str]], source: str, *, is_file: bool) -> l
                 continue
             if is_known or (is_header and not hosts):
                 raise ValueError(f"`{line[:80]}` looks like a header. If it is, put # before it")
+            if is_file and hosts and _TOTAL.fullmatch(line):
+                raise ValueError(f"`{line[:80]}` looks like a sum. If it is, put # before it")
             for entry in _parse_line(line, is_alone=len(filled) == 1, is_file=is_file):
                 if has_counts and not entry.ranks:
                     raise ValueError(f"`{line[:80]}` lacks the count that the header promises")

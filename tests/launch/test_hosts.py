@@ -108,6 +108,12 @@ def test_a_table_with_a_gap_or_a_title_is_refused(written, text):
         placed(hostfile=written(text))
 
 
+@pytest.mark.parametrize("row", ["Total,5", "TOTAL: 5", "Grand Total;5", "sum 5"])
+def test_a_row_of_totals_is_no_host(written, row):
+    with pytest.raises(InputError, match=f"file:4: `{row}` looks like a sum"):
+        placed(hostfile=written(f"host,slots\na,2\ntotal1,3\n{row}"))
+
+
 @pytest.mark.parametrize("hosts", ["-oProxyCommand=x", "a -oProxyCommand=x", "a,-l", "-[1-2]"])
 def test_no_host_looks_like_an_option(hosts):
     with pytest.raises(InputError, match="is not a host's name"):
