@@ -19,9 +19,9 @@ rules:
       or a small /tmp that compilers write to.
     fix: >-
       Check `df -h`, `df -i` and your quota (`quota -s`, `lfs quota`) for the path named here. Free
-      up space (`pip cache purge`, `conda clean --all`), or move the source tree, environment and
-      caches to scratch or project storage. Point TMPDIR at a larger directory, and PIP_CACHE_DIR,
-      CONDA_PKGS_DIRS, CCACHE_DIR, APPTAINER_TMPDIR and APPTAINER_CACHEDIR at one on scratch.
+      some space (`pip cache purge`, `conda clean --all`), or move the source, the environment and
+      the caches to scratch. The variables that move them are TMPDIR, PIP_CACHE_DIR,
+      CONDA_PKGS_DIRS, CCACHE_DIR, APPTAINER_TMPDIR and APPTAINER_CACHEDIR.
 
   - id: time-limit
     follows_errors: true
@@ -43,16 +43,16 @@ rules:
       - "{TERM_DEADLINE|TERM_WINDOW|DUE TO DEADLINE|State: DEADLINE|JOB_EXEC_KILL_WALLTIME}"
     explanation: The job reached its time limit, and the scheduler ended it.
     fix: >-
-      Ask for more wall time (--time in Slurm, -l walltime in PBS, -W in LSF), in a queue that
-      allows a longer limit, and submit again. A build resumes if it keeps the same build directory;
-      more cores (MAX_JOBS), BUILD_TEST=0 and fewer GPU architectures shorten it. For training, save
-      checkpoints. If the output had stopped long before the limit, look for a hang first.
+      Ask for more wall time (--time in Slurm, -l walltime in PBS, -W in LSF) and submit again; you
+      may need a queue with a longer limit. A build resumes if it keeps its build directory. To
+      shorten it, raise MAX_JOBS, set BUILD_TEST=0 or list fewer GPU architectures. For training,
+      save checkpoints. If the output stopped long before the limit, look for a hang first.
 
   - id: cpu-time-limit
     outcome: cut off
     match:
       - "{CPU time limit exceeded|TERM_CPULIMIT|job killed: cput}"
-    explanation: A limit on CPU time ended the process, as login nodes do to long compiles.
+    explanation: The process exceeded its limit on CPU time. Login nodes often set such a limit.
     fix: Run it in a job on a compute node. `ulimit -t` shows the limit.
 
   - id: job-out-of-memory
@@ -118,7 +118,8 @@ rules:
       - "{TERM_OWNER|TERM_ADMIN|srun: Force Terminated job}"
       - "{TERM_FORCE_OWNER|TERM_FORCE_ADMIN|TERM_BUCKET_KILL|TERM_EXTERNAL_SIGNAL|TERM_ORPHAN_SYSTEM|Job deleted at request of}"
     explanation: The job was cancelled, by its owner, an administrator or a script.
-    fix: "`sacct -j JOB -o State%30` shows by whom. Submit it again."
+    fix: >-
+      `sacct -j JOB -o State%30` shows who cancelled it. Submit it again.
 
   - id: interrupted
     level: symptom
@@ -145,7 +146,8 @@ rules:
       - "{qsub: Unauthorized Request|User cannot use the queue|User's group not permitted to use this partition}"
       - "{Access to queue is denied|Bad UID for job execution|Bad GID for job execution|Invalid wckey specification|breached requested QOS usage threshold|Access denied to requested reservation}"
       - "{Batch job submission failed|Unable to allocate resources}: {Access/permission denied|Invalid user id}"
-    explanation: The scheduler refused the job's account or QOS, or the account has no time left.
+    explanation: >-
+      The scheduler refused the job's account or QOS, or the account has used up its allocation.
     fix: >-
       Name a project that you belong to (--account in Slurm, -A in PBS, -P in LSF). `sacctmgr show
       assoc user=$USER` lists your accounts, partitions and QOS.
@@ -183,8 +185,9 @@ rules:
       The scheduler refused the request: no node has what it asks for, or it is over a limit of
       the partition or QOS.
     fix: >-
-      Compare the nodes, GPUs, memory and time asked for with `sinfo -o "%P %l %c %m %G"` and
-      `sacctmgr show qos` (PBS: `qstat -Qf`; LSF: `bqueues -l`), and ask for less or elsewhere.
+      Compare the nodes, GPUs, memory and time that you asked for with `sinfo -o "%P %l %c %m %G"`
+      and `sacctmgr show qos` (PBS: `qstat -Qf`; LSF: `bqueues -l`). Ask for less, or choose another
+      partition.
 
   - id: scheduler-unreachable
     match:
@@ -201,8 +204,9 @@ rules:
     explanation: >-
       The scheduler did not answer, or its daemons rejected each other's credentials.
     fix: >-
-      Check `scontrol ping`, and whether the job was queued after all, then try again later. For
-      credentials, ask the administrators to check munge and the nodes' clocks.
+      Run `scontrol ping` and try again later. Check `squeue --me` first, because the job may have
+      been queued anyway. If the message names a credential, ask the administrators to check munge
+      and the nodes' clocks.
 
   - id: module-missing
     match:
@@ -242,7 +246,9 @@ rules:
           - "module: {command not found|not found}"
         unless: ["{.bashrc|.bash_profile|/etc/profile|/etc/bashrc}"]
         recoverable: true
-    explanation: "`module` is a shell function, which cron, plain sh and non-login shells lack."
+    explanation: >-
+      The `module` command is not defined in this shell. Cron, plain sh and non-login shells do not
+      load it.
     fix: >-
       Start the script with `#!/bin/bash -l`, or source the module system's init file, such as
       /etc/profile.d/modules.sh or $LMOD_PKG/init/bash.
@@ -276,7 +282,7 @@ rules:
       - any:
           - "system limit {exceeded on|on} number of {children|processes}"
         needs_failure: true
-    explanation: The limit on processes and threads was reached, as it soon is on a login node.
+    explanation: The limit on processes and threads was reached. It is often low on login nodes.
     fix: >-
       Use a compute node, lower MAX_JOBS, and set OMP_NUM_THREADS and OPENBLAS_NUM_THREADS to a
       small number. `ulimit -u` shows the limit.
@@ -311,10 +317,12 @@ rules:
       - any: ["{Permission denied|Read-only file system}"]
         needs_failure: true
         regex: '(?i)error|fatal|cannot|: Permission denied$'
-    explanation: The path named here may not be written, read or executed by you on this node.
+    explanation: >-
+      You lack permission to read, write or execute the path named here, or its file system is
+      read-only.
     fix: >-
-      Check it with `ls -ld`, and use a directory of your own. Some sites mount home or software
-      directories read-only on compute nodes, and a container's image always is.
+      Check it with `ls -ld`, and use a directory of your own. Container images are read-only, and
+      some sites mount home or software directories read-only on compute nodes.
 
   - id: command-not-found
     level: broad
@@ -353,10 +361,11 @@ rules:
         unless: ["{.bashrc|.bash_profile|/etc/profile|/etc/bashrc}"]
         needs_failure: true
       - "does not appear to contain CMakeLists.txt"
-    explanation: The file, folder or program named here is not there on this node.
+    explanation: The file, folder or program named here does not exist on this node.
     fix: >-
-      Check the working directory, use absolute paths on a file system that compute nodes mount,
-      and create the folder for the job's output first. A venv that was moved must be made again.
+      Check the path and the working directory. In a job, use absolute paths on a file system that
+      the compute nodes mount, and create the output folder first. If a venv was moved, create it
+      again.
 
   - id: command-too-long
     match:
@@ -364,8 +373,8 @@ rules:
         needs_failure: true
     explanation: A command and its environment together are larger than the kernel allows.
     fix: >-
-      Build in a shorter path with fewer modules loaded, and remove repeats from CPATH and
-      LIBRARY_PATH. For a link, pass -DCMAKE_NINJA_FORCE_RESPONSE_FILE=ON.
+      Build in a shorter path with fewer modules loaded, and remove duplicates from CPATH and
+      LIBRARY_PATH. If linking failed, pass -DCMAKE_NINJA_FORCE_RESPONSE_FILE=ON.
 
   - id: write-failed
     level: broad
@@ -402,10 +411,10 @@ rules:
     match:
       - any: ["{Required node not available|ReqNodeNotAvail|Job can not start due to maintenance reservation}"]
         needs_failure: true
-    explanation: The nodes asked for are down, drained or reserved, as before a maintenance.
+    explanation: The requested nodes are down, drained or reserved, for example for maintenance.
     fix: >-
-      See `sinfo -R` and `scontrol show reservation`. Ask for other nodes, or for a time that ends
-      before the reservation.
+      Check `sinfo -R` and `scontrol show reservation`. Ask for other nodes, or for a time limit
+      that ends before the reservation starts.
 
   - id: not-a-batch-script
     match:
@@ -423,8 +432,8 @@ rules:
       - any: ["[Errno {38|524}]"]
         with: ["{fcntl.flock|fcntl.lockf}"]
     explanation: >-
-      This file system does not support file locks, as Lustre without the flock mount option and NFS
-      without lockd do not.
+      This file system does not support file locks. Lustre needs the flock mount option for them,
+      and NFS needs lockd.
     fix: >-
       Move the file or cache to a file system with locks, such as a node-local disk. For HDF5, export
       HDF5_USE_FILE_LOCKING=FALSE.
@@ -434,8 +443,8 @@ rules:
     match:
       - "manifest 'build.ninja' still dirty after"
     explanation: >-
-      Files seem to be from the future, because the file server's clock and this node's disagree, or a
-      file that CMake depends on is missing.
+      Ninja keeps regenerating its build files. Either the file server's clock differs from this
+      node's, or a file that CMake depends on is missing.
     fix: Run `ninja -d explain` to see the file, and `touch` it or build on a node-local disk.
 
   - id: file-in-use
@@ -444,3 +453,20 @@ rules:
         needs_failure: true
     explanation: A program was being written while another process ran it.
     fix: Do not rebuild or reinstall what running jobs use, and give each job its own build folder.
+
+  - id: scheduler-closed
+    match:
+      - "{System submissions disabled|Partition in DOWN state|Unable to create job record, try again}"
+    explanation: The scheduler is not accepting jobs at the moment.
+    fix: Check `sinfo -s` and the site's notices, and submit again later.
+
+  - id: node-cannot-start-job
+    match:
+      - any:
+          - "Slurmd could not {create a batch|chown or chmod a batch|set up environment|set UID or GID|spawn I/O thread|fork job|connect IO}"
+          - "{User not found on host|Group ID not found on host|Job epilog failed}"
+        needs_failure: true
+    explanation: Slurm's daemon on a compute node could not start or finish the job.
+    fix: >-
+      Submit again without that node (--exclude). If it happens again, send the administrators the
+      job id.

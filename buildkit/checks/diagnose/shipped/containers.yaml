@@ -26,10 +26,10 @@ rules:
       The host's launcher and the MPI inside the container cannot talk to each other: their MPI or
       PMIx versions differ, or the container hides the launcher's variables and sockets.
     fix: >-
-      Compare `mpirun --version` inside and outside, and use the same version on both sides: rebuild
-      the container's MPI to match the host's MPI, or bind the host MPI into the container. Do not
-      use --cleanenv or --containall, and share /tmp. With srun, choose from `srun --mpi=list`:
-      --mpi=pmi2, or --mpi=pmix with PMIX_MCA_gds=hash and PMIX_MCA_psec=native.
+      Compare `mpirun --version` inside and outside the container. If they differ, rebuild the
+      container's MPI to match the host's MPI, or bind the host MPI into the container. Do not use
+      --cleanenv or --containall, and share /tmp. With srun, try --mpi=pmi2, or --mpi=pmix with
+      PMIX_MCA_gds=hash and PMIX_MCA_psec=native.
 
   - id: container-isolation
     match:
@@ -62,9 +62,9 @@ rules:
       - "{Failed to set mount propagation|Failed to unshare root file system|Could not write info to setgroups|cannot find newuidmap}"
     explanation: The container runtime could not start the image on this node.
     fix: >-
-      Check that the image and every bind path exist on the compute node, and that the image is
-      for its CPU. If user namespaces are disabled, use the site's own Apptainer; as a root with
-      few capabilities, pass --no-privs.
+      Check that the image and every bind path exist on the compute node, and that the image matches
+      the node's CPU architecture. If user namespaces are disabled, use the site's own Apptainer. If
+      you run as root with restricted capabilities, pass --no-privs.
 
   - id: container-build-failed
     level: symptom

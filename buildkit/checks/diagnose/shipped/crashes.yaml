@@ -20,11 +20,10 @@ rules:
       - "{stack smashing detected|malloc(): corrupted|munmap_chunk(): invalid pointer|malloc(): invalid}"
     explanation: A process crashed on a bad memory access. The log does not show why.
     fix: >-
-      Rerun with PYTHONFAULTHANDLER=1 to see where. If it is in a collective on GPU tensors, try
-      CPU tensors: if they work, the MPI is not GPU-aware (CUDA-aware, ROCm-aware) or has
-      that switched off
-      (MPICH_GPU_SUPPORT_ENABLED=1, MV2_USE_CUDA=1, UCX built --with-cuda). If it is at start-up,
-      look for mixed libraries with `ldd`.
+      Rerun with PYTHONFAULTHANDLER=1 to see where it crashes. If that is a collective on GPU
+      tensors, try CPU tensors. If those work, the MPI is not GPU-aware (CUDA-aware or ROCm-aware),
+      or needs MPICH_GPU_SUPPORT_ENABLED=1 or MV2_USE_CUDA=1. If it crashes at start-up, look for
+      mixed library versions with `ldd`.
 
   - id: bus-error
     level: symptom
@@ -33,6 +32,6 @@ rules:
       - "{exitcode: -7|exit code -7|return code = -7}"
       - "{EXIT CODE: 135|exit code 135}"
     explanation: >-
-      A mapped file lost its backing: /dev/shm or a disk filled up, or a library was overwritten
-      while in use.
+      A process died of a bus error. This often means that /dev/shm or a disk is full, or that a
+      library was overwritten while in use.
     fix: Check `df /dev/shm` and your quota, and do not reinstall into an environment that jobs use.

@@ -29,10 +29,9 @@ rules:
       - 'error: identifier "{__is_reference|__is_function|__is_const|__remove_cv|__remove_reference|__is_nothrow_convertible|__reference_constructs_from_temporary|__builtin_is_constant_evaluated}" is undefined'
     explanation: The host compiler is newer than this CUDA toolkit's nvcc accepts.
     fix: >-
-      Use an older GCC that the toolkit supports (GCC 11 for CUDA 11.8, GCC 12 up to CUDA 12.3, GCC
-      13 up to 12.6, GCC 14 from 12.8) through CC, CXX and CUDAHOSTCXX, or load a newer CUDA. Then
-      configure from a clean build directory. nvcc takes the host compiler as -ccbin, and CMake as
-      CMAKE_CUDA_HOST_COMPILER; -allow-unsupported-compiler only hides the check.
+      Load a newer CUDA, or an older GCC: at most GCC 11 for CUDA 11.8, GCC 12 up to CUDA 12.3, GCC
+      13 up to 12.6, and GCC 14 from 12.8. Set CC, CXX and CUDAHOSTCXX to it, delete the build
+      directory and configure again. nvcc's -allow-unsupported-compiler only hides the check.
 
   - id: unsupported-gpu-arch
     match:
@@ -56,12 +55,14 @@ rules:
       - "{CUDA|HIP}_ARCHITECTURES * {is not supported|invalid architecture}"
       - "cannot find libdevice for sm_*"
     explanation: >-
-      The GPU compiler does not know an architecture that it was asked for: the toolkit predates
-      that GPU, or has dropped it (CUDA 12 dropped sm_35 and sm_37, CUDA 13 all below sm_75).
+      The GPU compiler does not support one of the requested architectures. The toolkit is older
+      than that GPU, or has dropped it (CUDA 12 dropped sm_35 and sm_37; CUDA 13 dropped all below
+      sm_75).
     fix: >-
-      Restrict TORCH_CUDA_ARCH_LIST to what `nvcc --list-gpu-arch` shows, or load another toolkit:
-      a newer CUDA for a new GPU (11.8 for 9.0, 12.8 for 10.0 and 12.0), CUDA 12 for a V100. On
-      ROCm, correct PYTORCH_ROCM_ARCH or load a newer ROCm. Then delete the build directory.
+      Limit TORCH_CUDA_ARCH_LIST to what `nvcc --list-gpu-arch` shows, or load another toolkit.
+      Architecture 9.0 needs CUDA 11.8 or newer, 10.0 and 12.0 need 12.8 or newer, and a V100 needs
+      CUDA 12 or older. On ROCm, correct PYTORCH_ROCM_ARCH or load a newer ROCm. Then delete the
+      build directory.
 
   - id: cuda-arch-unset
     match:
@@ -148,6 +149,7 @@ rules:
       - "{Could not find `nvcc` executable|Could not find nvcc executable|CUDA_TOOLKIT_ROOT_DIR not found|CUDA_HOME does not exist}"
       - "Your installed Caffe2 version uses CUDA but I cannot find"
       - "{cannot find CUDA installation|cannot find libdevice<end>|Couldn't find CUDA library root|Failed to extract nvcc implicit link line|Couldn't determine version from header}"
+      - "{CUDA was not found on the system, please set|nvcc not found at '*'. Ensure CUDA path}"
     explanation: The build did not find the CUDA toolkit, or CUDA_HOME names a folder that is not one.
     fix: >-
       Load the CUDA module and set CUDA_HOME to it, so that `$CUDA_HOME/bin/nvcc --version` works and
@@ -200,7 +202,9 @@ rules:
       - "{nvlink|fatbinary|ptxas} {error|fatal}*{ABI version|Unknown option|is not in 'keyword=value' format}"
       - "CUDA versions below <n> are not supported"
       - "requires PTX ISA .version"
-    explanation: Parts of different CUDA versions are mixed, or the toolkit does not suit this PyTorch.
+    explanation: >-
+      Parts of different CUDA versions are mixed, or this PyTorch does not support this CUDA
+      version.
     fix: >-
       Use one toolkit that this release supports: CUDA_HOME, `which nvcc` and LD_LIBRARY_PATH must
       agree with each other and with torch.version.cuda. Remove conda's or pip's other copies, and
@@ -226,8 +230,7 @@ rules:
     match:
       - "mathcalls.h(<n>): error"
       - "bits/math-vector.h(<n>): error"
-    explanation: >-
-      This system's glibc headers are newer than this CUDA toolkit can compile against.
+    explanation: This system's glibc headers are too new for this CUDA toolkit.
     fix: >-
       Load a newer CUDA (13 for glibc 2.41), or build in a container or a conda sysroot with an
       older glibc. An older GCC alone does not help.
@@ -240,7 +243,8 @@ rules:
       - any: ["error: {use of undeclared identifier|unknown type name} '{hipblas*|HIPBLAS*|rocblas_*|miopen*|HIP_R_*}'"]
         level: broad
     explanation: >-
-      Parts of different ROCm versions are mixed, or this ROCm does not suit this PyTorch.
+      Parts of different ROCm versions are mixed, or this PyTorch does not support this ROCm
+      version.
     fix: >-
       Load the one ROCm module that this release supports, to build and to run: ROCM_PATH, `which
       hipcc` and LD_LIBRARY_PATH must agree with torch.version.hip. Then delete the build directory.
@@ -267,12 +271,12 @@ rules:
       - "Compiling the {CUDA|HIP} compiler identification source file"
       - "The {CUDA|HIP} compiler identification is unknown"
     explanation: >-
-      CMake could not compile an empty GPU program: it picked another toolkit's compiler, or one
-      that rejects this host compiler.
+      CMake could not compile an empty GPU program. It may have picked another toolkit's compiler,
+      or one that rejects this host compiler.
     fix: >-
-      Set CUDACXX (CMAKE_CUDA_COMPILER) to $CUDA_HOME/bin/nvcc and CUDAHOSTCXX to an older GCC that
-      it supports, check that they compile an empty .cu file, and delete the build directory. On
-      ROCm, check ROCM_PATH.
+      Set CUDACXX to $CUDA_HOME/bin/nvcc, and CUDAHOSTCXX to a GCC that this CUDA supports. Check
+      that they compile an empty .cu file, then delete the build directory. On ROCm, check
+      ROCM_PATH.
 
   - id: nvhpc-host-compiler
     explains: [nvcc-broken, compiler-broken]
@@ -290,7 +294,8 @@ rules:
       - "error: '__builtin_amdgcn_*' needs target feature"
       - "only supports {Ampere|Hopper} GPUs or newer"
       - 'error: identifier "{__hfma2|__hadd2|__hmul2|__dp4a|__ldg|__nanosleep|__match_any_sync}" is undefined'
-    explanation: This code needs a newer GPU than one that it is compiled for or runs on.
+    explanation: >-
+      This code needs a newer GPU architecture than the one that it is compiled for or runs on.
     fix: >-
       Take the old architectures out of TORCH_CUDA_ARCH_LIST or PYTORCH_ROCM_ARCH, or switch this
       feature off for them.
@@ -335,8 +340,8 @@ rules:
         needs_failure: true
       - "libcuda.so cannot found"
     explanation: >-
-      The linker cannot find the GPU driver's library. This node has no driver, or has it without the
-      name libcuda.so.
+      The linker cannot find the GPU driver's library. This node has no driver, or the driver has no
+      libcuda.so link.
     fix: >-
       Add $CUDA_HOME/lib64/stubs to LIBRARY_PATH (not to LD_LIBRARY_PATH). For Triton, set
       TRITON_LIBCUDA_PATH to a folder that has libcuda.so.

@@ -7,13 +7,14 @@ rules:
       - "doesn't have {CUDA|ROCm|GPU|HIP}-aware MPI support"
       - "{MPI used doesn't have|MPI used does not have} {CUDA|ROCm|GPU}"
     explanation: >-
-      PyTorch refused a GPU tensor because it does not believe that its MPI is GPU-aware. Stock
-      PyTorch asks only through Open MPI's MPIX_CUDA_AWARE_SUPPORT and MPIX_Query_cuda_support(),
-      so it also refuses a GPU-aware MVAPICH, MPICH, Cray MPICH or ROCm-aware Open MPI.
+      PyTorch refused a GPU tensor, because it did not detect a GPU-aware MPI. Stock PyTorch
+      recognises only CUDA-aware Open MPI (through MPIX_Query_cuda_support), so it also refuses a
+      GPU-aware MVAPICH, MPICH, Cray MPICH or ROCm-aware Open MPI.
     fix: >-
-      With those MPIs, rebuild from a patched tree (such as the HiDL branch, with USE_CUDA_MPI=1).
-      With Open MPI, check `ompi_info --parsable --all | grep mpi_built_with_cuda_support`, rebuild
-      against one configured --with-cuda, and for conda's set OMPI_MCA_opal_cuda_support=true.
+      With Open MPI, run `ompi_info --parsable --all | grep mpi_built_with_cuda_support`. If that is
+      false, rebuild against an Open MPI configured --with-cuda; conda's needs
+      OMPI_MCA_opal_cuda_support=true. With another MPI, build with buildkit's backend or from a
+      patched tree, such as the HiDL branch with USE_CUDA_MPI=1.
 
   - id: mpi-not-gpu-aware
     match:

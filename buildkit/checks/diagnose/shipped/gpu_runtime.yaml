@@ -30,8 +30,8 @@ rules:
       - "{rocBLAS|rocblaslt|hipBLASLt} error: {Could not initialize Tensile|Could not load|No hipBLASLt solution}"
       - "{is only supported on CUDA devices with compute capability|too old to be supported by the triton}"
     explanation: >-
-      This build has no code for the GPU that it runs on. Without a list, PyTorch compiles only
-      for the GPU architecture that it sees while building.
+      This build has no code for the GPU that it runs on. Unless it is given a list of
+      architectures, PyTorch compiles only for the GPU of the build node.
     fix: >-
       Rebuild with TORCH_CUDA_ARCH_LIST naming every compute capability that jobs will land on
       (`nvidia-smi --query-gpu=compute_cap --format=csv`), or PYTORCH_ROCM_ARCH naming each gfx
@@ -64,11 +64,12 @@ rules:
       - "unsatisfied condition: cuda>="
       - "{a PTX JIT compilation failed|PTX JIT compiler library not found|cudaErrorCallRequiresNewerDriver|cudaErrorCompatNotSupportedOnDevice|CUDA_ERROR_SYSTEM_DRIVER_MISMATCH|cudaErrorSystemDriverMismatch}"
       - "undefined symbol: {cuTensorMap*|cuGetProcAddress*|cuMulticast*|cuLibrary*|cuGreenCtx*|nvmlDevice*}"
-    explanation: The node's GPU driver is older than the CUDA toolkit of this build needs.
+    explanation: >-
+      The node's GPU driver is too old for the CUDA version of this build, or the node has no
+      driver.
     fix: >-
       Rebuild with an older CUDA, no newer than the version that `nvidia-smi` shows on a compute
-      node; or load the cuda-compat libraries, or ask for a driver upgrade. A node with no driver
-      at all gives this message too.
+      node. Or load the cuda-compat libraries, or ask for a driver upgrade.
 
   - id: gpu-driver-broken
     match:
@@ -82,7 +83,8 @@ rules:
           - "{cudaErrorECCUncorrectable|cudaErrorSystemNotReady|CUDA_ERROR_SYSTEM_NOT_READY|system not yet initialized|Failed to initialize NVML: Unknown Error|HW Exception by GPU}"
         needs_failure: true
     explanation: This node's GPU or its driver is in a bad state.
-    fix: Run elsewhere (sbatch --exclude=NODE) and tell the administrators, who must restart it.
+    fix: >-
+      Run on another node (sbatch --exclude=NODE), and ask the administrators to restart this one.
 
   - id: no-gpu
     match:
@@ -102,7 +104,9 @@ rules:
       - any:
           - "{couldn't communicate with the NVIDIA driver|NVML Shared Library Not Found|NVML: Driver Not Loaded|amdgpu not found in modules|no CUDA-capable device is available}"
         needs_failure: true
-    explanation: No GPU or GPU driver is visible here, as on a login node or in a job without GPUs.
+    explanation: >-
+      No GPU or GPU driver is visible here. This may be a login node, or a job that asked for no
+      GPUs.
     fix: >-
       Run on a GPU node and ask for GPUs (--gpus-per-node or --gres=gpu:N), check
       CUDA_VISIBLE_DEVICES, give containers --nv or --rocm, and keep the toolkit's stubs folder out of
@@ -122,7 +126,7 @@ rules:
       - "invalid device ordinal"
       - "{device >= 0 && device < num_gpus|Invalid device id|hipErrorInvalidDevice<end>}"
       - "{CUDA_ERROR_INVALID_DEVICE|cudaErrorInvalidDevice<end>|but torch.cuda.device_count() is}"
-    explanation: A rank chose a GPU number that it cannot see.
+    explanation: The program selected a GPU index that this process cannot see.
     fix: >-
       Choose the GPU by local rank, not global rank, modulo torch.cuda.device_count(). With
       --gpus-per-task=1 or a CUDA_VISIBLE_DEVICES for each rank, every rank's GPU is number 0.
@@ -157,7 +161,9 @@ rules:
     match:
       - "{an illegal {memory access|instruction} was encountered|device-side assert triggered|Memory access fault by GPU}"
       - "{unspecified launch failure|CUDA error: misaligned address|cudaErrorIllegalAddress|hipErrorIllegalAddress|CUDA_ERROR_ILLEGAL_ADDRESS|HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION|HSA_STATUS_ERROR_EXCEPTION}"
-    explanation: A GPU kernel used a bad address or index; the error surfaces at some later call.
+    explanation: >-
+      A GPU kernel used a bad address or index. The error is reported at a later call, so the
+      traceback may point elsewhere.
     fix: >-
       Rerun with CUDA_LAUNCH_BLOCKING=1 (ROCm: AMD_SERIALIZE_KERNEL=3) to find the kernel, and check
       that indices and labels are in range.
@@ -182,8 +188,7 @@ rules:
         with: ["{Aborted|will now abort|SIGABRT}"]
       - "{For the Libfabric EFA provider to work safely when fork|Using libibverbs fork support and huge pages is not supported}"
     explanation: >-
-      A process forked after it had started the GPU runtime or the network, and neither survives a
-      fork.
+      A process forked after it had initialised the GPU or the network. The child cannot use either.
     fix: >-
       Start workers with the spawn method (multiprocessing_context="spawn"), or use num_workers=0.
       For the network, set RDMAV_FORK_SAFE=1, FI_EFA_FORK_SAFE=1 or CXI_FORK_SAFE=1.
@@ -193,8 +198,8 @@ rules:
     match:
       - "{CUBLAS_STATUS_{NOT_INITIALIZED|EXECUTION_FAILED|INTERNAL_ERROR}|CUDNN_STATUS_{NOT_INITIALIZED|EXECUTION_FAILED|INTERNAL_ERROR}|Unable to find a valid cuDNN algorithm}"
     explanation: >-
-      cuBLAS or cuDNN failed. It often does when the GPU is nearly full, after an earlier kernel's bad
-      index, or when another version is on LD_LIBRARY_PATH.
+      cuBLAS or cuDNN failed. Common reasons are a nearly full GPU, a bad index in an earlier
+      kernel, and another version of the library on LD_LIBRARY_PATH.
     fix: >-
       Rerun with CUDA_LAUNCH_BLOCKING=1 and a smaller batch, and check with `ldd` which library is
       loaded.

@@ -24,8 +24,9 @@ rules:
       srun cannot start its step, because another step, often the shell that it runs in, holds the
       job's CPUs, memory or GPUs.
     fix: >-
-      Pass srun --overlap (for mpirun, export SLURM_OVERLAP=1), or start from salloc and not from
-      `srun --pty`. For steps side by side, give each --exact and its own --mem and --gpus.
+      Pass --overlap to srun (for mpirun, export SLURM_OVERLAP=1), or get your shell from salloc
+      instead of `srun --pty`. To run several steps at once, give each --exact and its own --mem and
+      --gpus.
 
   - id: waiting-for-lock
     outcome: hung
@@ -82,8 +83,8 @@ rules:
         without: *crash
       - "The MPI backend failed in *: {|while waiting for rank <n>, }timed out after"
     explanation: >-
-      A rank was waiting in a collective that another rank never joined. That rank died, was much
-      slower, or made other calls, or the network between them is stuck. More time rarely helps.
+      A rank was waiting in a collective that another rank never joined. The other rank died, was
+      much slower or called a different collective, or the network is stuck. More time rarely helps.
     fix: >-
       Look for an earlier error on another rank, and for a collective under an `if` or in a loop whose
       length differs between ranks. Compare the ranks' stacks (`py-spy dump --pid PID`), or rerun with

@@ -68,14 +68,14 @@ rules:
       - "Not running from mpirun"
       - "The MPI backend cannot start: * but MPI says that this is rank 0 of 1"
     explanation: >-
-      Each process started as a singleton, rank 0 of 1, so nothing is exchanged even though the
-      job may exit 0. The launcher belongs to another MPI than the library, or srun offered no
-      PMI that the library speaks.
+      Each process started alone, as rank 0 of 1 (a singleton), so the ranks exchange nothing
+      although the job may exit with 0. Either the launcher belongs to another MPI than the library,
+      or srun was given the wrong --mpi option.
     fix: >-
-      Use the mpirun from the installation that torch was linked with (compare `which mpirun` with
-      `ldd libtorch_cpu.so`; conda's often comes first). With srun, pass --mpi=pmix for Open MPI or
-      --mpi=pmi2 for the MPICH family; in a container, drop --cleanenv. Assert the world size. A
-      container's MPI must also match the host's launcher. torchrun and mp.spawn start no MPI ranks.
+      Use the mpirun of the MPI that torch was linked with: compare `which mpirun` with `ldd
+      libtorch_cpu.so`, as conda's often comes first. With srun, pass --mpi=pmix for Open MPI or
+      --mpi=pmi2 for the MPICH family. In a container, drop --cleanenv and use an MPI that matches
+      the host's. torchrun and mp.spawn cannot start MPI ranks.
 
   - id: srun-pmi-mismatch
     follows_errors: true
@@ -110,8 +110,8 @@ rules:
         without: ["{apptainer|singularity} {exec|run}", "shifter", "--container-image"]
         needs_failure: true
     explanation: >-
-      The launcher and this MPI share no start-up protocol (PMI-1, PMI-2, PMIx or Cray's), so
-      MPI_Init cannot find the other ranks.
+      The launcher and this MPI have no start-up protocol in common (PMI-1, PMI-2, PMIx or Cray's),
+      so MPI_Init cannot find the other ranks.
     fix: >-
       See what `srun --mpi=list` offers, and pass --mpi=pmix for Open MPI, --mpi=pmi2 for MPICH,
       MVAPICH and Intel MPI (which also needs I_MPI_PMI_LIBRARY set to Slurm's libpmi2.so), or
@@ -140,10 +140,9 @@ rules:
       - "{unable to allocate enough resources to start your application|requested number of empty hosts was not available|No slots were found in the Grid Engine|more processes than we can launch}"
     explanation: More ranks were asked for than the allocation or the host list has slots for.
     fix: >-
-      Ask for one task for each rank (--ntasks or --ntasks-per-node in Slurm, mpiprocs in PBS, -n in
-      LSF; CPUs per task do not count), write host:N or slots=N in the host list, or start fewer
-      ranks. For a smoke test, allow oversubscription with --oversubscribe. Open MPI 5 spells that
-      --map-by :OVERSUBSCRIBE, and --use-hwthread-cpus counts hardware threads as slots.
+      Start fewer ranks, or ask for one task for each rank (--ntasks or --ntasks-per-node in Slurm,
+      mpiprocs in PBS, -n in LSF). --cpus-per-task adds no slots. In a host list, write host:N or
+      slots=N. For a quick test, pass --oversubscribe (Open MPI 5: --map-by :OVERSUBSCRIBE).
 
   - id: cpu-binding
     match:
@@ -192,7 +191,7 @@ rules:
       - "{has detected multiple instances of an MCA param|You have attempted to pass environment variables to Open MPI|Both TCP interface include and exclude lists}"
       - "[mpiexec@*] *{error parsing parameters|error parsing input array|no executable provided}"
     explanation: >-
-      This launcher does not know an option that it was given, usually one of another MPI's.
+      The launcher rejected its command line. Often an option belongs to another MPI's launcher.
     fix: >-
       Check `mpirun --version`. Open MPI takes -x A=1, -N 2 and --mca; MPICH, MVAPICH and Intel
       MPI take -genv A 1 and -ppn 2. Open MPI 5 needs two dashes in --bind-to and --map-by.
@@ -290,7 +289,8 @@ rules:
       - "{requires|needs} {at least|exactly} {2|two} {ranks|processes|MPI ranks|MPI processes}"
       - "{MPI_ERR_RANK: invalid rank|MPI_ERR_ROOT: invalid root|Invalid root, error stack|Invalid rank has value}"
     explanation: >-
-      The program needs another number of ranks than it found, or named a rank that does not exist.
+      The program needs a different number of ranks than it got, or addressed a rank that does not
+      exist.
     fix: >-
       Print the world size. If it is 1 on every rank, the launcher belongs to another MPI than the
       library; otherwise start as many ranks as the program expects.
@@ -317,8 +317,8 @@ rules:
       - "OpenSSL version mismatch. Built against"
       - "{ssh|scp|git-remote-https|libk5crypto.so*}: *{undefined symbol: {EVP|OPENSSL|SSL}_*|symbol EVP_*|version *OPENSSL_* not found}"
     explanation: >-
-      The system's ssh or git loaded another libcrypto than its own, usually conda's, from
-      LD_LIBRARY_PATH.
+      The system's ssh or git loaded the wrong OpenSSL library (libcrypto) from LD_LIBRARY_PATH,
+      usually conda's.
     fix: >-
       Take conda's lib folder, or the module that has that OpenSSL, off LD_LIBRARY_PATH, and check
       with `ssh -V`. Or install openssh in the conda environment.

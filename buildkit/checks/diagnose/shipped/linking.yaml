@@ -15,12 +15,12 @@ rules:
         needs_failure: true
         level: broad
     explanation: >-
-      Conda's Python links extensions with conda's linker, compiler_compat/ld, which is older than
-      the compiler's objects need and does not search the system's libraries.
+      The link used conda's linker (such as compiler_compat/ld). It does not search the system's
+      libraries, and may be too old for the compiler.
     fix: >-
-      Let the system linker run: rename $CONDA_PREFIX/compiler_compat/ld, or build in a plain venv
-      made from a Python that is not conda's. With conda's own compilers, remove them or set CC and
-      CXX to the system's, so that the system ld links the site's libraries.
+      Use the system linker: rename $CONDA_PREFIX/compiler_compat/ld, or build in a venv made from a
+      Python that is not conda's. If conda's compilers are installed, remove them or set CC and CXX
+      to the system's.
 
   - id: libstdcxx-too-old
     match:
@@ -34,8 +34,8 @@ rules:
         regex: 'undefined reference to .std::'
       - "undefined symbol: __cxa_throw_bad_array_new_length"
     explanation: >-
-      An older libstdc++ (or libgcc or libgomp) than the compiler's was found first, usually
-      conda's or the system's.
+      The libstdc++ (or libgcc or libgomp) that was found is older than the one that the code was
+      compiled with. It is usually conda's or the system's.
     fix: >-
       Load the build's compiler module in the job too. In conda, install a newer libstdc++ (`conda
       install -c conda-forge libstdcxx-ng`). Or put the compiler's copy first, with
@@ -150,18 +150,20 @@ rules:
         unless: ["{ld.lld|lld}: error:"]
       - "version * not found (required by"
       - "{Symbol not found: _*|symbol not found in flat namespace}"
-    explanation: A library was loaded in another version than the one that its user was built with.
+    explanation: >-
+      The file named here needs a symbol that the loaded libraries lack. It was probably built
+      against another version of one of them.
     fix: >-
-      Run `ldd -r` on the file named here to see what it gets, and load the same modules as at
-      build time. Look for conda's or another module's copy early in LD_LIBRARY_PATH.
+      Run `ldd -r` on that file to see which libraries it loads, and load the same modules as at
+      build time. Look for another copy, such as conda's, early in LD_LIBRARY_PATH.
 
   - id: outline-atomics
     match:
       - "undefined {symbol: |reference to *}__aarch64_{ldadd*|cas*|swp*|ldset*|ldclr*}"
       - "hidden symbol *__aarch64_* is referenced by DSO"
     explanation: >-
-      Objects from GCC 10 or later call AArch64 atomics helpers that the libgcc used for linking
-      lacks.
+      The code was compiled with GCC 10 or later for AArch64, but linked with an older libgcc that
+      lacks its atomic helper functions.
     fix: >-
       Compile and link with the same GCC (set CC, CXX and CUDAHOSTCXX), or add -mno-outline-atomics
       to CFLAGS and CXXFLAGS.
@@ -173,8 +175,8 @@ rules:
       - "{ld.lld|lld}: error: undefined symbol"
       - "DSO missing from command line"
     explanation: >-
-      The linker cannot find this symbol: its library is not on the link line, or is another version
-      than its headers.
+      The linker cannot find this symbol. Its library is missing from the link command, or does not
+      match the headers.
     fix: >-
       Find the library that defines it (`nm -D`), and leave one version of it visible: check the
       loaded modules, CPATH, LIBRARY_PATH and conda's copies. Run `git submodule update --init
@@ -191,9 +193,11 @@ rules:
       - any: ["{PytorchStreamReader failed reading zip archive|pickle data was truncated|Error while deserializing header}"]
         level: broad
     explanation: >-
-      The file named here is cut short or is not what its name says, as after a killed job, a full
-      disk or a copy that lost its symbolic links.
-    fix: Check it with `file` and your quota, delete it, and build, fetch or install it again.
+      The file named here is truncated or has the wrong format. A killed job, a full disk or a copy
+      that lost its symbolic links can cause that.
+    fix: >-
+      Inspect it with `file`, and check your quota. Delete it, then build, fetch or install it
+      again.
 
   - id: executable-stack
     match:
@@ -220,8 +224,8 @@ rules:
       - any: ["failed to map segment from shared object"]
         unless: ["Invalid argument"]
     explanation: >-
-      The loader may not map this library: its file system is mounted noexec, or virtual memory is
-      limited.
+      The loader could not map this library into memory. Its file system may be mounted noexec, or
+      virtual memory is limited.
     fix: >-
       Check `findmnt -T PATH` for noexec, and move the library or TMPDIR. Check `ulimit -v`, and use a
       compute node.

@@ -24,13 +24,13 @@ rules:
       - any: ["{MPI_C|MPI_CXX}_{LIBRARIES|INCLUDE_PATH|HEADER_DIR} (ADVANCED)", "MPI::MPI_CXX<end>"]
         with: ["{set to NOTFOUND|but the target was not found}"]
     explanation: >-
-      The build found no usable MPI. PyTorch's CMake does not stop for that: it turns USE_MPI off
-      and builds a torch without the MPI backend.
+      The build found no usable MPI. (PyTorch's own build does not stop for that: it turns USE_MPI
+      off and builds a torch without the MPI backend.)
     fix: >-
-      Load the MPI module, so that mpicc and its development headers are visible, or set MPI_HOME
-      (or CMAKE_PREFIX_PATH) to its prefix. Delete the build directory, configure again, and check
-      that the summary says `USE_MPI : ON`. On a Cray, set MPI_C_COMPILER=cc and
-      MPI_CXX_COMPILER=CC. Distributions ship the headers apart, in libopenmpi-dev or openmpi-devel.
+      Load the MPI module, so that mpicc and its development headers are visible, or set MPI_HOME to
+      its prefix. On a Cray, set MPI_C_COMPILER=cc and MPI_CXX_COMPILER=CC. With a distribution's
+      MPI, install libopenmpi-dev or openmpi-devel. Delete the build directory, configure again, and
+      check that PyTorch's summary says `USE_MPI : ON`.
 
   - id: mpi-not-built-in
     match:
@@ -87,10 +87,9 @@ rules:
       needs.
     fix: >-
       Load the same MPI module in the job script as at build time, or add its lib directory to
-      LD_LIBRARY_PATH (with Open MPI, pass it to other nodes with -x LD_LIBRARY_PATH). Linking with
-      an rpath avoids the need. `ldd` on torch/lib/libtorch_cpu.so, inside a job, shows the result.
-      If the loaded MPI has another soname (libmpi.so.40 is Open MPI, libmpi.so.12 the MPICH
-      family), rebuild against it. In a container, bind the library in.
+      LD_LIBRARY_PATH. Open MPI passes that to other nodes only with -x LD_LIBRARY_PATH. Check with
+      `ldd` inside a job. If you run with another MPI family than you built with (libmpi.so.40 is
+      Open MPI, libmpi.so.12 is MPICH's family), rebuild. In a container, bind the library in.
 
   - id: wrong-libmpi-at-runtime
     match:
@@ -118,8 +117,9 @@ rules:
           - "{UCP API version is incompatible|UCX version is incompatible|compiled against an incompatible version of {PMIx|hwloc}|Open MPI detected * different version}"
         needs_failure: true
     explanation: >-
-      A different libmpi was loaded from the one that this code was compiled against: another
-      version or vendor, often conda's or the system's, comes first on the library path.
+      The libmpi that was loaded, or a library that it uses (UCX, libfabric, PMIx, hwloc), is not
+      the one that this code was built against. Another copy, often conda's or the system's, comes
+      first on the library path.
     fix: >-
       Run `ldd` on the library named here, inside the job, to see which libmpi it gets. Load the
       same MPI module as at build time, put its lib directory first in LD_LIBRARY_PATH, and remove
@@ -159,11 +159,11 @@ rules:
       - any: ["KeyError: '{e|E}'"]
         with: ["mpi4py"]
     explanation: >-
-      PyTorch's MPI backend, or the MPI under it, has no mapping for this tensor's type or
-      reduction. The usual ones are float16 (half precision), bfloat16, bool and ReduceOp.AVG.
+      The backend, or the MPI under it, does not support this tensor's type or this reduction. The
+      usual cases are float16 (half precision), bfloat16, bool and ReduceOp.AVG.
     fix: >-
-      Convert fp16 and bf16 tensors to float32 (and bool to uint8) around the collective, and use
-      SUM and divide in place of AVG; or use a PyTorch and MPI pair that maps these types.
+      Convert fp16 and bf16 tensors to float32, and bool to uint8, around the collective. Replace
+      AVG by SUM and a division. Or use a backend that supports them, such as buildkit's.
 
   - id: mpi-operation-unsupported
     match:
@@ -175,8 +175,9 @@ rules:
       - "{is currently not supported with MPI|input tensor has to be {contiguous|dense}|Tensors must be {contiguous|CUDA and dense}|invoked an MPI function that is not supported}"
     explanation: The process group's backend does not implement this collective for these tensors.
     fix: >-
-      Use a collective that it has (all_gather in place of all_gather_into_tensor), a newer or
-      patched PyTorch, or a second group with another backend for these calls.
+      If the message asks for a contiguous tensor, pass tensor.contiguous(). Otherwise use another
+      collective (all_gather for all_gather_into_tensor), a newer or patched PyTorch, or a second
+      group with another backend for these calls.
 
   - id: mpi-thread-level
     explains: [no-network-provider]
@@ -250,11 +251,11 @@ rules:
       - any: ["But I couldn't open the help file", "Cannot open configuration file *wrapper-data.txt"]
         needs_failure: true
     explanation: >-
-      Open MPI cannot find its own files: it was moved after it was built, or parts of two
+      Open MPI cannot find its own files. It was moved after it was built, or parts of two
       installations are mixed.
     fix: >-
-      Set OPAL_PREFIX (and PMIX_INSTALL_PREFIX, PRTE_PREFIX) to where it now is, or load its module;
-      with HPC-X, source hpcx-init.sh and run hpcx_load.
+      Load its module, or set OPAL_PREFIX (and PMIX_INSTALL_PREFIX, PRTE_PREFIX) to the folder where
+      it is now. With HPC-X, source hpcx-init.sh and run hpcx_load.
 
   - id: mpi-init-failed
     level: symptom
@@ -284,8 +285,8 @@ rules:
       - "Fatal error in *: Invalid communicator"
       - "MPI_ERR_COMM: invalid communicator"
     explanation: >-
-      MPI was given a communicator that it does not know. In a first call, the program was compiled
-      with one MPI's mpi.h and runs with another's library. Later on, the communicator is null or was
+      MPI was given an invalid communicator. If this is the program's first MPI call, it was
+      compiled with one MPI and runs with another. Otherwise the communicator is null or was already
       freed.
     fix: >-
       Compare `ldd` of the program and of mpi4py with `mpicc -show`, and rebuild with the MPI that you

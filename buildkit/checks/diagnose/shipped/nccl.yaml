@@ -76,7 +76,7 @@ rules:
       - "{ncclSystemError|ncclUnhandledCudaError|ncclInternalError|ncclInvalidUsage}:"
       - "{NCCL error in: *, {invalid argument|unhandled error}|ncclInvalidArgument:|NCCL communicator was aborted|NCCL Error <n>:}"
       - "{Test NCCL failure|NCCL WARN Cuda failure|NCCL WARN HIP failure}"
-    explanation: NCCL failed, and at this level of logging does not say why.
+    explanation: NCCL failed. It gives the reason only with more logging.
     fix: >-
       Rerun with NCCL_DEBUG=INFO and read the first NCCL WARN. The usual causes are the wrong
       NCCL_SOCKET_IFNAME, a small /dev/shm, a low `ulimit -l` and a full GPU.

@@ -95,15 +95,14 @@ rules:
           - "no {am|rma|amo|wireup|keepalive|tag|remote allocated memory access} transport to"
         needs_failure: true
     explanation: >-
-      MPI could not open a network transport: the UCX transports and devices or the libfabric provider
-      that it chose are missing on this node, refused it, or do not reach the others.
+      MPI could not open a network transport. The UCX transport or libfabric provider that it chose
+      is missing on this node, could not be opened, or does not reach the other nodes.
     fix: >-
-      List what a compute node has with `ucx_info -d` and `fi_info -l`, then correct or unset
-      UCX_TLS, UCX_NET_DEVICES, FI_PROVIDER, I_MPI_FABRICS and --mca pml or btl. FI_PROVIDER=tcp or
-      UCX_TLS=tcp,sm,self shows whether the fabric is at fault. On Slingshot, a one-node step needs
-      srun --network=single_node_vni. Set FI_PROVIDER_PATH if libfabric cannot find its providers,
-      and bind the fabric's libraries into a container. To keep Open MPI off libfabric, pass --mca
-      pml ucx --mca btl ^ofi --mca mtl ^ofi.
+      On a compute node, list what exists with `ucx_info -d` and `fi_info -l`. Then correct or unset
+      UCX_TLS, UCX_NET_DEVICES, FI_PROVIDER, I_MPI_FABRICS and --mca pml or btl. To test without the
+      fabric, set FI_PROVIDER=tcp or UCX_TLS=tcp,sm,self. If libfabric finds no provider, set
+      FI_PROVIDER_PATH. In a container, bind the fabric's libraries in. To stop Open MPI using
+      libfabric, pass --mca pml ucx --mca btl ^ofi --mca mtl ^ofi.
 
   - id: mpi-component-missing
     match:
@@ -146,8 +145,8 @@ rules:
       - any: ["{socketStartConnect|socketPollConnect}: *{No route to host|unreachable|Software caused connection abort}"]
         recoverable: true
     explanation: >-
-      Ranks tried to connect over an interface that does not exist or does not join the nodes,
-      such as docker0 or a management network, or a firewall is in the way.
+      Ranks tried to connect over a network interface that does not exist or does not link the
+      nodes, such as docker0. Or a firewall blocks the connection.
     fix: >-
       Pick the cluster's interface from `ip addr` and name it in NCCL_SOCKET_IFNAME,
       GLOO_SOCKET_IFNAME, UCX_NET_DEVICES or OMPI_MCA_btl_tcp_if_include. Check that each node's
@@ -164,7 +163,9 @@ rules:
       - "{Remote access error|Local protection error|Remote operation error} on mlx*"
       - "{IBV_EVENT_QP_FATAL|IBV_EVENT_CQ_ERR|IBV_EVENT_DEVICE_FATAL|IBV_WC_RNR_RETRY_EXC_ERR|RNR retry count exceeded|Got FATAL event|Send desc error in msg to}"
       - "{OFI {tagged|rdma} * failed|OFI call {tsend*|trecv*|tinject*|rdma_*} failed|Work Request Flushed Error|Got async event : {port error|local catastrophic}}"
-    explanation: The fabric gave up delivering to a peer, because a link is bad or the peer had died.
+    explanation: >-
+      The network could not deliver a message to another rank. Either that rank had died, or a link
+      is faulty.
     fix: >-
       Rule out an earlier failure on the peer. Then check `ibstat` on both nodes, exclude them and
       tell the administrators. On RoCE, check NCCL_IB_GID_INDEX and NCCL_IB_HCA.
@@ -198,8 +199,8 @@ rules:
         in_warnings: true
         needs_failure: true
     explanation: >-
-      libfabric's CXI provider could not open the Slingshot network, because the launcher gave this
-      step no VNI. One-node steps get none by default, nor do those started by mpirun.
+      libfabric could not open the Slingshot network, because the launcher gave this job step no
+      virtual network ID (VNI). By default, one-node steps and steps started by mpirun get none.
     fix: >-
       Launch with srun --network=single_node_vni (add job_vni for several steps; PALS: mpiexec
       --single-node-vni), or on two nodes. Check `fi_info -p cxi` in the step; FI_PROVIDER=tcp or

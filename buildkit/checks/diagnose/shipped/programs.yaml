@@ -4,7 +4,7 @@ rules:
   - id: bad-arguments
     match:
       - any: ["error: unrecognized arguments:", "error: the following arguments are required", "error: argument *: {invalid|expected}"]
-    explanation: The program refused its command line.
+    explanation: The program rejected its command-line arguments.
     fix: >-
       Correct the option named here. If it is --local-rank, which torch.distributed.launch adds, use
       torchrun and read LOCAL_RANK from the environment.
@@ -20,7 +20,7 @@ rules:
   - id: checkpoint-mismatch
     match:
       - "Error(s) in loading state_dict for"
-    explanation: The checkpoint's names or shapes are not the model's.
+    explanation: The parameter names or shapes in the checkpoint do not match the model.
     fix: >-
       Build the model as it was when saved. Keys that start with "module." come from saving a
       DistributedDataParallel wrapper: save model.module.
@@ -29,7 +29,8 @@ rules:
     match:
       - "Weights only load failed"
     explanation: >-
-      From PyTorch 2.6, torch.load refuses by default any object but tensors and plain data.
+      From PyTorch 2.6 on, torch.load by default loads only tensors and plain data. This file holds
+      other objects.
     fix: >-
       Allow the class with torch.serialization.add_safe_globals, or pass weights_only=False if you
       trust the file.

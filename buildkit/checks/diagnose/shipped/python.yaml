@@ -47,8 +47,8 @@ rules:
       - "expected np.ndarray (got numpy.ndarray)"
       - "{module was compiled against NumPy C-API version|cannot import name 'ComplexWarning' from 'numpy}"
     explanation: >-
-      This torch or extension was built against another NumPy ABI than the one installed, usually
-      NumPy 1 against NumPy 2, or without NumPy.
+      This torch or extension was built for another NumPy version than the installed one, usually
+      for NumPy 1 while NumPy 2 is installed. Or it was built without NumPy.
     fix: >-
       Pin NumPy below 2 (downgrade with `pip install "numpy<2"`), or rebuild with NumPy 2 installed;
       PyTorch supports it from 2.3.
@@ -156,6 +156,7 @@ rules:
       - "{cannot import name 'packaging' from 'pkg_resources'|No module named 'pkg_resources'|invalid command 'bdist_wheel'}"
       - "{module 'distutils' has no attribute|canonicalize_version() got an unexpected keyword|Cannot import 'setuptools.build_meta'}"
       - "{`project.license` must be valid exactly by one|invalid pyproject.toml config}"
+      - "setuptools>=<n>* is required"
     explanation: >-
       setuptools, wheel or packaging is missing, or is too new or too old for this source.
     fix: >-
@@ -166,8 +167,8 @@ rules:
     match:
       - "{libtorch|libtorch_cpu|libtorch_python|libtorch_cuda*|libtorch_hip|libc10|libc10_cuda|libc10_hip}.so: cannot open shared object"
     explanation: >-
-      An extension cannot find this library of torch's: torch was not imported first, or the installed
-      torch is of another kind (CPU, CUDA, ROCm) or version.
+      An extension cannot find one of torch's libraries. Either torch was not imported first, or the
+      installed torch is another variant (CPU, CUDA, ROCm) or version.
     fix: >-
       Put `import torch` before the extension's import. If that does not help, rebuild the extension
       against this torch.
@@ -178,8 +179,8 @@ rules:
       - any: ["ImportError: cannot import name", "AttributeError: module '*' has no attribute"]
         unless: ["partially initialized"]
     explanation: >-
-      This module lacks a name that the code expects, usually because the installed version is newer
-      or older than the one that the code was written for.
+      This module lacks a name that the code uses. Usually the installed version is newer or older
+      than the code expects.
     fix: >-
       Compare `pip show PACKAGE` with the code's requirements, and check that no file of yours has the
       module's name.

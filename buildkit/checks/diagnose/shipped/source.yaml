@@ -24,9 +24,9 @@ rules:
       The submodules under third_party are missing, incomplete or at the wrong commits. A plain
       clone and GitHub's automatic archives do not include them, and a checkout does not move them.
     fix: >-
-      On a node with network access run `git submodule sync` and `git submodule update --init
-      --recursive --force`, or start again from a recursive clone. If they only look complete, run
-      `git submodule deinit -f .` first.
+      On a node with network access, run `git submodule sync` and `git submodule update --init
+      --recursive --force`. If that changes nothing, run `git submodule deinit -f .` first (it
+      discards edits in the submodules), or make a new recursive clone.
 
   - id: offline-download
     explains: [submodules-missing]
@@ -70,13 +70,15 @@ rules:
         unless: ["{ProxyError|SSLError}"]
         without: *not-offline
         needs_failure: true
-    explanation: Something was to be downloaded, and this node has no internet access.
+    explanation: >-
+      A download failed, because this node could not reach the server. Compute nodes often have no
+      internet access.
     fix: >-
-      Fetch everything beforehand on a node with network access (submodules, `pip download`, model
-      files) and build offline, or set the site's https_proxy. For what PyTorch's configure
-      downloads, set the variable that it names (PYTHON_SIX_SOURCE_DIR), or USE_NNPACK=0 and
-      USE_SYSTEM_NCCL=1. A ROCm build takes AOTRITON_INSTALLED_PREFIX, and pip takes --no-index
-      --find-links with --no-build-isolation.
+      Set the site's https_proxy, or fetch everything beforehand on a login node (submodules, `pip
+      download`, model files) and work offline. Then give pip --no-index --find-links and
+      --no-build-isolation. To avoid the downloads of PyTorch's configure, set USE_NNPACK=0 and
+      USE_SYSTEM_NCCL=1, or the variable that its message names (PYTHON_SIX_SOURCE_DIR,
+      AOTRITON_INSTALLED_PREFIX).
 
   - id: certificate
     match:
@@ -177,7 +179,9 @@ rules:
     match:
       - any: ["would be overwritten by {checkout|merge}", "already exists and is not {an empty directory|a valid git repo}"]
         needs_failure: true
-    explanation: Git will not replace files that are already there, such as those that hipify changed.
+    explanation: >-
+      Git stopped because it would overwrite existing files or local changes, such as those that
+      hipify makes.
     fix: Save what you need (`git stash -u`), or clone into a new directory.
 
   - id: download-failed

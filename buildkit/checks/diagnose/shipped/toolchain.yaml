@@ -39,8 +39,8 @@ rules:
       - "error #10106: Fatal error in * terminated by kill signal"
       - "{gold|ld.gold}: {fatal error: |}{out of memory|mmap: failed to allocate}"
     explanation: >-
-      The compiler or linker ran out of memory and was killed. By default one runs for each core,
-      whatever the job's memory limit, and attention kernels take 3 to 5 GB each.
+      The compiler or linker ran out of memory. By default the build starts one compiler for each
+      core, whatever the job's memory limit, and some files need 3 to 5 GB.
     fix: >-
       Lower MAX_JOBS for fewer parallel compiles (allow about 4 GB for each, and lower NVCC_THREADS)
       or ask for more memory (--mem), on a compute node rather than a login node. Run the build
@@ -66,7 +66,9 @@ rules:
       - "{Host GCC version must be at least|Host Clang version must be at least}"
       - "{target_compile_features|CMAKE_CXX_STANDARD}*{no known features|is not known to CXX compiler}"
       - "fatal error: {|'}{concepts|span|compare|ranges|numbers|bit|source_location}{: No such file|' file not found}"
-    explanation: The compiler is too old for this PyTorch. Without a module you get the system's.
+    explanation: >-
+      The compiler is too old for this source. If no compiler module is loaded, the build uses the
+      system's compiler.
     fix: >-
       Load a newer GCC module (PyTorch 2 needs at least GCC 9, recent releases 11), set CC and CXX
       to it, and delete the build directory, which remembers the old compiler.
@@ -79,7 +81,8 @@ rules:
       - "unable to initialize decompress status"
       - "Error: {unknown pseudo-op|unknown mnemonic|operand type mismatch for|file number less than one|bad register name}"
       - "{unsupported relocation type|unknown relocation (<n>) against symbol}"
-    explanation: The assembler or linker (binutils) is older than the compiler and its output.
+    explanation: >-
+      The assembler or linker (binutils) is too old for the code that the compiler produces.
     fix: >-
       Load a newer binutils module with the compiler (check `as --version`) and configure again.
       If only XNNPACK is affected, USE_XNNPACK=0 avoids it.
@@ -126,8 +129,8 @@ rules:
       - "error: *[-W*]"
     explanation: This compiler warns about the code, and the build treats warnings as errors.
     fix: >-
-      Add -Wno-error=NAME, with the name in the brackets, to CFLAGS and CXXFLAGS and configure
-      again; or use a compiler as old as this release.
+      Add -Wno-error=NAME to CFLAGS and CXXFLAGS, where NAME is the warning in the brackets, and
+      configure again. Or use a compiler from the time of this release.
 
   - id: stricter-compiler
     level: broad
@@ -138,16 +141,17 @@ rules:
       - "error: *{constexpr function never produces a constant|outside the valid range of values}"
       - "error: '{numeric_limits|runtime_error|out_of_range|invalid_argument}' is not a member of 'std'"
       - "error: {size of array 'altStackMem'|call to non-'constexpr' function 'long int sysconf}"
-    explanation: The source is older than this compiler, which refuses what earlier ones let pass.
+    explanation: This compiler rejects code that older compilers accepted.
     fix: >-
-      Use a compiler (for hipcc, a ROCm) as old as this release, or a newer PyTorch. The upstream
-      fix, if there is one, can go in as a patch.
+      Use a compiler (for hipcc, a ROCm) from the time of this release, or a newer release of the
+      source. If upstream has fixed it, apply that fix as a patch.
 
   - id: missing-standard-include
     level: broad
     match:
       - "error: *{uint8_t|uint16_t|uint32_t|uint64_t}*{does not name a type|was not declared|has not been declared}"
-    explanation: The source relies on <cstdint> being included for it, which GCC 13 and later stopped.
+    explanation: >-
+      The source lacks `#include <cstdint>`. Up to GCC 12, other standard headers included it.
     fix: Use GCC 12 or a newer PyTorch, or add `#include <cstdint>` to the file named here.
 
   - id: cmake4-policy
@@ -155,7 +159,9 @@ rules:
       - "Policy CMP<n> may not be set to OLD behavior"
       - any: ["-DCMAKE_POLICY_VERSION_MINIMUM=3.5 to try configuring anyway"]
       - "Compatibility with CMake < <n>.<n> has been removed"
-    explanation: CMake 4 rejects the old minimum versions that PyTorch's vendored projects declare.
+    explanation: >-
+      CMake 4 no longer supports the old CMake version that this project, or one bundled with it,
+      declares.
     fix: >-
       Use an older CMake 3 (`pip install "cmake<4"`) or export CMAKE_POLICY_VERSION_MINIMUM=3.5, and
       configure again.
@@ -171,6 +177,7 @@ rules:
       - "{No module named 'cmake'|cmake: error while loading|Could not find cmake|CMake must be installed|Could not find CMAKE_ROOT}"
       - "ninja*{version * incompatible with build file|multiple outputs aren't (yet?) supported}"
       - '{Policy "CMP<n>" is not known to this version of CMake|The detected version of Ninja * is less than|Could not create named generator}'
+      - "ninja is required to build {cuda|sycl} extension*"
     explanation: CMake or Ninja is missing, or older than this tree needs.
     fix: >-
       Load a newer cmake module, or `pip install "cmake<4" ninja` in the build's environment, and
@@ -224,8 +231,8 @@ rules:
       - "Could not find standard C++ header"
       - "{cannot find|unable to find library} -lstdc++"
     explanation: >-
-      The compiler cannot find the C++ standard library. clang and hipcc borrow the newest GCC's
-      that they see, which may lack its C++ part.
+      The compiler cannot find the C++ standard library. clang and hipcc use that of the newest GCC
+      on the system, whose C++ package may not be installed.
     fix: >-
       Load a GCC module and pass --gcc-toolchain=PREFIX (for hipcc, in HIPCC_COMPILE_FLAGS_APPEND),
       or install that GCC's libstdc++-dev. Take /usr/include out of CPATH and CPLUS_INCLUDE_PATH.
@@ -238,7 +245,8 @@ rules:
       - "fatal error: {|'}google/protobuf/"
       - "error: *{google::protobuf::|PROTOBUF_NAMESPACE_OPEN|PROTOBUF_NAMESPACE_ID}"
     explanation: >-
-      Another protobuf, often conda's, is found ahead of the one that PyTorch bundles.
+      Two protobuf versions are mixed. Usually another copy, often conda's, is found before the one
+      that PyTorch bundles.
     fix: >-
       Remove protobuf from the build environment or from CPATH and CMAKE_PREFIX_PATH, keep
       BUILD_CUSTOM_PROTOBUF=ON, and delete the build directory.
@@ -319,7 +327,7 @@ rules:
       - "No module named 'torch._six'"
       - "torch.utils.ffi is deprecated"
     explanation: >-
-      This extension was written for an older PyTorch, and uses something that has since been removed.
+      This code was written for an older PyTorch, and uses an API that has since been removed.
     fix: >-
       Use a newer release of the extension or an older PyTorch, or port it (TORCH_CHECK for AT_CHECK,
       scalar_type() for type()).

@@ -8,9 +8,9 @@ rules:
       - "{rank|world size} parameter missing"
     explanation: The program reads rank variables that this launcher does not set.
     fix: >-
-      Use init_process_group("mpi"), which needs none, or export RANK, WORLD_SIZE, LOCAL_RANK,
-      MASTER_ADDR and MASTER_PORT from the launcher's own (OMPI_COMM_WORLD_RANK, PMI_RANK or
-      SLURM_PROCID), or start with torchrun.
+      Start the program with torchrun, or use init_process_group("mpi"), which needs no variables.
+      Or export RANK, WORLD_SIZE, LOCAL_RANK, MASTER_ADDR and MASTER_PORT yourself; the launcher
+      gives the rank in OMPI_COMM_WORLD_RANK, PMI_RANK or SLURM_PROCID.
 
   - id: port-in-use
     match:
@@ -20,8 +20,8 @@ rules:
         recoverable: true
     explanation: Another process, often from an earlier or a neighbouring job, holds the port.
     fix: >-
-      Choose another MASTER_PORT (derive it from the job id), end leftover ranks, and check that
-      only one process believes itself to be rank 0.
+      Choose another MASTER_PORT (derive it from the job id), stop any leftover ranks, and check
+      that only one process has rank 0.
 
   - id: rendezvous-unreachable
     level: symptom
@@ -45,7 +45,7 @@ rules:
       - "{recv(<n>) failed: Connection reset|peer process has unexpectedly disconnected|failed to recv, got 0 bytes|Communication error with rank}"
       - "{RuntimeError|DistNetworkError}: Broken pipe"
     explanation: >-
-      This rank lost its connection to another one, which died or which the network no longer reaches.
+      This rank lost its connection to another rank. That rank died, or the network failed.
     fix: >-
       Look for the first error in the other ranks' output, and for an out-of-memory kill in
       `sacct`. If there is none, rerun with NCCL_DEBUG=INFO and TORCH_DISTRIBUTED_DEBUG=DETAIL.
