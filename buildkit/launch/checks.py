@@ -12,10 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from buildkit.errors import PreflightError
+from buildkit.errors import InputError, PreflightError
+from buildkit.launch.cores import CoreLayout
 from buildkit.launch.folder import LaunchFolder
 from buildkit.launch.hosts import is_this_host, name_some
+from buildkit.launch.job import LaunchJob
+from buildkit.launch.options import LaunchOptions
 from buildkit.launch.placement import Placement
+from buildkit.launch.runtime import Runtime
 from buildkit.payload.node.identity import RANK_VARIABLES
 from buildkit.payload.node.probe import describe_host, fingerprint
 from buildkit.process import Runner
@@ -153,3 +157,52 @@ def _traits(*, in_job: bool) -> list[Callable[[Report], str]]:
         return f"{report['threads']} hardware threads{usable}"
 
     return [lambda report: f"{report['processor']} ({report['architecture']})", cores, gpus]
+
+
+def check_hosts(job: LaunchJob, runtime: Runtime, options: LaunchOptions) -> dict[str, Report]:
+    """A report for each host. Without checks, this host's report is used for all of them."""
+    placement, container = job.placement, job.container
+    needed = {job.python: f"Python, {job.python}", str(job.cwd): f"the working folder, {job.cwd}"}
+    if build := runtime.build:
+        needed[job.python] = needed[str(build.record_path)] = f"build {build.id}, {build.prefix}"
+    if runtime.selection and (venv := runtime.selection.venv):
+        needed[str(venv / "bin/python")] = f"the active environment, {venv}"
+    if runtime.mpi and (not container or container.build):
+        needed[runtime.mpi.library] = f"the MPI, {runtime.mpi.library}"
+    for path in (container.program, container.image) if container else ():
+        needed[path] = path
+    if options.log_dir:
+        needed[str(options.log_dir)] = f"the folder of --log-dir, {options.log_dir}"
+    runner = Runner(job.launcher_env, cwd=job.cwd)
+    probe = HostCheck(
+        job.folder, job.python, runtime.vendor, needed, runner, runtime.site.launch.timeout
+    )
+    if options.dry_run or options.skip_checks:
+        is_alike = options.dry_run or options.cores or any(map(is_this_host, placement.counts))
+        return dict.fromkeys(placement.counts, probe.here()) if is_alike else {}
+    job.folder.write("probe.json", job.description(vendor=runtime.vendor, paths=list(needed)))
+    if placement.allocated:
+        job.folder.write(job.folder.hostfile.name, job.launcher.hostfile_text(placement))
+        reports = probe.through(job.launcher_command, job.launcher.kind, placement)
+    else:
+        reports = probe.over_ssh(list(placement.counts))
+    probe.judge(reports, in_job=bool(placement.allocated))
+    return reports
+
+
+def core_layouts(reports: Mapping[str, Report], options: LaunchOptions) -> dict[str, CoreLayout]:
+    by_report: dict[int, CoreLayout] = {}
+    for host, report in reports.items():
+        if id(report) in by_report:
+            continue
+        counted = CoreLayout.counted(report["sockets"], report["near"])
+        core_layout = by_report[id(report)] = counted.overridden(options)
+        if len(core_layout.cores) > len(counted.cores) and not (
+            options.dry_run or options.skip_checks
+        ):
+            raise InputError(
+                f"--sockets and --cores come to {len(core_layout.cores)} cores, and {host} has "
+                f"only {len(counted.cores)} for this job.",
+                fix="Lower them, or leave them out. --cores counts one socket's.",
+            )
+    return {host: by_report[id(report)] for host, report in reports.items()}

@@ -1,18 +1,23 @@
-"""What an image holds, and whether the site's launcher can start the MPI in it."""
+"""Puts a launch in a container image, after checking the torch and the MPI in that image."""
 
 from __future__ import annotations
 
 import re
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 from buildkit import shipped
-from buildkit.errors import PreflightError
-from buildkit.launch.containers import Container
+from buildkit.errors import InputError, PreflightError
+from buildkit.launch.containers import Container, find_container
 from buildkit.launch.folder import LaunchFolder
+from buildkit.launch.job import LaunchJob
+from buildkit.launch.options import LaunchOptions
+from buildkit.launch.runtime import Runtime
 from buildkit.mpi.detection import FoundMpi
 from buildkit.payload.ranks import marked_lines
 from buildkit.process import Runner
+from buildkit.releases.selection import Selection, refuse_other_environment
 from buildkit.store.builds import Build
 
 _DESCRIBE = (
@@ -74,3 +79,44 @@ def judge_mpi_inside(inside: str, outside: FoundMpi, image: str) -> str | None:
         )
     is_same = open_mpi[1] == major if open_mpi else outside.flavor.split("-")[0] in inside.lower()
     return None if is_same else f"The image has {inside}, and the site {ours}: check its speed."
+
+
+def in_container(
+    job: LaunchJob, image: str, runtime: Runtime, options: LaunchOptions, notes: list[str]
+) -> LaunchJob:
+    container = find_container(
+        image,
+        runtime.vendor,
+        runtime.site.launch.binds,
+        runtime.environment,
+        dry_run=options.dry_run,
+    ).binding([job.cwd, job.folder.path])
+    chosen = runtime.selection
+    if options.dry_run:
+        container = container.with_build(chosen.build, chosen.venv) if chosen else container
+    else:
+        runner = Runner(job.launcher_env, cwd=job.cwd)
+        container, inside = inspect_image(container, runtime.build, job.folder, runner)
+        if chosen and chosen.is_explicit:
+            container = _with_selection(container, chosen)
+        elif chosen and container.build:
+            refuse_other_environment(chosen, runtime.environment)
+        if not inside:
+            notes.append("The image's MPI was not tested: it needs a GPU driver, and none is here.")
+        elif runtime.mpi and not options.skip_checks:
+            notes += filter(None, [judge_mpi_inside(inside, runtime.mpi, container.image)])
+    variables = {**job.variables, **container.variables(job.launcher_env, job.folder.exit_hook)}
+    # The cache is bound only after the inspection, because it does not exist until ranks start.
+    return replace(job, container=container.binding([job.cache]), variables=variables)
+
+
+def _with_selection(container: Container, selection: Selection) -> Container:
+    """Binds in the build that the user chose, and refuses an image whose torch would hide it."""
+    torch, build = container.torch, selection.build
+    if not container.build and torch and not Path(torch).is_relative_to(build.prefix):
+        raise InputError(
+            f"{container.image} has a torch of its own, which would run in place of {selection}.",
+            fix="To use the image's torch, leave out --build and `unset VIRTUAL_ENV`. To use the "
+            "build, take an image without torch, or make one with `container`.",
+        )
+    return container.with_build(build, selection.venv)

@@ -7,13 +7,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from buildkit.gpu import VENDORS
+from buildkit.launch.algorithms import select_algorithm
 from buildkit.launch.containers import Container, forced_names
 from buildkit.launch.cores import CoreLayout, rankfile_text
 from buildkit.launch.folder import LaunchFolder, check_fits, encode
 from buildkit.launch.launchers import Launcher, RankRequest
+from buildkit.launch.options import LaunchOptions
 from buildkit.launch.placement import Placement
-from buildkit.launch.variables import for_other_hosts, over_ssh
+from buildkit.launch.runtime import Runtime
+from buildkit.launch.variables import (
+    NCCL_OVER_TCP,
+    cache_folder,
+    cache_variables,
+    for_other_hosts,
+    over_ssh,
+    without_stale,
+)
+from buildkit.machine.environment import join_paths
 from buildkit.payload.redactor import Redactor
+from buildkit.toolchain.build_variables import SEARCH_PATHS, overlay
 
 #: The variables that a rank's Python needs to start. It reads the rest from the launch folder.
 _TO_START = ("PATH", "LD_LIBRARY_PATH")
@@ -108,3 +121,48 @@ class LaunchJob:
                 **more,
             }
         )
+
+
+def describe_job(
+    runtime: Runtime,
+    launcher: Launcher,
+    placement: Placement,
+    folder: LaunchFolder,
+    options: LaunchOptions,
+) -> LaunchJob:
+    """In rising priority: defaults, the user's variables, the site's tuning, flags, and -x."""
+    environment, family = runtime.environment, runtime.family
+    # Keep the build's folders first, even with the usual `-x PATH -x LD_LIBRARY_PATH`.
+    paths = {name: value for name, value in options.variables.items() if name in SEARCH_PATHS}
+    exports = {name: value for name, value in options.variables.items() if name not in paths}
+    inherited = overlay({**environment.environ, **paths}, dict(environment.from_modules))
+    inherited = without_stale(inherited)
+    cache = cache_folder(runtime.site.launch.cache)
+    defaults = cache_variables(cache / runtime.prefix.name)
+    defaults |= family.no_binding
+    defaults["PYTHONUNBUFFERED"] = "1"  # As under torchrun. A killed rank would lose its buffer.
+    variables = {name: inherited.get(name, value) for name, value in defaults.items()}
+    activated = overlay(inherited, runtime.variables)
+    variables |= {name: activated[name] for name in [*runtime.variables, *paths]}
+    tcp = family.tcp_variables(VENDORS.get(runtime.vendor))
+    chosen = {**NCCL_OVER_TCP, **tcp} if options.tcp else {}
+    displaced = family.algorithm_variables if options.algorithm != "auto" else set()
+    if displaced:
+        chosen |= select_algorithm(options.algorithm, family, runtime.mpi)
+    variables = {name: value for name, value in variables.items() if name not in displaced}
+    variables |= chosen | exports | {"WORLD_SIZE": str(len(placement.hosts))}
+    python_path = variables.get("PYTHONPATH") or join_paths(
+        inherited.get("PYTHONPATH"), environment.environ.get("PYTHONPATH")
+    )
+    variables["PYTHONPATH"] = join_paths(folder.exit_hook, python_path)
+    return LaunchJob(
+        launcher=launcher,
+        placement=placement,
+        folder=folder,
+        python=runtime.python,
+        cwd=options.cwd or Path.cwd(),
+        inherited=inherited,
+        variables=variables,
+        removed=sorted({"PYTHONHOME", *displaced} - set(variables)),
+        cache=cache,
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import tempfile
@@ -15,7 +16,13 @@ from buildkit import __version__
 from buildkit.errors import CommandError, InputError
 from buildkit.formats import Stored
 from buildkit.launch.folder import RankFailure
+from buildkit.launch.job import LaunchJob
+from buildkit.launch.runtime import Runtime
+from buildkit.payload.node.rank import StartError, make_private
+from buildkit.payload.redactor import Redactor
 from buildkit.process import Runner
+from buildkit.schedulers.allocation import current_allocation
+from buildkit.store.runs import now
 
 RECORD_FILE, LAUNCHER_LOG = "launch.json", "launcher.log"
 #: Of two packages of one name, the first on the path is the one that is imported.
@@ -74,10 +81,35 @@ def new_run_folder(parent: Path, job: str | None) -> Path:
             folder = parent / f"{stem}-{number}"
 
 
-def installed_packages(python: Sequence[str], runner: Runner) -> dict[str, str] | None:
+def _installed_packages(python: Sequence[str], runner: Runner) -> dict[str, str] | None:
     try:
         listed = json.loads(runner.capture([*python, "-c", _LIST_PACKAGES]).stdout.splitlines()[-1])
     except (CommandError, ValueError, IndexError):
         return None
     found = {str(canonicalize_name(n)): str(version) for n, version in reversed(listed) if n}
     return dict(sorted(found.items()))
+
+
+def describe_launch(job: LaunchJob, runtime: Runtime, program: Sequence[str]) -> LaunchRecord:
+    container, redactor = job.container, Redactor(job.inherited, job.variables)
+    selection = runtime.selection if not container or container.build else None
+    allocation = current_allocation(runtime.environment.environ)
+    if container:
+        with contextlib.suppress(StartError, OSError):  # It is bound in, so it must exist.
+            make_private(job.cache)
+    python = [*(container.command() if container else ()), "python3"]
+    return LaunchRecord(
+        started=now(),
+        command=redactor.data(list(program)),
+        launcher=redactor.data(job.launcher_command),
+        cwd=str(job.cwd),
+        site=runtime.layout.site,
+        build=selection.build.id if selection else None,
+        prefix=str(selection.build.prefix) if selection else None,
+        venv=str(selection.venv) if selection and selection.venv else None,
+        container=container.image if container else None,
+        packages=_installed_packages(python, Runner(job.launcher_env, cwd=job.cwd)),
+        variables=redactor.variables(dict(job.variables)),
+        hosts=job.placement.counts,
+        job=allocation.job if allocation else None,
+    )
