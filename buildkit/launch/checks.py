@@ -107,9 +107,8 @@ class HostCheck:
             try:
                 reports[int(rank)] = dict(json.loads(said))
             except (ValueError, TypeError):
-                reports[int(rank)] = {
-                    "fault": faults.get(said, f"cannot run {self.python}: {said}")
-                }
+                fault = faults.get(said, f"cannot run {self.python}: {said}")
+                reports[int(rank)] = {"fault": fault}
         return reports
 
     def judge(self, reports: Mapping[str, Report], *, in_job: bool) -> None:
@@ -197,9 +196,8 @@ def core_layouts(reports: Mapping[str, Report], options: LaunchOptions) -> dict[
             continue
         counted = CoreLayout.counted(report["sockets"], report["near"])
         core_layout = by_report[id(report)] = counted.overridden(options)
-        if len(core_layout.cores) > len(counted.cores) and not (
-            options.dry_run or options.skip_checks
-        ):
+        is_checked = not (options.dry_run or options.skip_checks)
+        if is_checked and len(core_layout.cores) > len(counted.cores):
             raise InputError(
                 f"--sockets and --cores come to {len(core_layout.cores)} cores, and {host} has "
                 f"only {len(counted.cores)} for this job.",

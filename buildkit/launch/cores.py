@@ -36,18 +36,14 @@ class CoreLayout:
         """Applies the user's socket, core and GPU counts. Lower counts drop the last ones."""
         sockets = options.sockets or len(self.sockets)
         cores = options.cores or max(1, len(self.cores) // max(sockets, len(self.sockets)))
-        core_layout = self
         if sockets <= len(self.sockets) and cores <= max(map(len, self.sockets)):
             kept = tuple(socket[: options.cores] for socket in self.sockets[:sockets])
-            core_layout = replace(self, sockets=kept)
+            layout = replace(self, sockets=kept)
         else:
             socket_of_core = [number // cores for number in range(sockets * cores)]
-            core_layout = CoreLayout.counted(socket_of_core, [() for _ in self.near])
-        if options.gpus:
-            core_layout = replace(
-                core_layout, near=(*core_layout.near, *[()] * options.gpus)[: options.gpus]
-            )
-        return core_layout
+            layout = CoreLayout.counted(socket_of_core, [() for _ in self.near])
+        gpus = options.gpus or len(layout.near)
+        return replace(layout, near=(*layout.near, *[()] * gpus)[:gpus])
 
     def __str__(self) -> str:
         counts = {"GPU": len(self.near), "socket": len(self.sockets), "core": len(self.cores)}

@@ -70,9 +70,8 @@ def _own_args(kind: Kind, family: MpiFamily) -> Sequence[str]:
 def _srun_needs(path: str, launch: Launch, mpi: FoundMpi, environment: Environment) -> list[str]:
     # Under `srun --pty bash`, a new job step would wait for the shell's step to end.
     args = ["--overlap"] if "SLURM_STEP_ID" in environment.environ else []
-    if not any(word.startswith("--mpi") for word in launch.args) and _lacks_protocol(
-        path, environment
-    ):
+    is_chosen = any(word.startswith("--mpi") for word in launch.args)
+    if not is_chosen and _lacks_protocol(path, environment):
         args.append(f"--mpi={mpi.family.srun_protocol}")
     return args
 

@@ -42,22 +42,13 @@ class RankFailure:
     host: str
 
 
-@dataclass(frozen=True)
 class LaunchFolder:
-    path: Path
-
-    @property
-    def hostfile(self) -> Path:
-        return self.path / "hosts"
-
-    @property
-    def rankfile(self) -> Path:
-        return self.path / "ranks"
-
-    @property
-    def exit_hook(self) -> Path:
-        """The folder to put on the ranks' PYTHONPATH."""
-        return self.path / "exit_hook"
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.hostfile = path / "hosts"
+        self.rankfile = path / "ranks"
+        #: The folder to put on the ranks' PYTHONPATH.
+        self.exit_hook = path / "exit_hook"
 
     def command(self, python: str, module: str) -> list[str]:
         return [python, "-ISB", str(self.path / f"{module}.py")]

@@ -36,16 +36,16 @@ def inspect_image(
     The MPI is None if torch cannot be imported on this host for lack of a GPU driver.
     """
     script = shutil.copy(shipped.PAYLOAD / "describe_image.py", folder.path)
-    output = ""
     for attempt in [container, *([container.with_build(build)] if build else [])]:
         command = [*attempt.command(), "/bin/sh", "-c", _DESCRIBE, script]
         done = runner.with_env(attempt.variables(runner.env)).capture(
             command, timeout=_IMPORT_SECONDS, check=False
         )
-        python_path = re.search(r"BUILDKIT-PYTHONPATH (.*)", done.stdout)
-        inspected = replace(attempt, python_path=python_path[1] if python_path else "")
+        found = re.search(r"BUILDKIT-PYTHONPATH (.*)", done.stdout)
         report = {k: v for line in marked_lines(done.stdout) for k, v in line.items()}
-        inspected = replace(inspected, torch=report.get("torch"))
+        inspected = replace(
+            attempt, python_path=found[1] if found else "", torch=report.get("torch")
+        )
         if _DRIVER_MISSING.search(done.stderr):
             return inspected, None
         if report.get("mpi"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,14 +17,7 @@ from buildkit.launch.launchers import Launcher, RankRequest
 from buildkit.launch.options import LaunchOptions
 from buildkit.launch.placement import Placement
 from buildkit.launch.runtime import Runtime
-from buildkit.launch.variables import (
-    NCCL_OVER_TCP,
-    cache_folder,
-    cache_variables,
-    for_other_hosts,
-    over_ssh,
-    without_stale,
-)
+from buildkit.launch.variables import CACHES, NCCL_OVER_TCP, STALE, for_other_hosts, over_ssh
 from buildkit.machine.environment import join_paths
 from buildkit.payload.redactor import Redactor
 from buildkit.toolchain.build_variables import SEARCH_PATHS, overlay
@@ -56,18 +50,16 @@ class LaunchJob:
         placement = self.placement
         hosts = list(placement.counts)
         is_whole_job = placement.per_node and hosts == placement.allocated
+        needs_hostfile = not (is_whole_job and self.launcher.kind == "srun")
+        known = {*self.inherited, *self.variables}
         return RankRequest(
             ranks=len(placement.hosts),
             nodes=len(hosts),
             per_node=placement.per_node,
-            hostfile=None
-            if is_whole_job and self.launcher.kind == "srun"
-            else self.folder.hostfile,
+            hostfile=self.folder.hostfile if needs_hostfile else None,
             lists_ranks=self.launcher.lists_ranks(placement),
             keeps_job_order=placement.keeps_job_order,
-            exported=tuple(
-                name for name in _TO_START if name in {*self.inherited, *self.variables}
-            ),
+            exported=tuple(name for name in _TO_START if name in known),
         )
 
     @property
@@ -136,9 +128,9 @@ def describe_job(
     paths = {name: value for name, value in options.variables.items() if name in SEARCH_PATHS}
     exports = {name: value for name, value in options.variables.items() if name not in paths}
     inherited = overlay({**environment.environ, **paths}, dict(environment.from_modules))
-    inherited = without_stale(inherited)
-    cache = cache_folder(runtime.site.launch.cache)
-    defaults = cache_variables(cache / runtime.prefix.name)
+    inherited = {name: value for name, value in inherited.items() if not STALE.fullmatch(name)}
+    cache = Path(runtime.site.launch.cache, f"buildkit-{os.getuid()}")
+    defaults = {name: str(cache / runtime.prefix.name / leaf) for name, leaf in CACHES.items()}
     defaults |= family.no_binding
     defaults["PYTHONUNBUFFERED"] = "1"  # As under torchrun. A killed rank would lose its buffer.
     variables = {name: inherited.get(name, value) for name, value in defaults.items()}

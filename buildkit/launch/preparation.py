@@ -57,6 +57,9 @@ class ReadyLaunch:
     env: dict[str, str]
     #: What every rank is given on top of the user's variables.
     rank_env: dict[str, str]
+    #: `argv` and `rank_env` without secrets, for a terminal or a job's output.
+    shown_argv: list[str]
+    shown_env: dict[str, str]
     placement: Placement
     #: The first host's hardware. None if it was not counted.
     core_layout: CoreLayout | None
@@ -69,21 +72,10 @@ class ReadyLaunch:
     #: Seconds that the ranks get to save after a stop signal.
     grace: int
     notes: list[str]
-    redactor: Redactor
     streams: StreamSettings
     #: This launch's folder below --log-dir, and the record in it.
     logs: Path | None
     record: LaunchRecord | None
-
-    @property
-    def shown_argv(self) -> list[str]:
-        """`argv` without secrets, for a terminal or a job's output."""
-        return list(self.redactor.data(self.argv))
-
-    @property
-    def shown_env(self) -> dict[str, str]:
-        """`rank_env` without secrets."""
-        return self.redactor.variables(self.rank_env)
 
     @property
     def ranks(self) -> int:
@@ -129,7 +121,7 @@ def prepare_launch(
         notes: list[str] = []
         if options.container:
             job = in_container(job, options.container, runtime, options, notes)
-        job.command(program)  # Rejects an overlong command before the hosts are probed.
+        argv = job.command(program)  # Rejects an overlong command before the hosts are probed.
         reports = check_hosts(job, runtime, options)
         layouts = core_layouts(reports, options)
         job = _with_rendezvous(job, reports, options)
@@ -160,10 +152,13 @@ def prepare_launch(
             for name, text in (files | {"job.json": description}).items():
                 folder.write(name, text)
             notes += _notes(runtime, placement, core_layout)
+        redactor = Redactor(job.inherited, job.variables)
         yield ReadyLaunch(
-            argv=job.command(program),
+            argv=argv,
             env=job.launcher_env,
             rank_env=dict(job.variables),
+            shown_argv=redactor.data(argv),
+            shown_env=redactor.variables(job.variables),
             placement=placement,
             core_layout=core_layout,
             files=files,
@@ -172,7 +167,6 @@ def prepare_launch(
             using=_python_in_use(runtime, job),
             grace=runtime.site.launch.grace,
             notes=notes,
-            redactor=Redactor(job.inherited, job.variables),
             streams=streams,
             logs=logs,
             record=record,

@@ -66,15 +66,12 @@ class Runtime:
             return own_variables(toolchain, self.site.launch, self.selection.prefix)
         home = self.mpi.home if self.mpi else self.site.mpi.home
         libraries = self.mpi.lib_dirs if self.mpi else [home and f"{home}/lib"]
+        own = self.prefix / "bin" if self.dry_run else None
         paths = {
-            "PATH": join_paths(
-                self.prefix / "bin" if self.dry_run else None, home and f"{home}/bin"
-            ),
+            "PATH": join_paths(own, home and f"{home}/bin"),
             "LD_LIBRARY_PATH": join_paths(*libraries),
         }
-        return overlay(
-            {name: value for name, value in paths.items() if value}, self.site.launch.env
-        )
+        return overlay({name: path for name, path in paths.items() if path}, self.site.launch.env)
 
     @property
     def launch_folders(self) -> list[Path]:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 from buildkit.errors import InputError
 from buildkit.machine.environment import is_pass_through
@@ -17,14 +15,15 @@ from buildkit.site.variables import NAME
 PER_RANK = ("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
 #: `--tcp` sets these beside the MPI's own variables.
 NCCL_OVER_TCP = {"NCCL_IB_DISABLE": "1", "NCCL_NET": "Socket"}
-_CACHES = {
+#: Moved out of the home folder, where thousands of ranks would contend for a lock.
+CACHES = {
     "TRITON_CACHE_DIR": "triton",
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
     "MIOPEN_USER_DB_PATH": "miopen",
     "MIOPEN_CUSTOM_CACHE_DIR": "miopen",
 }
 #: Variables left over from an enclosing launch, or meant for another Python.
-_STALE = re.compile(
+STALE = re.compile(
     r"PMIX?_(RANK|SIZE|ID|FD|PORT|JOBID|NAMESPACE|SERVER_\w+)|(OMPI|MV2|MVP)_COMM_WORLD_\w+"
     r"|MPI_LOCAL\w+|PYTHONHOME|SLURM_(CPU_BIND\w*|DISTRIBUTION|HOSTFILE)"
 )
@@ -60,10 +59,6 @@ def needed_by_ranks(names: Iterable[str], launch: Launch) -> list[str]:
     return [name for name in names if name in launch.env or not is_pass_through(name)]
 
 
-def without_stale(environ: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environ.items() if not _STALE.fullmatch(name)}
-
-
 def for_other_hosts(environ: Mapping[str, str], *, in_job: bool) -> dict[str, str]:
     return {
         name: value
@@ -80,12 +75,3 @@ def over_ssh(environ: Mapping[str, str], launcher_args: Iterable[str]) -> dict[s
         for name, value in environ.items()
         if name not in named and not _LAUNCHERS.fullmatch(name)
     }
-
-
-def cache_folder(node_local: str) -> Path:
-    return Path(node_local, f"buildkit-{os.getuid()}")
-
-
-def cache_variables(folder: Path) -> dict[str, str]:
-    """Moves caches out of the home folder, where thousands of ranks would contend for a lock."""
-    return {name: str(folder / leaf) for name, leaf in _CACHES.items()}

@@ -37,15 +37,10 @@ def _is_mpich_3(mpi: ctypes.CDLL) -> bool:
     return major.value < 4
 
 
-def takes_gpu_buffers(library: str, vendor: str) -> bool:
-    mpi = ctypes.CDLL(library, mode=ctypes.RTLD_GLOBAL)
-    mpi.MPI_Init(None, None)
-    answer = gpu_support(library, vendor)
-    mpi.MPI_Finalize()
-    return answer == "yes"
-
-
 if __name__ == "__main__":
-    is_aware = takes_gpu_buffers(*sys.argv[1:])
+    library = ctypes.CDLL(sys.argv[1], mode=ctypes.RTLD_GLOBAL)
+    library.MPI_Init(None, None)
+    is_aware = gpu_support(*sys.argv[1:]) == "yes"
+    library.MPI_Finalize()
     print("BUILDKIT", "yes" if is_aware else "no")  # An MPI that dies at its start prints neither.
     sys.exit(0 if is_aware else 1)

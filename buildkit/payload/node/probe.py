@@ -63,8 +63,5 @@ def describe_host(vendor: str, paths: list[str], environ: Mapping[str, str]) -> 
 def main(folder: Path) -> None:
     request = json.loads((folder / "probe.json").read_text())
     environ = {**request["inherited"], **os.environ, **request["variables"]}
-    print(
-        json.dumps(
-            describe_host(request["vendor"], request["paths"], environ), separators=(",", ":")
-        )
-    )
+    report = describe_host(request["vendor"], request["paths"], environ)
+    print(json.dumps(report, separators=(",", ":")))
