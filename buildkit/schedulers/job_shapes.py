@@ -16,7 +16,7 @@ Task = Literal["check", "compile", "prove"]
 _FULL_COMPILE_TIME, _SHORT_TIME = "6:00:00", "0:20:00"
 _CHECK_SECONDS = 10 * 60
 #: For `launch --submit`, unless --time or scheduler.run gives another.
-DEFAULT_RUN_TIME = "1:00:00"
+_DEFAULT_RUN_TIME = "1:00:00"
 
 
 def build_jobs(
@@ -50,7 +50,7 @@ def build_job_shape(
     )
 
 
-def run_settings(scheduler: Scheduler) -> JobSettings:
+def _run_settings(scheduler: Scheduler) -> JobSettings:
     """Returns the settings of `launch --submit`, which by default copy the proof's GPU request."""
 
     def gpu_options(settings: JobSettings) -> list[str]:
@@ -63,21 +63,26 @@ def run_settings(scheduler: Scheduler) -> JobSettings:
     return settings.model_copy(update={"options": (*(settings.options or ()), *inherited)})
 
 
-def planned_jobs(site: Site, scheduler: Scheduler, folder: Path) -> list[JobShape]:
-    """A first build's jobs, then that of a `launch --submit` without --nodes or --time."""
-    jobs = build_jobs(site, scheduler).items()
-    settings = run_settings(scheduler)
-    run = JobShape(
+def launch_job_shape(site: Site, scheduler: Scheduler, folder: Path) -> JobShape:
+    """The job of a `launch --submit` that has no other flags."""
+    settings = _run_settings(scheduler)
+    return JobShape(
         name="buildkit-launch",
         settings=settings,
-        seconds=wall_seconds(settings.time or DEFAULT_RUN_TIME),
+        seconds=wall_seconds(settings.time or _DEFAULT_RUN_TIME),
         nodes=1,
         per_node=site.gpu.per_node,
         gpus=0 if site.gpu.vendor == "none" else site.gpu.per_node,
         wants_whole_nodes=True,
         output=folder / "launch.out",
     )
-    return [*(build_job_shape(site, scheduler, name, task, folder) for name, task in jobs), run]
+
+
+def planned_jobs(site: Site, scheduler: Scheduler, folder: Path) -> list[JobShape]:
+    """A first build's jobs, then that of `launch --submit`."""
+    jobs = build_jobs(site, scheduler).items()
+    shapes = [build_job_shape(site, scheduler, name, task, folder) for name, task in jobs]
+    return [*shapes, launch_job_shape(site, scheduler, folder)]
 
 
 def _takes_hours(site: Site) -> bool:

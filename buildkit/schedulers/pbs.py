@@ -95,16 +95,9 @@ class Pbs(BatchSystem):
         # PBS delivers its own file only when the job has ended, so the script writes `output`.
         own = {"-N": shape.name, "-q": settings.partition, "-A": settings.account}
         own |= {"-S": "/bin/bash", "-r": "n", "-j": "oe", "-o": shape.output.stem + ".pbs.log"}
-        return [
-            *([flag, value] for flag, value in own.items() if value),
-            *(
-                ["-l", f"{name}={value}"]
-                for name, value in resources.items()
-                if f"{name}=" not in given
-            ),
-            ["-V"],
-            *options,
-        ]
+        flags = [[flag, value] for flag, value in own.items() if value]
+        flags += [["-l", f"{k}={v}"] for k, v in resources.items() if f"{k}=" not in given]
+        return [*flags, ["-V"], *options]
 
     def preamble(self, shape: JobShape) -> list[str]:
         # A chunk without ncpus counts as one core, though the job has the whole node.

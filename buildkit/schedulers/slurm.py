@@ -136,13 +136,12 @@ class Slurm(BatchSystem):
                 fix="Remove it, and export SLURM_CLUSTERS, which all of Slurm's commands read.",
             )
         folder = str(shape.output.parent)
+        # A backslash anywhere in the path turns the % patterns off, and is then dropped.
+        special = "\\" if "\\" in folder else "%"
         own = {
             "job-name": shape.name,
             "chdir": folder,
-            # A backslash anywhere in the path turns the % patterns off, and is then dropped.
-            "output": str(shape.output).replace(
-                *(("\\", "\\\\") if "\\" in folder else ("%", "%%"))
-            ),
+            "output": str(shape.output).replace(special, special * 2),
             "open-mode": "append",
             "nodes": shape.nodes,
             "ntasks-per-node": shape.per_node,

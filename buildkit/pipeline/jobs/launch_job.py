@@ -34,7 +34,7 @@ from buildkit.releases.selection import Selection, refuse_other_environment, sel
 from buildkit.schedulers import batch_system
 from buildkit.schedulers.allocation import Allocation, outside_allocation
 from buildkit.schedulers.base import After, BatchSystem, JobShape, JobState
-from buildkit.schedulers.job_shapes import DEFAULT_RUN_TIME, run_settings
+from buildkit.schedulers.job_shapes import launch_job_shape
 from buildkit.site.layout import user_cache
 from buildkit.site.manifest import Manifest
 from buildkit.site.values import WALL_TIME, wall_seconds
@@ -115,9 +115,9 @@ class ReadyJob:
                 f"{job}`. While it is queued, use {self.batch.cancel_command}."
             )
             raise
-        status = self._status()
-        if status is not None and state.state in ("completed", "failed", "gone"):
-            return status
+        status = "".join(last_lines(self._status_file, 1))
+        if status.isdigit() and state.state in ("completed", "failed", "gone"):
+            return int(status)
         if state.state == "stuck":
             self.batch.cancel([job])
             raise PreflightError(
@@ -153,10 +153,6 @@ class ReadyJob:
     @property
     def _status_file(self) -> Path:
         return self.shape.output.with_suffix(".status")
-
-    def _status(self) -> int | None:
-        lines = last_lines(self._status_file, 1)
-        return int(lines[0]) if lines and lines[0].isdigit() else None
 
 
 def prepare_job(
@@ -200,22 +196,16 @@ def prepare_job(
             make_log_dir(wanted.log_dir)
         tool = keep_tool(layout)
     folder = layout.jobs / f"{now():%Y%m%d-%H%M%S}-launch-{secrets.token_hex(2)}"
-    settings = run_settings(scheduler)
-    if partition:
-        settings = settings.model_copy(update={"partition": partition})
+    default = launch_job_shape(site, scheduler, folder)
     per_node = wanted.per_node or wanted.gpus or site.gpu.per_node
-    gpus_in_node = wanted.gpus or (
-        site.gpu.per_node if "per_node" in site.gpu.model_fields_set else per_node
-    )
-    shape = JobShape(
-        name="buildkit-launch",
-        settings=settings,
-        seconds=wall_seconds(limit or settings.time or DEFAULT_RUN_TIME),
+    in_manifest = site.gpu.per_node if "per_node" in site.gpu.model_fields_set else per_node
+    shape = replace(
+        default,
+        settings=default.settings.model_copy(update={"partition": partition} if partition else {}),
+        seconds=wall_seconds(limit) if limit else default.seconds,
         nodes=wanted.nodes or 1,
         per_node=per_node,
-        output=folder / "launch.out",
-        wants_whole_nodes=True,
-        gpus=0 if site.gpu.vendor == "none" else min(per_node, gpus_in_node),
+        gpus=0 if site.gpu.vendor == "none" else min(per_node, wanted.gpus or in_manifest),
         requeues=bool(submission.requeues),
     )
     if shape.requeues:

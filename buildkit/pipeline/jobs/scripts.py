@@ -10,13 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from buildkit.errors import InputError, PreflightError
-from buildkit.files import (
-    digest_of,
-    file_digest,
-    remove,
-    umask_command,
-    write_atomically,
-)
+from buildkit.files import digest_of, file_digest, remove, umask_command, write_atomically
 from buildkit.machine.environment import Environment
 from buildkit.payload.redactor import Redactor
 from buildkit.releases.tool_copy import tool_files

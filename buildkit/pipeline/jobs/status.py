@@ -149,12 +149,10 @@ def end_chain(chain: Chain, now: ChainStatus, batch: BatchSystem) -> None:
 
 def describe_jobs(chain: Chain, environ: Mapping[str, str]) -> list[dict[str, str]]:
     """The jobs as `status` lists them. The scheduler is asked only while the chain is live."""
-    try:
-        states = (
-            {} if chain_status(chain, {}).is_over else batch_of(chain, environ).states(chain.ids)
-        )
-    except CommandError:
-        states = {}
+    states = {}
+    if not chain_status(chain, {}).is_over:
+        with contextlib.suppress(CommandError):
+            states = batch_of(chain, environ).states(chain.ids)
     return [
         {
             "name": job.name,

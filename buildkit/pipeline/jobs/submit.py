@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 from buildkit.errors import BuildkitError, CommandError, PreflightError, SiteBusyError
 from buildkit.files import digest_of, write_atomically
@@ -64,9 +62,10 @@ def _request_of(host_probe: HostProbe, options: BuildOptions) -> str:
     return digest_of([site.model_dump(mode="json"), flags])
 
 
-@dataclass(frozen=True)
 class ChainSubmission:
-    ctx: LockContext
+    def __init__(self, ctx: LockContext) -> None:
+        self.ctx, self._site, self._environ = ctx, ctx.host.site, ctx.host.environment.environ
+        self._folder = ctx.layout.jobs / ctx.run.start.id
 
     def check_submission(self) -> list[PreflightError]:
         """Returns the scheduler's refusal of the jobs, if any, before anything is fetched."""
@@ -74,9 +73,8 @@ class ChainSubmission:
             return []
         try:
             tasks = {job.task: job for job in self._jobs(compiles=True) if job.task != "check"}
-            check_submission(
-                self._system[1], [self._shape(job) for job in tasks.values()], self._environ
-            )
+            shapes = [self._shape(job) for job in tasks.values()]
+            check_submission(self._system[1], shapes, self._environ)
         except PreflightError as refusal:
             return [refusal]
         return []
@@ -106,7 +104,7 @@ class ChainSubmission:
             rolled_back=list(self.ctx.prior.rolled_back),
         )
         chain = Chain(self._folder, spec)
-        manifest = self.ctx.host.site.model_dump(mode="json", by_alias=True, exclude_none=True)
+        manifest = self._site.model_dump(mode="json", by_alias=True, exclude_none=True)
         settings = ChainSettings(manifest=manifest, as_built=dict(self.ctx.prior.as_built))
         settings.save(chain.settings, private=True)
         tool = keep_tool(self.ctx.layout)
@@ -137,23 +135,13 @@ class ChainSubmission:
     def _system(self) -> tuple[Scheduler, BatchSystem]:
         return open_batch(self.ctx.host.manifest, self.ctx.host.environment)
 
-    @property
-    def _environ(self) -> Mapping[str, str]:
-        return self.ctx.host.environment.environ
-
-    @property
-    def _folder(self) -> Path:
-        return self.ctx.layout.jobs / self.ctx.run.start.id
-
     def _jobs(self, *, compiles: bool) -> list[ChainJob]:
         proves = "verify" in self.ctx.wanted
-        jobs = build_jobs(self.ctx.host.site, self._system[0], compiles=compiles, proves=proves)
+        jobs = build_jobs(self._site, self._system[0], compiles=compiles, proves=proves)
         return [ChainJob(name=name, task=task) for name, task in jobs.items()]
 
     def _shape(self, job: ChainJob) -> JobShape:
-        return build_job_shape(
-            self.ctx.host.site, self._system[0], job.name, job.task, self._folder
-        )
+        return build_job_shape(self._site, self._system[0], job.name, job.task, self._folder)
 
 
 def _after(job: ChainJob, earlier: list[ChainJob]) -> After:

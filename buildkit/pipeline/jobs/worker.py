@@ -81,14 +81,11 @@ def run_job(folder: Path, name: str, environ: Mapping[str, str], reporter: Repor
 def _has_turn(chain: Chain, job: ChainJob, batch: BatchSystem) -> bool:
     earlier = [other.id for other in chain.spec.jobs[: chain.spec.jobs.index(job)]]
     now = chain_status(chain, {})
-    # An earlier job wrote no result, so ask the scheduler.
-    if not now.is_over and now.job.id in earlier:
-        try:
+    if not now.is_over and now.job.id in earlier:  # It wrote no result, so ask the scheduler.
+        with contextlib.suppress(CommandError):
             now = chain_status(chain, batch.states(earlier))
-        except CommandError:
-            return job.task == "compile"  # Resuming a compile is always safe.
-        if not now.is_over and now.job.id in earlier:  # The earlier job is still shutting down.
-            return job.task == "compile"
+    if not now.is_over and now.job.id in earlier:  # It may still be shutting down.
+        return job.task == "compile"  # Resuming a compile is always safe.
     if now.is_over:
         end_chain(chain, now, batch)
     return not now.is_over and now.job == job
@@ -113,12 +110,10 @@ def _work(chain: Chain, job: ChainJob, environ: Mapping[str, str], reporter: Rep
     if job.task == "prove":
         return _prove(chain, site, environ, options, reporter)
     if job.task == "check":
-        skip = (*options.skip, *_CHECKS_FOR_THE_COMPILE)
-        options = replace(options, until="preflight", skip=skip)
+        until, skip = "preflight", _CHECKS_FOR_THE_COMPILE
     else:
-        until = min(spec.until, "install", key=STEP_NAMES.index)
-        skip = (*options.skip, *_CHECKS_OF_RANKS)
-        options = replace(options, until=until, skip=skip)
+        until, skip = min(spec.until, "install", key=STEP_NAMES.index), _CHECKS_OF_RANKS
+    options = replace(options, until=until, skip=(*options.skip, *skip))
     manifest = ResolvedManifest(spec.site, chain.settings, {}, site=site)
     prior = PriorWork(
         pinned=LockFile.load(Path(spec.lock)),
