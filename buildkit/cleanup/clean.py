@@ -147,16 +147,24 @@ def _plan(
         (kept if why else to_remove).append(item)
     to_remove += logs
     to_remove += _stale(site, layout, environ)
-    why_cache_stays = _why_cache_stays(layout, runner, locks) if options.caches else None
-    for item, is_asked in _workspace(layout, options, why_cache_stays):
-        (to_remove if is_asked else kept).append(item)
+    # Only on request, since even measuring these takes minutes on a parallel file system.
+    if options.trees:
+        to_remove += [Item.of("tree", path, "asked for") for path in leftovers.trees(layout)]
+    if options.caches:
+        why = _why_cache_stays(layout, runner, locks)
+        caches = [Item.of("cache", path, why or "asked for") for path in leftovers.caches(layout)]
+        (kept if why else to_remove).extend(caches)
     return kept, to_remove
 
 
 def _try_lock(lock: SiteLock, layout: Layout, locks: contextlib.ExitStack) -> bool:
     """False if the site is free, but the disk or the quota has no room for the lock's file."""
     try:
-        _require_writable(layout)
+        make_shared_folder(home := layout.builds.parent)
+        if not os.access(home, os.W_OK):
+            raise InputError(
+                f"You cannot write to {home}.", fix="Ask its owner to clean it, or add --dry-run."
+            )
         locks.enter_context(lock)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
@@ -165,14 +173,6 @@ def _try_lock(lock: SiteLock, layout: Layout, locks: contextlib.ExitStack) -> bo
             raise busy_error(holder) from None
         return False
     return True
-
-
-def _require_writable(layout: Layout) -> None:
-    make_shared_folder(home := layout.builds.parent)
-    if not os.access(home, os.W_OK):
-        raise InputError(
-            f"You cannot write to {home}.", fix="Ask its owner to clean it, or add --dry-run."
-        )
 
 
 def _old_logs(site: Site, layout: Layout, kept: Iterable[Build]) -> list[Item]:
@@ -222,24 +222,14 @@ def _why_cache_stays(
         if not other.runs.is_dir():
             return f"site {name} uses it too, and keeps its lock elsewhere"
         lock = SiteLock(other.site_lock, runner)
-        if not locks and lock.holder():
-            return f"a run of site {name} is using it"
         try:
             if locks:
                 _try_lock(lock, other, locks)
+            elif holder := lock.holder():
+                raise busy_error(holder)
         except SiteBusyError:
             return f"a run of site {name} is using it"
     return None
-
-
-def _workspace(
-    layout: Layout, options: CleanOptions, why_cache_stays: str | None
-) -> Iterator[tuple[Item, bool]]:
-    """Only on request, since even measuring them takes minutes on a parallel file system."""
-    for path in leftovers.trees(layout) if options.trees else ():
-        yield Item.of("tree", path, "asked for"), True
-    for path in leftovers.caches(layout) if options.caches else ():
-        yield Item.of("cache", path, why_cache_stays or "asked for"), not why_cache_stays
 
 
 def _remove(item: Item, layout: Layout, runner: Runner, result: CleanResult) -> None:
@@ -249,7 +239,9 @@ def _remove(item: Item, layout: Layout, runner: Runner, result: CleanResult) -> 
             return
         if item.kind != "build":
             for path in item.paths:
-                _discard_leftover(path, layout)
+                leftovers.discard(path)
+                if path.parent.parent == layout.logs and not any(path.parent.iterdir()):
+                    path.parent.rmdir()
         elif holder := held_by(build := Build(item.paths[0]), runner):  # Pinning takes no lock.
             result.kept.append(replace(item, reason=holder))
             return
@@ -264,9 +256,3 @@ def _remove(item: Item, layout: Layout, runner: Runner, result: CleanResult) -> 
         result.failed.append(replace(item, reason=str(error)))
     else:
         result.removed.append(item)
-
-
-def _discard_leftover(path: Path, layout: Layout) -> None:
-    leftovers.discard(path)
-    if path.parent.parent == layout.logs and not any(path.parent.iterdir()):
-        path.parent.rmdir()

@@ -10,7 +10,7 @@ from buildkit.errors import BuildkitError, InputError, Interrupted
 from buildkit.files import write_atomically
 from buildkit.nightly.delivery import Recipients
 from buildkit.nightly.junit import check_junit_path, junit_xml
-from buildkit.nightly.night_run import NOT_RUN_CODES, NightOptions, NightOutput, NightRunner
+from buildkit.nightly.night_run import NOT_RUN_CODES, NightOptions, NightRunner
 from buildkit.nightly.notices import Notice
 from buildkit.pipeline.events import Reporter
 
@@ -28,12 +28,14 @@ class NightlyRun:
 
     def run(self, sites: Sequence[str], options: NightOptions, junit: Path | None) -> int:
         """Returns the exit code."""
-        output = NightOutput(self.reporter, self._notify, self.recipients.redactor(self.environ))
+        redactor = self.recipients.redactor(self.environ)
         tonight, stopped = [], 0
         for site in sites:
             count = len(self.notices)
             try:
-                NightRunner(site, self.environ, options, output).run()
+                NightRunner(
+                    site, self.environ, options, self.reporter, self._notify, redactor
+                ).run()
             except Interrupted as stop:
                 stopped = stop.exit_code
                 break

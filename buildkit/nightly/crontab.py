@@ -17,7 +17,8 @@ _OWN = re.compile(r" # buildkit nightly: ([\w.+-]+)\s*$", re.ASCII)
 #: Slurm comments out the lines of a job that was cancelled.
 _SCRON = re.compile(r"(#DISABLED: )?#SCRON ")
 _FIRST_OPTION = "#SCRON --job-name=buildkit-nightly"
-_FIELD = r"(\*|\w{1,3}(-\w{1,3})?)(/\d+)?"
+_RANGE = r"(\*|\w{1,3}(-\w{1,3})?)(/\d+)?"
+_FIELD = re.compile(rf"{_RANGE}(,{_RANGE})*", re.ASCII)
 #: Debian's cron cuts a longer command short.
 _LONGEST_LINE = 990
 
@@ -27,9 +28,7 @@ def cron_time(at: str) -> str:
     if clock := re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])", at):
         return f"{int(clock[2])} {int(clock[1])} * * *"
     fields = at.split()
-    if len(fields) == 5 and all(
-        re.fullmatch(rf"{_FIELD}(,{_FIELD})*", f, re.ASCII) for f in fields
-    ):
+    if len(fields) == 5 and all(map(_FIELD.fullmatch, fields)):
         return " ".join(fields)
     raise InputError(
         f"--at {at!r} is not a time.", fix="Write 02:30, or cron's five fields: '30 2 * * 1-5'."

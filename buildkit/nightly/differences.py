@@ -112,7 +112,6 @@ def _probed_changes(old: LockFile, manifest: Manifest, environ: Mapping[str, str
     parts = {name: getattr(host_probe, name) for name in ("python", "c", "cxx", "mpi", "toolkit")}
     found = {name: part for name, part in parts.items() if part}
     libraries = {**old.toolchain.libraries, **host_probe.libraries}
-    changes = _toolchain_changes(
-        old, old.toolchain.model_copy(update=found | {"libraries": libraries})
-    )
+    toolchain = old.toolchain.model_copy(update=found | {"libraries": libraries})
+    changes = _toolchain_changes(old, toolchain)
     return [*(f"{part}: no longer found" for part in host_probe.problems), *changes]

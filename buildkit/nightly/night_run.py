@@ -67,22 +67,20 @@ def site_name(site: str) -> str:
     return Path(site).stem if "/" in site or site.endswith(SUFFIXES) else site
 
 
-@dataclass(frozen=True)
-class NightOutput:
-    """Where a night's progress and notices go."""
-
-    reporter: Reporter
-    #: Gets the notice of an earlier night that was killed, if any, and then tonight's.
-    notify: Callable[[Notice], None]
-    redactor: Redactor
-
-
 class NightRunner:
     def __init__(
-        self, site: str, environ: Mapping[str, str], options: NightOptions, output: NightOutput
+        self,
+        site: str,
+        environ: Mapping[str, str],
+        options: NightOptions,
+        reporter: Reporter,
+        send: Callable[[Notice], None],
+        redactor: Redactor,
     ) -> None:
-        self._site, self._environ, self._options, self._output = site, environ, options, output
-        self._collector = StepCollector(output.reporter, on_step=self._save_unfinished)
+        """`send` gets the notice of an earlier night that was killed, if any, then tonight's."""
+        self._site, self._environ, self._options = site, environ, options
+        self._send, self._redactor = send, redactor
+        self._collector = StepCollector(reporter, on_step=self._save_unfinished)
         self._settings = Nightly.model_construct()
         self._layout: Layout | None = None
         #: Set once this night holds the lock on the site's nights.
@@ -123,7 +121,7 @@ class NightRunner:
         self._settings, self._layout = site.nightly, layout
         for variables in site.variable_sections:
             for name, value in variables.items():
-                self._output.redactor.learn(f"{name}={value}")
+                self._redactor.learn(f"{name}={value}")
         make_shared_folder(layout.builds.parent, Audience.of(site.permissions))
         self._lock_nights(layout, held)
         last_good = next((night for night in read_nights(layout) if night.is_good), None)
@@ -259,7 +257,7 @@ class NightRunner:
         self._night = self._night.model_copy(update=facts)
 
     def _redacted(self, night: Night) -> Night:
-        return Night.model_validate(self._output.redactor.data(night.model_dump()))
+        return Night.model_validate(self._redactor.data(night.model_dump()))
 
     def _notify(self, night: Night, troubles: list[str]) -> None:
         def earlier() -> Iterator[Night]:
@@ -271,6 +269,6 @@ class NightRunner:
             self._redacted(night),
             earlier(),
             lost_nights=self._settings.lost_nights,
-            troubles=self._output.redactor.data(troubles),
+            troubles=self._redactor.data(troubles),
         )
-        self._output.notify(notice)
+        self._send(notice)

@@ -120,10 +120,9 @@ def remove_schedule(
     with exclusive(folder / "table"):
         for table in open_tables("auto", Environment(environ).runner()):
             labels = _covered(table, label)
+            scripts = [_script(folder, old, table) for old in labels]
             for manifest in _loadable(sites, environ):
-                _refuse_same_name(
-                    manifest, [_script(folder, old, table) for old in labels], environ
-                )
+                _refuse_same_name(manifest, scripts, environ)
             table.replace(labels, [])
             _remove_scripts(folder, {*labels, label}, table)
             removed += [_host(table)] if labels else []

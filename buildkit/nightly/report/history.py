@@ -54,9 +54,9 @@ def read_history(layout: Layout, since: datetime) -> SiteHistory:
     entries = [HistoryEntry(night, by_hand=False) for night in nights]
     known = {run for night in nights for run in night.runs}
     runs = list(itertools.takewhile(lambda run: run.started >= since, _other_runs(layout, known)))
-    entries += [
-        HistoryEntry(_as_night(layout.site, group), by_hand=True) for group in _commands(runs)
-    ]
+    # The runs of one command share their logs.
+    for _, group in itertools.groupby(reversed(runs), key=lambda run: run.logs):
+        entries.append(HistoryEntry(_as_night(layout.site, list(group)), by_hand=True))
     current = Builds(layout).current()
     entries.sort(key=lambda entry: entry.night.started)
     return SiteHistory(layout.site, current.id if current else None, entries)
@@ -68,12 +68,6 @@ def _other_runs(layout: Layout, known: set[str]) -> Iterator[RunResult]:
         with contextlib.suppress(PermissionError):
             if run := RunResult.load_if_intact(layout.runs / name / "result.json"):
                 yield run
-
-
-def _commands(newest_first: Sequence[RunResult]) -> Iterator[list[RunResult]]:
-    """The runs of one command share their logs."""
-    for _, runs in itertools.groupby(reversed(newest_first), key=lambda run: run.logs):
-        yield list(runs)
 
 
 def _as_night(site: str, runs: Sequence[RunResult]) -> Night:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+import itertools
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import timedelta
 from pathlib import Path
 from xml.etree.ElementTree import tostring
 
@@ -16,9 +16,8 @@ from buildkit.errors import InputError
 from buildkit.files import check_replaceable, write_atomically
 from buildkit.nightly.mail import printable
 from buildkit.nightly.report import plots
-from buildkit.nightly.report.history import HistoryEntry, SiteHistory, read_history
+from buildkit.nightly.report.history import SiteHistory, read_history
 from buildkit.payload.redactor import Redactor
-from buildkit.plot import Plot
 from buildkit.site.manifest import Manifest
 from buildkit.store.runs import now
 from buildkit.store.site_lookup import locate_site
@@ -29,32 +28,21 @@ _FEWEST_DAYS = 14
 _MOST_IN_A_DAY = 4
 
 
-@dataclass(frozen=True)
 class _Section:
-    history: SiteHistory
-    by_day: dict[date, list[HistoryEntry]]
-    plots: list[Plot]
-    marks: Counter[str]
-    #: Newest first.
-    troubles: list[HistoryEntry]
+    """One site's part of the page."""
 
-    @classmethod
-    def of(cls, history: SiteHistory) -> _Section:
-        entries, by_day = history.entries, defaultdict(list)
-        for entry in entries:
-            by_day[entry.night.started.astimezone().date()].append(entry)
+    def __init__(self, history: SiteHistory) -> None:
+        self.history, entries = history, history.entries
+        days = itertools.groupby(entries, lambda entry: entry.night.started.astimezone().date())
+        self.by_day = {day: list(own)[-_MOST_IN_A_DAY:] for day, own in days}
         drawn = [plots.step_times(entries), plots.cache_hits(entries), *plots.allreduces(entries)]
-        return cls(
-            history,
-            {day: own[-_MOST_IN_A_DAY:] for day, own in by_day.items()},
-            [plot for plot in drawn if plot],
-            Counter(entry.mark for entry in entries),
-            [entry for entry in reversed(entries) if entry.night.failure or entry.night.slowdowns],
-        )
+        self.plots = [plot for plot in drawn if plot]
+        self.marks = Counter(entry.mark for entry in entries)
+        self.troubles = [e for e in reversed(entries) if e.night.failure or e.night.slowdowns]
 
 
 def render(histories: Sequence[SiteHistory], redactor: Redactor) -> str:
-    sections = [_Section.of(history) for history in histories]
+    sections = [_Section(history) for history in histories]
     written = now().astimezone()
     known = [written.date(), *(day for section in sections for day in section.by_day)]
     count = max((max(known) - min(known)).days + 1, _FEWEST_DAYS)
