@@ -17,7 +17,7 @@ from buildkit.payload.collector_parts.main import collect_bundle
 from buildkit.payload.collector_parts.request import BundleRequest, RequestError, validated_request
 from buildkit.pipeline.autodetect import autodetected_host
 from buildkit.releases.active import active_build
-from buildkit.site.manifest import Manifest, load_manifest
+from buildkit.site.manifest import load_manifest
 from buildkit.site.search import find_site, site_folders
 from buildkit.support.active_python import active_python
 from buildkit.support.bundle import open_bundle
@@ -25,6 +25,7 @@ from buildkit.support.contents import BundleContents
 from buildkit.support.diagnosis import diagnose_bundle
 from buildkit.support.inference import infer_manifest
 from buildkit.support.site_collector import SiteCollector
+from buildkit.toolchain.host_probe import HostProbe
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def collect_install(request: BundleRequest, environ: Mapping[str, str]) -> Colle
 
 
 def collect_site(
-    site: str | Manifest,
+    site: str,
     request: BundleRequest,
     environ: Mapping[str, str],
     *,
@@ -57,14 +58,15 @@ def collect_site(
     with _as_input_errors():
         request = validated_request(request, environ)
         collection = Collection(environ, request.seconds)
-        path = site.path if isinstance(site, Manifest) else _find(site, environ)
+        path = find_site(site, site_folders(environ), start=Path.cwd())
         collection.add_file(path, "site.yaml", "the manifest as it is written")
         active = request._replace(python=active_python(environ))
+        collector = None
         try:
-            collector = _open_site(collection, site, environ, overrides, build_id)
+            host_probe = _probe(collection, site, path.stem, overrides)
+            collector = host_probe and SiteCollector(collection, host_probe, build_id)
         except PermissionError as error:
             collection.note_left_out(error.filename, error)
-            collector = None
         if collector and collector.is_in_other_environment and active.python:
             collection.note(
                 f"This describes the active {active.python}, which is not on a build of "
@@ -78,29 +80,18 @@ def collect_site(
         return _finish(collection, Path(request.output))
 
 
-def _open_site(
-    collection: Collection,
-    site: str | Manifest,
-    environ: Mapping[str, str],
-    overrides: Sequence[str],
-    build_id: str,
-) -> SiteCollector | None:
+def _probe(collection: Collection, site: str, name: str, sets: Sequence[str]) -> HostProbe | None:
+    """If the manifest does not load, notes that in the bundle and returns None."""
+    environ = collection.environ
     try:
-        manifest = site if isinstance(site, Manifest) else load_manifest(site, environ, overrides)
-        host_probe = autodetected_host(manifest, environ)
+        return autodetected_host(load_manifest(site, environ, sets), environ)
     except InputError as error:
-        name = site.name if isinstance(site, Manifest) else _find(site, environ).stem
         if active_build(environ):  # The user has a build, and needs no manifest to run it.
             collection.note(f"The site {name} is left out: {error.message}")
         else:
             attempt = {"site": name, "state": "never started", "problems": [error.message]}
             collection.index["attempt"] = attempt
         return None
-    return SiteCollector(collection, host_probe, build_id)
-
-
-def _find(site: str, environ: Mapping[str, str]) -> Path:
-    return find_site(site, site_folders(environ), start=Path.cwd())
 
 
 @contextlib.contextmanager

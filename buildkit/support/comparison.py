@@ -75,12 +75,9 @@ def _changes(a: View, b: View) -> Iterator[Change]:
         facts.append((a.built, b.built))
     for kind in sorted(a.lists.keys() & b.lists.keys()):
         ours, theirs = a.lists[kind], b.lists[kind]
-        names = sorted({*ours, *theirs})
-        if kind == "package":  # A lock file lists no package that comes with a Python.
-            names = [
-                n for n in names if n not in ("pip", "setuptools") or (n in ours and n in theirs)
-            ]
-        for name in names:
+        # A lock file lists no package that comes with a Python.
+        unlisted = {"pip", "setuptools"} & (ours.keys() ^ theirs) if kind == "package" else set()
+        for name in sorted({*ours, *theirs} - unlisted):
             if ours.get(name) != theirs.get(name):
                 yield Change(f"{kind} {name}", ours.get(name), theirs.get(name))
     for ours, theirs in facts:
@@ -101,9 +98,8 @@ def _built_differently(a: LockFile, b: LockFile, edits_are_known: bool) -> Itera
     is_mixed = bool(a.source.snapshot) != bool(b.source.snapshot)
     for change in changed_inputs(_without_secret_digests(a), _without_secret_digests(b)):
         is_about_pin = change.input.startswith(("submodule ", "source files"))
-        if not (is_mixed and is_about_pin) and not (
-            edits_are_known and change.input == "local edits"
-        ):
+        is_told_elsewhere = edits_are_known and change.input == "local edits"
+        if not (is_mixed and is_about_pin) and not is_told_elsewhere:
             yield change
 
 

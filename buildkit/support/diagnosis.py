@@ -21,8 +21,8 @@ _JOB_OUTCOMES: dict[str, Outcome] = {
 }
 
 
-def diagnose_bundle(bundle: Bundle, extra_rules: Sequence[Path] = ()) -> list[Finding]:
-    return report_on_bundle(bundle, extra_rules).findings
+def diagnose_bundle(bundle: Bundle) -> list[Finding]:
+    return report_on_bundle(bundle).findings
 
 
 def report_on_bundle(bundle: Bundle, extra_rules: Sequence[Path] = ()) -> Report:

@@ -123,9 +123,7 @@ class _Evidence:
             del trial.values[key]
         for key, value in values.items():
             if value:
-                spelt = (
-                    list(map(literal, value)) if isinstance(value, list) else literal(str(value))
-                )
+                spelt = [*map(literal, value)] if isinstance(value, list) else literal(str(value))
                 trial.put(key, spelt, comment)
                 comment = ""
         with contextlib.suppress(InputError):
@@ -195,9 +193,8 @@ class _Evidence:
             return
         name = VENDORS[vendor].archs_variable
         listed = settings.get(name) or self._contents.variables.get(name, "")
-        archs = [a for a in torch.archs if not a.startswith("compute_")] or re.findall(
-            r"[^;, ]+", listed
-        )
+        archs = [arch for arch in torch.archs if not arch.startswith("compute_")]
+        archs = archs or re.findall(r"[^;, ]+", listed)
         found: dict[str, Entry] = {"gpu.vendor": vendor, "gpu.archs": archs}
         self._offer(found, "as it was built")
         self._offer({"gpu.home": settings.get("CUDA_HOME") if vendor == "cuda" else None}, _CACHE)

@@ -54,11 +54,8 @@ def shadows_builds_launcher(bundle: Bundle) -> bool:
     if not (tool and lock):
         return False
     # The system's own mpirun is simply what is left when an MPI has its launcher by another name.
-    return str(PurePath(tool.path).parent) not in (
-        f"{lock.toolchain.mpi.home}/bin",
-        "/usr/bin",
-        "/bin",
-    )
+    expected = (f"{lock.toolchain.mpi.home}/bin", "/usr/bin", "/bin")
+    return str(PurePath(tool.path).parent) not in expected
 
 
 def without_own_module(names: Sequence[str], bundle: Bundle) -> list[str]:

@@ -107,10 +107,8 @@ def view_of(source: Bundle | Record | LockFile) -> View:
     _describe_toolchain(view, lock.toolchain, lock.variables, lock.manifest)
     view.built |= {"torch": lock.stock_version or lock.release}
     view.built |= {"commit": lock.source.commit[:12]} if lock.source.commit else {}
-    view.lists["package"] = {
-        canonicalize_name(p.name): p.version for p in lock.run_packages.packages
-    }
-    view.lists["package"].pop("torch", None)
+    packages = {canonicalize_name(p.name): p.version for p in lock.run_packages.packages}
+    view.lists["package"] = {name: packages[name] for name in packages if name != "torch"}
     if not lock.source.dirty:
         view.facts["local edits"] = "none"
     return view
@@ -157,10 +155,8 @@ def _describe_toolchain(
         view.facts["libmpi"] = str(Path(toolchain.mpi.library).resolve())
     if family := family_of(toolchain.mpi.flavor):
         view.facts["launcher"] = f"{family}'s"
-    view.built |= {
-        "Python": toolchain.python.version,
-        "C++ compiler": _compiler_name(toolchain.cxx.path),
-    }
+    view.built["Python"] = toolchain.python.version
+    view.built["C++ compiler"] = _compiler_name(toolchain.cxx.path)
     view.built |= _flags(variables)
     view.lists["manifest"] = dict(_flattened(manifest))
 

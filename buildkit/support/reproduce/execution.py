@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,7 +31,7 @@ from buildkit.pipeline.contexts import ProofContext, ProofRequest
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.options import TRIAL, BuildOptions, PriorWork
 from buildkit.pipeline.runner import run_build
-from buildkit.pipeline.step_log import StepLog, recorded_run
+from buildkit.pipeline.step_log import StepLog, StepReport, recorded_run
 from buildkit.pipeline.steps import PROOF_STEPS, names_until
 from buildkit.process import Runner
 from buildkit.schedulers.allocation import current_allocation
@@ -43,7 +45,7 @@ from buildkit.store.builds import Build
 from buildkit.store.inventory import Inventory, is_complete
 from buildkit.store.locks import SiteLock
 from buildkit.store.packages import Wheelhouse
-from buildkit.store.runs import finished_runs, now
+from buildkit.store.runs import Kind, finished_runs, now
 from buildkit.support.bundle import open_bundle
 from buildkit.support.collection import collect_install
 from buildkit.support.comparison import Difference, compare
@@ -75,19 +77,14 @@ class Result:
 def reproduce(plan: ReproductionPlan, reporter: Reporter) -> Result:
     """Raises where there can be no verdict: the source is lost, or the ranks cannot run here."""
     workspace = plan.workspace
-    workspace.claim()
-    with SiteLock(
-        workspace.folder / "holder.json", Environment(plan.environ).runner()
-    ) as site_lock:
-        reproduction = _Reproduction(plan, reporter)
+    workspace.create()
+    runner = Environment(plan.environ).runner()
+    with SiteLock(workspace.folder / "holder.json", runner) as site_lock:
+        here = _Reproduction(plan, reporter)
         theirs = failure_in(plan.ticket.bundle) if plan.ticket.bundle else None
-        ours = reproduction.run(
-            site_lock, run_all_checks=bool(theirs and theirs.step == "preflight")
-        )
-        differences = reproduction.differences()
-    return Result(
-        judge(theirs, ours), theirs, ours, reproduction.build, differences, reproduction.unmatched
-    )
+        ours = here.run(site_lock, run_all_checks=bool(theirs and theirs.step == "preflight"))
+        differences = here.differences()
+    return Result(judge(theirs, ours), theirs, ours, here.build, differences, here.unmatched)
 
 
 class _Reproduction:
@@ -116,13 +113,20 @@ class _Reproduction:
         except BuildkitError as error:
             if error.exit_code == ProofUnavailableError.exit_code:
                 error.fix = "Run the same command where two ranks can start. The build is kept."
-            has_no_verdict = error.exit_code in _NO_VERDICT or isinstance(
-                error.__cause__, LostSourceError
-            )
-            if has_no_verdict or not (failure := self._last_failure()):
+            is_lost = isinstance(error.__cause__, LostSourceError)
+            if is_lost or error.exit_code in _NO_VERDICT or not (failure := self._last_failure()):
                 raise
             return failure
         return None
+
+    @contextlib.contextmanager
+    def _step(self, kind: Kind, name: str, exit_code: int) -> Iterator[StepReport]:
+        """Records one step as a run of its own."""
+        with (
+            recorded_run(self._layout, kind) as run,
+            StepLog(run, self._reporter).step(name, exit_code) as step,
+        ):
+            yield step
 
     def _last_failure(self) -> FailureSummary | None:
         """Reads it from the stored runs, because it may have happened in a scheduler's job."""
@@ -160,37 +164,27 @@ class _Reproduction:
             raise ProofUnavailableError("The build is made, and its launch needs a job.")
 
     def _rebuild(self, *, run_all_checks: bool) -> Path | None:
-        plan, environ = self._plan, self._environ
+        plan = self._plan
         site, repeat = self._prepare_source()
         manifest = write_manifest(site, plan.ticket, plan.workspace)
-        options = BuildOptions(
-            until="install" if plan.replay else "smoke",
-            here=plan.request.here,
-            trial=True,
-            skip=()
-            if run_all_checks
-            else tuple(c.name for c in CHECKS if c.name not in _ALWAYS_CHECKED),
-        )
+        skip = tuple(c.name for c in CHECKS if not run_all_checks and c.name not in _ALWAYS_CHECKED)
+        until = "install" if plan.replay else "smoke"
+        options = BuildOptions(until=until, here=plan.request.here, trial=True, skip=skip)
         prior = PriorWork(
             repeat=repeat,
             fallback_caches=plan.fallback_caches,
             as_built=plan.as_built,
             unguarded=not repeat.backend if repeat else plan.ticket.is_by_hand,
         )
-        constraints = pip_constraints(plan, self._reporter)
-        self.build = run_build(
-            manifest, environ | constraints, options, prior, self._reporter
-        ).build
+        environ = self._environ | pip_constraints(plan, self._reporter)
+        self.build = run_build(manifest, environ, options, prior, self._reporter).build
         return self.build.prefix if self.build else None
 
     def _prepare_source(self) -> tuple[Site, LockFile | None]:
         plan, lock = self._plan, self._plan.ticket.lock
         if not (plan.ticket.source or plan.overrides("source.ref", "source.path")):
             return plan.site, lock
-        with (
-            recorded_run(self._layout, "build") as run,
-            StepLog(run, self._reporter).step("fetch", SourceError.exit_code) as step,
-        ):
+        with self._step("build", "fetch", SourceError.exit_code) as step:
             runner = Runner(Environment(self._environ).runner().env, step.log)
             access = Access(
                 self._layout.cache, runner, plan.site.source.timeout, False, plan.fallback_caches
@@ -198,19 +192,14 @@ class _Reproduction:
             site = with_users_checkout(plan, access, self._reporter)
             step.detail = without_credentials(site.source.location)
             if lock:
-                only = files_to_fetch(site)
-                lock = lock.model_copy(
-                    update={"source": pin_source(site.source, access, only=only)}
-                )
+                pin = pin_source(site.source, access, only=files_to_fetch(site))
+                lock = lock.model_copy(update={"source": pin})
         return site, lock
 
     def _install_stock(self, version: str) -> Path:
         plan, venv = self._plan, self._plan.workspace.stock
         environ = self._environ | pip_constraints(plan, self._reporter)
-        with (
-            recorded_run(self._layout, "build") as run,
-            StepLog(run, self._reporter).step("install", CompileError.exit_code) as step,
-        ):
+        with self._step("build", "install", CompileError.exit_code) as step:
             step.detail = f"torch {version}"
             if is_complete(venv.with_suffix(".json"), venv):
                 step.reused(step.detail)
@@ -242,10 +231,7 @@ class _Reproduction:
         replaying = Replaying(replay, site, prefix, toolchain, plan.workspace.launch, self._environ)
         env = replaying.environment(self._reporter)
         self._launched = (prefix, env)
-        with (
-            recorded_run(self._layout, "proof") as run,
-            StepLog(run, self._reporter).step(LAUNCH, ProofError.exit_code) as step,
-        ):
+        with self._step("proof", LAUNCH, ProofError.exit_code) as step:
             step.detail = replaying.run(env, step.log, self.unmatched.append)
 
     def differences(self) -> list[Difference]:

@@ -59,7 +59,7 @@ class ReproductionPlan:
 def plan_reproduction(
     ticket: Ticket, request: ReproductionRequest, environ: Mapping[str, str]
 ) -> ReproductionPlan:
-    workspace, bundle = Workspace.choose(ticket, request.workspace, environ), ticket.bundle
+    workspace, bundle = Workspace(ticket, request.workspace, environ), ticket.bundle
     paths = map_paths(bundle.contents.paths if bundle else {}, environ, request.maps)
     site = choose_site(ticket, paths, workspace, environ, request.overrides)
     is_compiled = bundle and ticket.is_by_hand and not ticket.stock_version
@@ -70,22 +70,13 @@ def plan_reproduction(
         replay = plan_replay(bundle, site, paths, workspace, environ)
         if is_overridden(request.overrides, "modules"):
             replay = replace(replay, modules=list(site.modules), modules_win=True)
-    fallback_caches = _fallback_caches(ticket, request, environ)
+    ours = [own_workspace(environ), layout_of("", Site.model_construct(), environ).workspace]
+    caches = _fallback_caches(ticket, list(request.borrow), ours)
     existing = None
     if not _needs_own_build(ticket, request, site, workspace):
-        default = layout_of("", Site.model_construct(), environ).workspace
-        existing = find_build(ticket, [*request.borrow, own_workspace(environ), default], environ)
+        existing = find_build(ticket, [*request.borrow, *ours], environ)
     return ReproductionPlan(
-        ticket,
-        request,
-        environ,
-        workspace,
-        paths,
-        site,
-        as_built,
-        fallback_caches,
-        replay,
-        existing,
+        ticket, request, environ, workspace, paths, site, as_built, caches, replay, existing
     )
 
 
@@ -100,14 +91,11 @@ def _needs_own_build(
     return request.rebuild or is_changed or workspace.source.exists()
 
 
-def _fallback_caches(
-    ticket: Ticket, request: ReproductionRequest, environ: Mapping[str, str]
-) -> tuple[Path, ...]:
+def _fallback_caches(ticket: Ticket, borrowed: list[Path], ours: list[Path]) -> tuple[Path, ...]:
     """The caches of the user's workspace, of the one around a record, and of our own."""
     theirs = ticket.bundle.contents.paths.get("workspace") if ticket.bundle else None
     named = (Path(str(folder)) for folder in (theirs, ticket.manifest.get("workspace")) if folder)
-    default = layout_of("", Site.model_construct(), environ).workspace
     around = ticket.file.resolve().parents[3:4]  # The parent of SITE/builds/ID/record.json.
-    folders = [*request.borrow, *named, *around, own_workspace(environ), default]
+    folders = [*borrowed, *named, *around, *ours]
     caches = (folder / "cache" for folder in folders if folder.is_absolute())
     return tuple(dict.fromkeys(filter(is_readable, caches)))

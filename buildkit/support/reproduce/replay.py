@@ -219,9 +219,8 @@ class Replaying:
     def _fill_folder(self) -> None:
         self.folder.mkdir(exist_ok=True)
         for file in self.replay.files:
-            (self.folder / file.name).unlink(
-                missing_ok=True
-            )  # An earlier run may have left a link.
+            # An earlier run may have left a link.
+            (self.folder / file.name).unlink(missing_ok=True)
             shutil.copy(file, self.folder / file.name)
         for path in (path for word in self.replay.program for path in paths_in(word)):
             # The program expects the folders that the user had.

@@ -53,9 +53,7 @@ class FailureSummary:
     def of_findings(cls, step: str, findings: Sequence[Finding], log: str = "") -> FailureSummary:
         first, *others = findings
         cause = "" if first.cause == UNKNOWN else first.cause
-        text = (
-            first.explanation if first.file == INDEX else first.text
-        )  # The index has no log line.
+        text = first.explanation if first.file == INDEX else first.text  # The index is not a log.
         also = [finding.cause for finding in others if finding.cause != UNKNOWN]
         unexplained = [finding.text for finding in others if finding.cause == UNKNOWN]
         return cls(step, cause, text, log, also, unexplained)
@@ -90,10 +88,8 @@ def judge(theirs: FailureSummary | None, ours: FailureSummary | None) -> Verdict
 def _is_same(theirs: FailureSummary, ours: FailureSummary) -> bool:
     if ours.step not in (_BUILD_STEPS if theirs.step == _BY_HAND else (theirs.step,)):
         return False
-    has_same_words = bool(
-        _normalised_lines("\n".join([theirs.text, *theirs.unexplained]))
-        & _normalised_lines(ours.text)
-    )
+    their_lines = _normalised_lines("\n".join([theirs.text, *theirs.unexplained]))
+    has_same_words = bool(their_lines & _normalised_lines(ours.text))
     if not (theirs.cause and ours.cause):
         return has_same_words
     if ours.step in _BUILD_STEPS:  # One rule covers a great many compile errors.
