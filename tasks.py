@@ -61,11 +61,11 @@ def test(slow: bool = False, gpu: bool = False, match: str = "", quick: bool = F
 
 @command()
 def lint() -> None:
-    """Run ruff on all code, and strict mypy and import-linter on the source.
+    """Run ruff on all code, strict mypy and import-linter on the source, and check the manual.
 
     Example: ./invoke lint
     """
-    checks = [("ruff", "check"), ("ruff", "format", "--check"), ("mypy",)]
+    checks = [("ruff", "check"), ("ruff", "format", "--check"), ("mypy",), ("mkdocs", "build")]
     codes = [_python(*check) for check in checks]
     if not (linter := Path(sys.executable).with_name("lint-imports")).exists():
         raise InputError("import-linter needs Python 3.11.", fix="Lint with a newer Python.")
@@ -75,11 +75,12 @@ def lint() -> None:
 
 @command()
 def docs() -> None:
-    """Write the generated files: the manifest's reference and JSON Schema, and collector.py.
+    """Write the generated files: the task and manifest references, the schema and collector.py.
 
     Example: ./invoke docs
     """
-    codes = _python("tools.generate_manifest_docs", "docs"), _python("tools.generate_collector")
+    pages = ("tools.generate_manifest_docs", "tools.generate_task_docs")
+    codes = [*(_python(tool, "docs") for tool in pages), _python("tools.generate_collector")]
     raise Exit(code=max(codes))
 
 

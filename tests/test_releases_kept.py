@@ -1,4 +1,4 @@
-"""What an earlier release stored opens whole. docs/development.md lists the releases."""
+"""What an earlier release stored opens whole. CONTRIBUTING.md lists the releases."""
 
 import json
 import subprocess

@@ -99,4 +99,5 @@ def test_a_launcher_that_hangs_is_ended_by_the_limit_or_by_a_signal(kit, doctor)
 
 def test_the_docs_list_every_check():
     table = (ROOT / "docs/doctor.md").read_text().partition("| Check |")[2].partition("\n\n")[0]
-    assert re.findall(r"^\| `([\w-]+)` \|", table, re.MULTILINE) == [c.name for c in CHECKS]
+    first_column = " ".join(row.split("|")[1] for row in table.splitlines()[1:])
+    assert sorted(re.findall(r"`([\w-]+)`", first_column)) == sorted(c.name for c in CHECKS)

@@ -48,7 +48,11 @@ def test_a_prebuilt_triton_compiles_a_kernel(real_build, tmp_path):
 
 @pytest.mark.slow
 def test_horovod_on_a_torch_that_it_supports(kit, manifest):
-    """Neither strategy builds so old a PyTorch, so this calls the extras' steps on conda's."""
+    """Neither strategy builds so old a PyTorch, so this calls the extras' steps on conda's.
+
+    micromamba create -p /var/tmp/buildkit-tests/pytorch-2.0 -c conda-forge \\
+        'pytorch=2.0.0=cpu_generic*' python=3.11 'numpy<2'
+    """
     prefix = components.conda_prefix("pytorch-2.0")
     kit.site(manifest, python=str(prefix / "bin/python"))
     kit.run("fetch", "--site=test")

@@ -1,4 +1,4 @@
-"""The steps up to configure on real PyTorch 2.6.0. They need Debian 13: see docs/development.md."""
+"""The steps up to configure on real PyTorch 2.6.0. They need Debian 13: see docs/rehearsals.md."""
 
 import json
 import platform

@@ -1,0 +1,57 @@
+site_name: buildkit
+site_dir: dist/manual
+theme: {name: readthedocs, highlightjs: false}  # The highlighter would load from a CDN.
+hooks: [tools/mkdocs_pages.py]
+strict: true
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - README.md
+  - Tutorials:
+      - docs/tutorials/first-build.md
+      - docs/tutorials/nightly-module.md
+      - docs/tutorials/ticket.md
+  - Building:
+      - docs/building.md
+      - docs/sites.md
+      - docs/init.md
+      - docs/doctor.md
+      - docs/sources.md
+      - docs/gpu-mpi.md
+      - docs/extras.md
+      - docs/jobs.md
+      - docs/air-gap.md
+      - docs/caching.md
+  - Running:
+      - docs/launching.md
+      - docs/hosts.md
+      - docs/launchers.md
+      - docs/containers.md
+      - docs/mpi-backend.md
+      - docs/recipes.md
+      - docs/measuring.md
+  - Publishing:
+      - docs/releases.md
+      - docs/modules.md
+      - docs/nightly.md
+      - docs/clean.md
+  - Support:
+      - docs/diagnose.md
+      - docs/support.md
+      - docs/reproduce.md
+      - docs/secrets.md
+  - Look-up:
+      - docs/glossary.md
+      - docs/tasks.md
+      - docs/manifest-keys.md
+      - docs/formats.md
+  - The project:
+      - docs/performance.md
+      - docs/tested.md
+      - docs/rehearsals.md
+      - docs/simulated-device.md
+      - CONTRIBUTING.md
+      - CHANGELOG.md
