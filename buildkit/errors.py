@@ -55,13 +55,13 @@ class ProofUnavailableError(BuildkitError):
 
 
 class SiteBusyError(BuildkitError):
-    """Another run holds the site."""
+    """Another run has locked the site."""
 
     exit_code = 75
 
 
 class NotRunError(BuildkitError):
-    """The scheduler took no job, or started none in time. That says nothing about the build."""
+    """The scheduler refused a job, or did not start it in time. The build itself may be fine."""
 
     exit_code = 69
 
@@ -77,7 +77,7 @@ class CommandError(BuildkitError):
 class Interrupted(BaseException):
     """A signal arrived. Like KeyboardInterrupt, it passes through `except Exception`."""
 
-    advice = "The same command goes on from here."
+    advice = "Run the same command again to continue."
 
     def __init__(self, number: int) -> None:
         super().__init__(f"stopped by {signal.Signals(number).name}")

@@ -129,7 +129,7 @@ def check_replaceable(path: Path, mark: bytes, flag: str) -> None:
         if not start or mark in start:
             return
     raise InputError(
-        f"{path} exists, and buildkit did not write it.", fix=f"Give {flag} another file's name."
+        f"{path} exists, and buildkit did not write it.", fix=f"Give {flag} a different file name."
     )
 
 

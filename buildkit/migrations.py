@@ -24,7 +24,7 @@ _UPGRADES: dict[str, Callable[[Json], Json]] = {
     "buildkit-record": lambda record: {**record, "lock": _lock(record["lock"])},
     # The first release did not list the outside files that a compile read.
     "buildkit-compiled": lambda compiled: {"outside": None, **compiled},
-    # Nor did it note where pip took the packages from.
+    # The first release did not record where pip took the packages from.
     "buildkit-packages": lambda resolution: {"origins": None, **resolution},
 }
 
@@ -50,7 +50,7 @@ source:
 
 
 def upgrade_manifest(manifest: dict[Any, Any], *, extends_local: bool) -> list[str]:
-    """Removes the series `mpi-backend`. Returns, as YAML, the settings to put beneath the rest.
+    """Removes the series `mpi-backend`. Returns YAML with defaults that replace it.
 
     `manifest` is merged, but not yet validated.
     """

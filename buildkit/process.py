@@ -286,7 +286,7 @@ def own_tag() -> str:
 
 
 def end_tagged(tag: str, *, group: int | None = None) -> None:
-    """Ends the programs marked with `tag`, and process group `group`: politely, then not."""
+    """Sends SIGTERM, then SIGKILL, to the programs marked with `tag` and to process `group`."""
     for number in (signal.SIGTERM, signal.SIGKILL):
         if not (targets := [*_tagged(tag), *([-group] if group else [])]):
             return

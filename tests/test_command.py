@@ -1,12 +1,17 @@
 """The command line, and the package as users install it."""
 
+import re
 import shutil
 import subprocess
 import sys
 
 import pytest
 
+from buildkit.cli.flags import open_site
+from buildkit.cli.render.outcome import first_launch
 from buildkit.cli.tasks import TASKS
+from buildkit.pipeline.jobs.scripts import keep_tool
+from buildkit.site.layout import Layout
 from buildkit.store.packages import pip
 from tests.driver import COMMAND, ROOT
 from tests.projects import Repository, git
@@ -41,6 +46,35 @@ def test_help_is_not_taken_for_a_file(kit):
     shown = kit.run("reproduce", "--help").stdout
     assert shown.startswith("Usage: buildkit reproduce BUNDLE [flags]") and "--yes" in shown
     assert "--set=STRING" in shown
+
+
+def test_a_suggested_command_starts_the_tool_however_it_was_started(kit, tmp_path):
+    job_copy = keep_tool(Layout("test", tmp_path, tmp_path, None))
+    on_path = {"PATH": f"{COMMAND.parent}:{kit.env['PATH']}"}
+    for start, path, begins in [
+        ([COMMAND], on_path, "buildkit"),
+        ([COMMAND], {"PATH": "/usr/bin:/bin"}, str(COMMAND)),
+        ([sys.executable, "-I", job_copy], on_path, sys.executable),
+    ]:
+        options = {"env": kit.env | path, "capture_output": True, "text": True}
+        said = subprocess.run([*start, "biuld"], **options).stderr
+        suggested = re.search(r"fix: `(.+?)`", said)[1]
+        assert suggested.startswith(begins + " ")
+        assert "Usage:" in subprocess.run(suggested, shell=True, **options).stdout
+
+
+@pytest.mark.parametrize(
+    ("site", "account", "job", "flags"),
+    [
+        ("local", "", "", "--per-node 2"),
+        ("vista", "", "", "--submit --nodes 2"),
+        ("vista", "ABC", "", "--submit --nodes 2 --account ABC"),
+        ("vista", "", "7", "--per-node 2"),
+    ],
+)
+def test_the_launch_suggested_on_a_login_node_is_a_job(monkeypatch, site, account, job, flags):
+    monkeypatch.setenv("SLURM_JOB_ID", job)
+    assert first_launch(open_site(site, account=account))[1] == flags.split()
 
 
 def test_every_task_has_an_example_and_help_for_each_flag():

@@ -19,14 +19,15 @@ from buildkit.errors import BuildkitError, InputError, Interrupted
 from buildkit.process import signals_as_exceptions
 
 _COMMON_HELP = {
-    "site": "A site's name or a manifest's path. Default: $BUILDKIT_SITE, or this host's site.",
+    "site": "The site's name, or the path of its manifest. Default: $BUILDKIT_SITE, else the site "
+    "whose `hosts` matches this host.",
     "set_": "Override a manifest key, as KEY=VALUE. Repeatable.",
     "json_": "Print one JSON document on stdout.",
     "ref": "Build this branch, tag or commit.",
     "source": "Build this local checkout or git URL.",
-    "strategy": "full, or backend for only the MPI backend on a stock wheel.",
-    "account": "The scheduler's account to charge.",
-    "promote": "Move `current` also after --ref, --source or --set.",
+    "strategy": "full compiles all of PyTorch; backend only the MPI backend, for a prebuilt torch.",
+    "account": "The account that the scheduler charges.",
+    "promote": "Make the build current even though --ref, --source, --set or --strategy was used.",
 }
 Body = Callable[..., None]
 

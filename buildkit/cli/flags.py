@@ -43,19 +43,22 @@ def open_site(
         manifest = load_manifest(str(manifest.path), os.environ, settings)
     elif is_unused:
         raise InputError(
-            f"{'--source' if source else '--ref'} would have no effect: buildkit's backend on "
-            "build.torch needs no source.",
+            f"{'--source' if source else '--ref'} would have no effect, because this site compiles "
+            "only buildkit's MPI backend, for the prebuilt torch in build.torch.",
             fix="To build that source's own backend, add --set build.backend=source.",
         )
     if account and not resolved.scheduler:
-        raise InputError(f"{manifest.name} has no scheduler to charge.", fix="Leave out --account.")
+        raise InputError(
+            f"--account was given, but site {manifest.name} has no scheduler.",
+            fix="Leave out --account.",
+        )
     return with_account(manifest, account, os.environ)
 
 
 def site_in_use(build: Build | None = None) -> str:
     """The default --site of a task that uses builds: that of the loaded module or active venv.
 
-    $BUILDKIT_SITE comes before it, and this host's site after it. `build` goes before the active.
+    The order is $BUILDKIT_SITE, the site of `build`, that of the active build, this host's site.
     """
     from buildkit.releases.active import active_build
     from buildkit.releases.site_copy import manifest_of
@@ -80,12 +83,16 @@ def open_build(site: str, overrides: Sequence[str], build_id: str) -> Build:
 
 def require_build(build_id: str) -> None:
     if not build_id:
-        raise InputError("No build was given.", fix="Add --build ID; `status` lists the ids.")
+        raise InputError(
+            "No build was given.", fix="Add --build ID. The `status` task lists the ids."
+        )
 
 
 def parse_count(text: str, flag: str, most: int = 100_000) -> int | None:
     if text and not (re.fullmatch(r"[0-9]{1,9}", text) and 1 <= int(text) <= most):
-        raise InputError(f"{flag} {text} will not do.", fix=f"Write a number from 1 to {most}.")
+        raise InputError(
+            f"{flag} must be a whole number from 1 to {most}, got '{text}'.", fix=f"Correct {flag}."
+        )
     return int(text) if text else None
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import gc
 import inspect
+import os
 import re
 import sys
 
@@ -58,7 +59,8 @@ class _Program(Program):
         context = self.parser.contexts[name]
         operands = [str(argument.name).upper() for argument in context.positional_args]
         print(" ".join(["Usage:", self.binary, name, *operands, "[flags]"]), end="\n\n")
-        print(inspect.getdoc(self.collection[name]), end="\n\n")
+        text = inspect.getdoc(self.collection[name]) or ""
+        print(text.replace(f"buildkit {name}", f"{self.binary} {name}"), end="\n\n")
         lists = {name for name, flag in context.flags.items() if flag.kind is list}
         rows = context.help_tuples()  # invoke shows a repeatable flag as if it took no value.
         if rows:  # invoke cannot lay out an empty table.
@@ -109,7 +111,9 @@ class _Program(Program):
         return f"`{unknown[1]}` is not {kind}. {did_you_mean(unknown[1], choices)}".strip()
 
     def _usage_error(self, message: str) -> Exit:
-        advice = f"`{own_command('--help')}` lists the tasks, and `TASK --help` their flags."
+        advice = (
+            f"`{own_command('--help')}` lists the tasks. Add --help after a task to list its flags."
+        )
         document = failure_document(message, advice, InputError.exit_code)
         print(f"error: {document['error']}\nfix: {advice}", file=sys.stderr)
         if "--json" in self._own_words:
@@ -126,4 +130,4 @@ def main(namespace: Collection | None = None) -> None:
     # In a key such as launch.env.MY_KEY, the last part shows whether the value is a secret.
     names = (re.sub(r"^(--set=)?[\w.]*\.(?=\w+=)", "", word) for word in sys.argv[1:])
     learn_secrets({}, names)
-    _Program(__version__, namespace, "buildkit", own_command()).run()
+    _Program(__version__, namespace, "buildkit", os.environ.get("BUILDKIT_COMMAND")).run()

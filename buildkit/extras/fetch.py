@@ -93,7 +93,8 @@ class ExtraPinner:
         if release not in SpecifierSet(supported):
             raise SourceError(
                 f"It works with PyTorch {supported}, and this is {release}.",
-                fix="Leave it out. With a source or patches that port it, set its `supports`.",
+                fix="Remove it from `extras`. If your source or patches make it work with this "
+                "PyTorch, set its `supports`.",
             )
         old = next((pin for pin in self.repeated if pin.name == name), None)
         patches, check = (old.patches, old.check) if old else _read_files(extra, release)
@@ -162,7 +163,7 @@ class ExtraPinner:
                     return folder
         raise SourceError(
             f"{source.location} has no setup.py or pyproject.toml in `{folders[0]}`.",
-            fix="Set its `folder` to the one that has.",
+            fix="Set its `folder` to the folder that has one of them.",
         )
 
     def _with_packages(self, draft: _Draft, provided: dict[str, str], extras: set[str]) -> ExtraPin:

@@ -93,12 +93,15 @@ def _compile(
         if not done.ok:
             raise CommandError(
                 f"Its compile {done.ending}, in {runner.cwd}.",
-                fix="Its `env`, `requires` and `patches` can change the compile. PyTorch is kept.",
+                fix="Adjust the extra's `env`, `requires` or `patches`, and build again. PyTorch "
+                "will not be recompiled.",
                 output=done.output,
             )
         (wheel,) = output.glob("*.whl")
         if (built := describe_wheel(wheel).name) != extra.name:
-            raise CompileError(f"Its source is that of {built}.", fix=f"Name the extra {built}.")
+            raise CompileError(
+                f"Its source builds the package {built}.", fix=f"Rename the extra to {built}."
+            )
         kept = keep_compiled(ctx.wheelhouse(log), key, wheel, [], watcher.outside_files(runner))
     remove(home)
     return kept

@@ -53,8 +53,8 @@ def _check(
     if others := other_mpis(libraries, mpi):
         raise ProofError(
             f"It loads {others[0]}, and the build's MPI is {Path(mpi.library).resolve()}.",
-            fix="Point its compile at the build's MPI in its `env`. It is given MPICC, MPICXX and "
-            "MPI_HOME, and CMake is told.",
+            fix="In the extra's `env`, set the variable by which it finds its MPI. buildkit "
+            "already sets MPICC, MPICXX, MPI_HOME and CMake's MPI paths.",
         )
     passed = sum(report["passed"] for report in reports)
     if not done.ok or passed != 2:

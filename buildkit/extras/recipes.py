@@ -94,9 +94,9 @@ def choose_origin(
         facts[fact] = ((torch.tree and torch.tree.read(path)) or "").strip()
         if not re.fullmatch(r"\w[\w.+-]*", facts[fact]):
             raise SourceError(
-                f"The source names no {name} in {path}."
+                f"PyTorch's source does not name a version of {name} in {path}."
                 if torch.tree
-                else f"This stock torch brings no {name}, and does not say which it needs.",
+                else f"This prebuilt torch does not say which version of {name} it needs.",
                 fix=f"Set extras.{name}.version, or leave {name} out.",
             )
     version = recipe.version and recipe.version.format_map(facts)

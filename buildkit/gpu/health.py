@@ -9,7 +9,9 @@ from buildkit.gpu import VENDORS
 from buildkit.gpu.base import GpuVendor
 from buildkit.machine.environment import Environment
 
-REPAIR = "Have its driver repaired; after a driver update, a reboot often does that."
+REPAIR = (
+    "Ask the administrators to repair its driver. After a driver update, a reboot is often enough."
+)
 CHOOSE_THE_CPU = "To build for the CPU on purpose, add --set gpu.vendor=none."
 
 

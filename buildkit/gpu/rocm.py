@@ -94,7 +94,7 @@ class Rocm(GpuVendor):
                 return None
             return "/dev/kfd is missing, or you are not in the group that owns it."
         if unclaimed := [gpu.name for gpu in pci_gpus(_PCI_ID) if not (gpu / "driver").exists()]:
-            return f"no driver has taken the AMD GPU at PCI address {unclaimed[0]}."
+            return f"no driver is bound to the AMD GPU at PCI address {unclaimed[0]}."
         return None
 
     def build_variables(self, site: Site) -> dict[str, str]:

@@ -14,7 +14,7 @@ from buildkit.migrations import Json
 from buildkit.site.model import BackendName, Site
 from buildkit.toolchain.host_probe import Toolchain
 
-#: Version 1 knew the build packages by their versions alone, and could patch a tree wrongly.
+#: Version 1 hashed only the versions of the build packages, and could patch a tree wrongly.
 KEY_VERSION = 2
 _KEYS = {
     "tree": keys.tree_key,

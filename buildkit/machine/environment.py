@@ -92,7 +92,7 @@ class Environment:
         if found := self.which(name):
             return found
         if hidden := shutil.which(name, path=self.environ.get("PATH", "")):
-            fix = f"An active conda or venv is ignored. To use its copy, set {key} to {hidden}."
+            fix = f"An active conda env or venv is ignored. To use its copy, set {key} to {hidden}."
         else:
             fix = f"Install it, add its module to `modules`, or set {key} to its path."
         raise PreflightError(f"{name} ({key}) was not found.", fix=fix)

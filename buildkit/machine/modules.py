@@ -65,7 +65,7 @@ def load_modules(commands: Sequence[str], environ: Mapping[str, str]) -> Environ
         raise PreflightError(
             "The manifest lists modules, but this machine has no `module` command.",
             fix="Run this on the cluster, or set MODULESHOME to Lmod's or Environment Modules' "
-            "folder. To go without modules, add --set modules=[].",
+            "folder. To build without modules, add --set 'modules=[]'.",
         )
     before, _, after = done.stdout.partition("\0\0")
     if not done.ok:
@@ -162,7 +162,7 @@ def _load_error(
             fix = f"This machine has {', '.join(offered)}. Put one of them in `modules`."
         elif hidden := _listed("spider", name, earlier, environ):
             fix = (
-                f"This machine has {', '.join(hidden)}, but only after other modules. "
+                f"This machine has {', '.join(hidden)}, but other modules must be loaded first. "
                 f"`module spider {hidden[-1]}` names those; put them earlier in `modules`."
             )
     return PreflightError(f"`module {command}` failed: {output}", fix=fix)

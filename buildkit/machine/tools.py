@@ -1,4 +1,4 @@
-"""The Python and the compilers: where they are, and what tells one from another."""
+"""The Python and the compilers: finding them, and identifying their versions."""
 
 from __future__ import annotations
 

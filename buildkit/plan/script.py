@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from buildkit import shipped
 from buildkit.payload.redactor import Redactor
 from buildkit.payload.secret_patterns import REMOVED
 from buildkit.pipeline.script_writer import ScriptWriter
@@ -22,6 +23,11 @@ def as_script(manifest: Manifest, environ: Mapping[str, str], series: Sequence[P
     site = plan.site
     writer = ScriptWriter(site, series, plan.env, plan.unset, secrets, redactor)
     lines = ["#!/bin/bash", f"# Builds {plan.name!r} in a new folder below the current one."]
+    lines += [
+        "# It submits no job, and ends by starting two ranks. On a cluster, run it inside a job.",
+        "# It needs a network, the site's compilers and MPI, and buildkit's files in this folder:",
+        f"#   {str(shipped.PAYLOAD)!r}",
+    ]
     lines += [f"# build.backend: {plan.backend}"]
     lines += [f"# It leaves out the extras: {', '.join(site.extras)}."] if site.extras else []
     steps = (line for step in STEPS if step.applies_to(site) for line in step.shell(writer))

@@ -14,6 +14,7 @@ class Cache(Section):
     compiler: Annotated[Literal["auto", "ccache", "sccache", "none"], AnyCase] = "auto"
     """`auto` takes ccache, or sccache if an `SCCACHE_` variable is set or ccache is missing."""
     env: dict[VariableName, str] = {}
-    """Settings for ccache or sccache, such as `CCACHE_REMOTE_STORAGE`. The environment's win."""
+    """Settings for ccache or sccache, such as `CCACHE_REMOTE_STORAGE`. Exported variables
+    override them."""
     trees: PathText | None = None
     """A folder on the compiling node's own disk, to compile in. Default: the workspace."""

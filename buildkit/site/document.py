@@ -91,12 +91,12 @@ def parse(text: str, origin: Origin, problems: list[Problem]) -> Value:
 
 def _syntax_advice(line: str) -> str:
     if line.startswith("```"):
-        return "remove the lines of backticks, which are Markdown's"
+        return "remove the lines of backticks, which belong to Markdown"
     if "\t" in line:
         return "use spaces, not tabs"
     if "${" in line:
-        return 'inside { } or [ ], put quotes round a variable: "${NAME}"'
-    return "check the indentation, and put quotes round a value that holds : # { [ or ,"
+        return 'inside { } or [ ], put quotes around a variable: "${NAME}"'
+    return "check the indentation, and put quotes around a value that holds : # { [ or ,"
 
 
 class _NodeConverter:
@@ -133,7 +133,7 @@ class _NodeConverter:
         self._characters += len(node.value)
         if self._characters > MAX_BYTES:
             limit = f"the limit of {MAX_BYTES // 1024} KiB"
-            message = f"the text passes {limit} once its aliases are expanded; use fewer of them"
+            message = f"the text exceeds {limit} once its aliases are expanded; use fewer of them"
             raise self.error_at(node.start_mark.line, message)
         return Text(node.value, self._at(node.start_mark.line))
 
@@ -144,7 +144,7 @@ class _NodeConverter:
         for key_node, value_node in node.value:
             index = key_node.start_mark.line
             if not isinstance(key_node, yaml.ScalarNode):
-                raise self.error_at(index, "a key must be plain text; put quotes round it")
+                raise self.error_at(index, "a key must be plain text; put quotes around it")
             key = self._text(key_node)
             value = self.convert(value_node, (*path, key))
             if key_node.tag == "tag:yaml.org,2002:merge":

@@ -76,13 +76,15 @@ class Extra(Section):
             raise ValueError("source and version both say what to build; keep one of them")
         for key in ("source", "folder", "patches", "env", "requires") if self.prebuilt else ():
             if getattr(self, key):
-                raise ValueError(f"{key} is for a compile; remove it, or remove prebuilt")
+                raise ValueError(
+                    f"{key} has no effect with prebuilt, which compiles nothing; remove one of them"
+                )
         return self
 
 
 def _package_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9]([\w.-]{0,98}[A-Za-z0-9])?", text, re.ASCII):
-        raise ValueError(f"`{text}` is not a package's name; write it as pip does")
+        raise ValueError(f"`{text}` is not a package name; write it as pip does")
     if canonicalize_name(text) == "torch":
         raise ValueError("torch is the build itself; remove it")
     return canonicalize_name(text)

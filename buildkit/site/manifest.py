@@ -145,7 +145,7 @@ def _read_chain(chain: list[Path], folders: list[Path], problems: list[Problem])
         raise extends_error(f"{error.message} {error.fix}") from None
     if path in chain:
         circle = " -> ".join(link.name for link in [*chain, path])
-        raise extends_error(f"goes in a circle ({circle}); remove one `extends`")
+        raise extends_error(f"forms a loop ({circle}); remove one `extends`")
     if len(chain) > MAX_EXTENDS:
         raise extends_error(f"is more than {MAX_EXTENDS} manifests deep; join some of them")
     chain.append(path)

@@ -99,11 +99,16 @@ class Mpi(Section):
     @model_validator(mode="after")
     def _builds_or_names_one(self) -> Mpi:
         if self.build == "openmpi" and (keys := " and ".join(self.naming_keys)):
-            raise ValueError(f"build compiles its own MPI; remove either build or {keys}")
+            raise ValueError(
+                f"`build: openmpi` compiles its own MPI; remove either build or {keys}"
+            )
         if bool(self.archive) != bool(self.sha256):
-            raise ValueError("archive and sha256 go together; add the other (see sha256sum)")
+            raise ValueError(
+                "archive and sha256 need each other; add the missing one (sha256sum prints the "
+                "checksum)"
+            )
         if not self.build and (self.archive or self.configure):
-            raise ValueError("archive and configure go with build; add build: openmpi")
+            raise ValueError("archive and configure need `build: openmpi`; add it")
         if any(option.startswith(("--prefix", "--libdir")) for option in self.configure or ()):
             raise ValueError("the MPI is installed in `releases`; remove --prefix and --libdir")
         return self

@@ -15,7 +15,7 @@ class Nightly(Section):
     queue: WallTime = "12:00:00"
     """How long one job may wait in the queue before the night counts as not run."""
     lost_nights: Count = 3
-    """So many nights in a row that were not run are mailed."""
+    """Send a mail after this many nights in a row could not be run."""
     clean: bool = True
     """Whether each night ends with `clean`."""
     table: Annotated[Literal["auto", "crontab", "scrontab"], AnyCase] = "auto"
@@ -30,6 +30,6 @@ class Nightly(Section):
             # scrontab has no quoting that all its releases read alike.
             if not re.fullmatch(r"--\w[\w-]*(=[^\s\"'#\\]+)?", option):
                 raise ValueError(
-                    f"`{option}` will not do; write --NAME=VALUE without spaces, quotes or #"
+                    f"`{option}` is not valid; write --NAME=VALUE without spaces, quotes or #"
                 )
         return options

@@ -23,7 +23,7 @@ class Permissions(Section):
     @model_validator(mode="after")
     def _group_can_read(self) -> Permissions:
         if self.group and self.read == "user":
-            raise ValueError("read: user leaves nothing to the group; remove one of them")
+            raise ValueError("`group` has no effect with `read: user`; remove one of them")
         return self
 
 
@@ -37,5 +37,5 @@ class Module(Section):
     @classmethod
     def _is_plain(cls, name: str) -> str:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.+-]*", UNEXPANDED.sub("x", name)):
-            raise ValueError(f"`{name}` is not a module's name; write letters, digits and _ . + -")
+            raise ValueError(f"`{name}` is not a module name; write letters, digits and _ . + -")
         return name

@@ -42,9 +42,9 @@ class Scheduler(JobSettings):
     kind: Annotated[SchedulerKind, AnyCase]
     """Which scheduler the site has."""
     longest: WallTime = "48:00:00"
-    """The longest that any user's job can run. `clean` keeps a former `current` for so long."""
+    """The longest that any user's job can run. `clean` keeps a former `current` for this long."""
     compile_jobs: Count = Field(default=3, le=20)
-    """The most jobs that one full compile may take, each going on where the last one stopped."""
+    """The most jobs that one full compile may take, each continuing where the last one stopped."""
     compile: JobSettings = JobSettings.model_construct()
     """Settings for the compile's job, which override those above."""
     prove: JobSettings = JobSettings.model_construct()

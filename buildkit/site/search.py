@@ -80,7 +80,7 @@ def _host_patterns(path: Path) -> list[str]:
     try:
         hosts = {key.lower(): value for key, value in read_document(path, []).items()}.get("hosts")
     except InputError:
-        return []  # Another site's broken manifest is not this command's concern.
+        return []  # Another site's broken manifest must not stop this command.
     return [
         h.lower() for h in (hosts if isinstance(hosts, list) else [hosts]) if isinstance(h, str)
     ]

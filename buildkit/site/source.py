@@ -44,9 +44,9 @@ class Source(Section):
         owners = {"ref": "git", "sha256": "archive", "suite": "debian", "fallback": "debian"}
         for key, kind in owners.items():
             if getattr(self, key) and not getattr(self, kind):
-                raise ValueError(f"{key} goes with {kind}; remove it, or use a {kind} source")
+                raise ValueError(f"{key} applies only to {kind} sources; remove it, or use {kind}")
         if self.ref_fallbacks and not self.ref:
-            raise ValueError("ref_fallbacks goes with git and ref; add ref, or remove it")
+            raise ValueError("ref_fallbacks needs git and ref; add ref, or remove ref_fallbacks")
         return self
 
     @property

@@ -70,7 +70,7 @@ def _advice(details: ErrorDetails, keys: list[str]) -> str:
             choices = re.findall(r"'([^']*)'", context["expected"])
             close = difflib.get_close_matches(str(details["input"]), choices, n=1)
             guess = f" (did you mean {close[0]}?)" if close else ""
-            return f"`{details['input']}` will not do; write one of {', '.join(choices)}{guess}"
+            return f"`{details['input']}` is not valid; write one of {', '.join(choices)}{guess}"
         case "model_type":
             return f"write keys below it, from: {', '.join(_fields(_section(keys)))}"
         case "dict_type":

@@ -32,7 +32,7 @@ def _on_text(convert: Callable[[str], object]) -> BeforeValidator:
 def _matching(pattern: str, advice: str) -> AfterValidator:
     def check(value: str) -> str:
         if not re.fullmatch(pattern, UNEXPANDED.sub("x", value)):
-            raise ValueError(f"`{value}` will not do; write {advice}")
+            raise ValueError(f"`{value}` is not valid; write {advice}")
         return value
 
     return AfterValidator(check)
@@ -97,7 +97,7 @@ def _archs(value: object) -> object:
 
 def _count(value: object, also: str = "") -> int:
     if not re.fullmatch(r"[0-9]{1,9}", str(value)) or int(str(value)) < 1:
-        raise ValueError(f"`{value}` will not do; write a whole number of 1 or more{also}")
+        raise ValueError(f"`{value}` is not valid; write a whole number of 1 or more{also}")
     return int(str(value))
 
 
@@ -110,7 +110,7 @@ def _torch(text: str) -> str:
         return text if re.match(r"https?://", text) else _path(text)
     if not re.fullmatch(r"installed|\d+(\.\d+)+(\+[\w.]+)?", text):
         raise ValueError(
-            f"`{text}` will not do; write a version, a wheel's path or URL, or installed"
+            f"`{text}` is not valid; write a version, a wheel's path or URL, or installed"
         )
     return text
 
@@ -143,7 +143,7 @@ Count = Annotated[int, BeforeValidator(lambda value: _count(value))]
 Jobs = Annotated[int | Literal["auto"], BeforeValidator(_jobs)]
 TorchChoice = Annotated[str, _on_text(_torch)]
 PipRequirement = Annotated[str, AfterValidator(_requirement)]
-VariableName = Annotated[str, _matching(NAME, "a variable's name: letters, digits and _")]
+VariableName = Annotated[str, _matching(NAME, "a variable name: letters, digits and _")]
 Word = Annotated[str, _matching(r"\w[\w.+:,=@/-]*", "one word that does not start with -")]
 Ref = Annotated[str, _matching(r"(?!.*\.\.)\w[\w./+@-]*", "a branch, a tag or a commit")]
 Sha256 = Annotated[str, AnyCase, _matching(r"[0-9a-f]{64}", "the 64 digits that sha256sum prints")]

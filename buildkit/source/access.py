@@ -23,5 +23,6 @@ class Access:
     def require_network(self, what: str) -> None:
         if self.offline:
             raise SourceError(
-                f"{what} is not in the workspace.", fix="Run `fetch` where there is a network."
+                f"{what} is not in the workspace, and this run is offline.",
+                fix="Run `fetch` on a host with network access, with the same flags.",
             )

@@ -43,7 +43,7 @@ def _clone(wanted: WantedClone, access: Access, earlier: Sequence[Clone]) -> Clo
 def kept_download(file: Download, cache: Path) -> Path:
     if not re.fullmatch("[0-9a-f]{64}", file.sha256) or ".." in PurePosixPath(file.path).parts:
         raise SourceError(
-            f"The source names the download {file.path} wrongly, or without a SHA-256.",
+            f"The source gives an invalid path or no SHA-256 for the download {file.path}.",
             fix="Correct the source, or set AOTRITON_INSTALLED_PREFIX in build.env.",
         )
     return cache / "downloads" / file.sha256
@@ -69,7 +69,7 @@ def _fetch_download(file: Download, access: Access) -> None:
             raise SourceError(
                 f"{without_credentials(file.url)} has checksum {found}, and the source says "
                 f"{file.sha256}.",
-                fix="Check whether a proxy answered in the server's place.",
+                fix="Check whether a proxy returned a page of its own instead of the file.",
             )
 
 
@@ -82,7 +82,7 @@ def export_additions(pin: SourcePin, access: Access, folder: Path) -> None:
             kept.unlink(missing_ok=True)
             raise SourceError(
                 f"The workspace's copy of {file.url} is gone or damaged.",
-                fix="Run the command again where there is a network.",
+                fix="Run the command again on a host with network access.",
             )
         (folder / file.path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(kept, folder / file.path)

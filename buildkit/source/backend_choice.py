@@ -1,4 +1,4 @@
-"""Whose code serves `backend="mpi"`, and what that needs from the source."""
+"""Chooses between buildkit's MPI backend and the source's own, and says what each needs."""
 
 from __future__ import annotations
 
@@ -34,10 +34,10 @@ def readable_patches(site: Site, release: str | None = None) -> Iterator[Patch]:
 
 
 def wanted_backend(site: Site, patches: Iterable[Patch]) -> BackendName:
-    """Under `auto`, a patch to the source's backend would be lost unless that backend serves."""
+    """Under `auto`, a patch to the source's backend selects that backend, or it would be unused."""
     is_patched = (f"/{file}" in patch.text for patch in patches for file in BACKEND_FILES)
-    is_open = site.build.backend == "auto" and site.build.is_full
-    return "source" if is_open and any(is_patched) else site.backend
+    is_auto = site.build.backend == "auto" and site.build.is_full
+    return "source" if is_auto and any(is_patched) else site.backend
 
 
 def why_unsupported(release: str | None, tree: Project | None = None) -> str | None:

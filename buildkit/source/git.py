@@ -133,7 +133,7 @@ def _write_files(mirror: Mirror, commit: str, paths: Sequence[str], folder: Path
 
 
 def mark_commit(pin: SourcePin, access: Access, tree: Path, *, whole: bool) -> None:
-    """Gives a tree the HEAD that PyTorch reads for its version.
+    """Writes the .git/HEAD that PyTorch reads for its version.
 
     `whole` also brings the commit's objects, for a tree in which someone will run git.
     """

@@ -35,7 +35,9 @@ def pin_source(
         pin = _pin_download(place, only, source.files, access)
     for path in only:
         if read_source_file(pin, access, path) is None:
-            raise SourceError(f"The source has no {path}.", fix="Check that it is PyTorch's.")
+            raise SourceError(
+                f"The source has no {path}.", fix="Check that `source` points to a PyTorch tree."
+            )
     for path, expected in source.files.items():
         text = read_source_file(pin, access, path)
         if text is None and only and path not in only:
@@ -43,7 +45,7 @@ def pin_source(
         if (found := hashlib.sha256(os.fsencode(text or "")).hexdigest()) != expected:
             raise SourceError(
                 f"{path} in {pin.location} has checksum {found}, and the manifest says {expected}.",
-                fix="The source is not the one that the manifest pins. Correct either.",
+                fix="Use the source that the manifest was written for, or update source.files.",
             )
     return pin
 
@@ -97,7 +99,8 @@ def export_source(pin: SourcePin, access: Access, folder: Path) -> None:
         shutil.copytree(snapshots.folder(pin.snapshot), folder, symlinks=True)
     else:
         raise SourceError(
-            f"Files have gone from the workspace's copy of {pin.location}, as in a purge.",
-            fix="Run the command again where the source is in reach, which brings them back.",
+            f"Files are missing from the workspace's copy of {pin.location}, perhaps after a "
+            "purge.",
+            fix="Run the command again on a host that can reach the source, to fetch them again.",
         )
     export_additions(pin, access, folder)

@@ -96,7 +96,7 @@ def _ask_git(root: Path, only: list[str], access: Access) -> tuple[str | None, b
         with git.Repo(root) as repo:
             # `repo.head` reads the files of .git itself, and knows no reftable.
             commit = repo.git.rev_parse("--quiet", "--verify", "HEAD", with_exceptions=False)
-            # PyTorch's .gitmodules hides edits in submodules, and a user's settings new files.
+            # PyTorch's .gitmodules hides edits in submodules, and git settings may hide new files.
             shown = [] if only else ["--ignore-submodules=none", "--untracked-files=normal"]
             # Without this, `git status` rewrites the checkout's index.
             changes = repo.git.status("--porcelain", *shown, env={"GIT_OPTIONAL_LOCKS": "0"})

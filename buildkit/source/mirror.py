@@ -144,7 +144,8 @@ class Mirror:
         self._access.require_network(f"{names} of {self._name}")
         raise SourceError(
             f"{self._name} has no branch, tag or commit {names}.{self._nearest_refs(refs)}",
-            fix=f"Choose another with --ref or source.ref. `git ls-remote {self._name}` lists all.",
+            fix=f"Choose another with --ref or source.ref. `git ls-remote {self._name}` lists them "
+            "all.",
         )
 
     def _nearest_refs(self, refs: Sequence[str]) -> str:
@@ -241,8 +242,8 @@ class Mirror:
         with scratch_beside(self.path) as scratch:
             for cache in self._access.fallback_caches:
                 objects = cache / "mirrors" / self.path.name / "objects"
-                if self._pack(commit, objects, scratch / "lent.pack"):
-                    return self._import_pack(commit, scratch / "lent.pack")
+                if self._pack(commit, objects, scratch / "copied.pack"):
+                    return self._import_pack(commit, scratch / "copied.pack")
         return False
 
     def _keep(self, commit: str) -> bool:
@@ -308,7 +309,9 @@ class Mirror:
     def read_pack(self, commit: str, pack: Path) -> None:
         with exclusive(self.path):
             if not self._find_or_copy(commit) and not self._import_pack(commit, pack):
-                raise SourceError(f"{pack} does not hold commit {commit}.", fix="Fetch it again.")
+                raise SourceError(
+                    f"{pack} does not hold commit {commit}.", fix="Run `fetch --to` again."
+                )
 
     def _import_pack(self, commit: str, pack: Path) -> bool:
         copy = self.path / "objects" / "pack" / f"pack-{commit}.pack"
@@ -372,8 +375,9 @@ class Mirror:
 
     def _purged_error(self, commit: str) -> SourceError:
         return SourceError(
-            f"Files of commit {commit[:12]} have gone from the mirror {self.path}, as in a purge.",
-            fix="Run the command again where there is a network, which brings them back.",
+            f"Files of commit {commit[:12]} are missing from the mirror {self.path}, perhaps after "
+            "a purge.",
+            fix="Run the command again on a host with network access, to fetch them again.",
         )
 
     def _discard_if_corrupt(self, done: Completed) -> None:
@@ -383,7 +387,7 @@ class Mirror:
                 remove(self.path)
             raise SourceError(
                 f"The mirror of {self._name} was corrupt, and has been removed.",
-                fix="Run the command again where there is a network.",
+                fix="Run the command again on a host with network access.",
             )
 
 

@@ -37,7 +37,7 @@ from buildkit.store.runs import now
 from buildkit.toolchain.host_probe import Toolchain
 
 INDEX = "fetched.json"
-_COPY_AGAIN = "Copy the folder again, or run `fetch --to` again where there is a network."
+_COPY_AGAIN = "Copy the folder again, or run `fetch --to` again on a host with network access."
 
 
 class Target(Frozen):
@@ -248,7 +248,8 @@ class OfflineFolder:
         if problems := list(filter(None, map(problem, self.files))):
             more = f", and {len(problems) - 3} more" if len(problems) > 3 else ""
             raise SourceError(
-                f"{self.folder} was damaged on its way: {', '.join(problems[:3])}{more}.",
+                f"{self.folder} is damaged or was not copied completely: "
+                f"{', '.join(problems[:3])}{more}.",
                 fix=_COPY_AGAIN,
             )
 
@@ -279,7 +280,10 @@ class OfflineFolder:
         elif not snapshots.holds(pin.snapshot):
             archive = self.folder / _tar_name(pin)
             if snapshots.add(partial(unpack, archive, (), access)) != pin.snapshot:
-                raise SourceError(f"{archive} holds another source.", fix=_COPY_AGAIN)
+                raise SourceError(
+                    f"{archive} does not match the source that the folder's index names.",
+                    fix=_COPY_AGAIN,
+                )
 
     def wheelhouse(self, plain: Wheelhouse) -> Wheelhouse:
         """A wheelhouse whose pip sees only this folder's wheels, and verifies their checksums."""

@@ -26,7 +26,7 @@ _DIFF_START = re.compile(r"^(diff |--- .*\n\+\+\+ )", re.MULTILINE)
 _VERSIONS = re.compile(r"^[# ]*Torch-Versions:(.*)$", re.MULTILINE | re.IGNORECASE)
 #: An older git says `at line 8`, and a newer one `at FILE:8`.
 _BROKEN_LINE = re.compile(r"(?:corrupt patch|without header) at (?:line |.*?/patch:)(\d+)")
-_COPY_AGAIN = "Take the file as `git diff` wrote it: editors, mail and web pages change it."
+_COPY_AGAIN = "Use the patch exactly as `git diff` wrote it. Editors and mail can alter whitespace."
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class PatchSeries:
             ranges = "; ".join(dict.fromkeys(str(versions) for _, versions in self.patches))
             raise SourceError(
                 f"No patch of `{self.name}` is for PyTorch {release}. They are for {ranges}.",
-                fix="Remove it from `patches`, or build a release that it suits.",
+                fix="Remove it from `patches`, or build one of those releases.",
             )
         return chosen
 
@@ -49,7 +49,9 @@ def series_files(entry: str) -> list[Path]:
     """`entry` is a shipped series' name, or the absolute path of a patch or a folder of them."""
     path = shipped.PATCHES / entry
     files = [path] if path.is_file() else sorted([*path.glob("*.patch"), *path.glob("*.diff")])
-    return [file for file in files if file == path or not file.name.startswith(".")]  # As macOS's.
+    return [
+        file for file in files if file == path or not file.name.startswith(".")
+    ]  # macOS ._ files
 
 
 def read_series(entry: str) -> PatchSeries:
@@ -57,7 +59,7 @@ def read_series(entry: str) -> PatchSeries:
         names = sorted(folder.name for folder in shipped.PATCHES.iterdir() if folder.is_dir())
         raise InputError(
             f"patches: `{entry}` is not a shipped series, a patch, or a folder of .patch files.",
-            fix=did_you_mean(entry, names) or f"Shipped are {', '.join(names)}.",
+            fix=did_you_mean(entry, names) or f"The shipped series are {', '.join(names)}.",
         )
     return PatchSeries(Path(entry).name, [_read_patch(file) for file in files])
 

@@ -29,8 +29,8 @@ def refuse_private_patches(entries: Iterable[str], folders: Sequence[Path]) -> N
             opened = [folder for folder in folders if _can_be_entered(folder, may_enter)]
             if opened and not file.stat().st_mode & may_read:
                 raise InputError(
-                    f"{file} is closed to {who}, but the build would copy its text into "
-                    f"{opened[0]}, which is open to them.",
+                    f"{file} is not readable by {who}, but the build would copy its text into "
+                    f"{opened[0]}, which they can read.",
                     fix=f"If they may read it, run `chmod {change} {shlex.quote(str(file))}`. "
                     "Otherwise build in folders that they cannot enter.",
                 )

@@ -50,7 +50,7 @@ def repeat_source(
         )
     raise LostSourceError(
         f"The source of that build is lost: {earlier.location} no longer holds the same files, "
-        "and no workspace in reach has a copy.",
+        "and no available workspace has a copy.",
         fix="Ask for a bundle, which holds uncommitted edits, or give a workspace that has the "
         "copy with --borrow.",
     )
@@ -84,7 +84,9 @@ def _pin_commit(
 def check_lock_value(pattern: str, text: str) -> None:
     """The lock file may be someone else's, and its values become paths and arguments."""
     if not re.fullmatch(pattern, text):
-        raise InputError(f"The lock file is damaged at {text[:80]!r}.", fix="Ask for it again.")
+        raise InputError(
+            f"The lock file is damaged at {text[:80]!r}.", fix="Ask the user to send it again."
+        )
 
 
 def package_sets(lock: LockFile) -> list[PackageSet]:

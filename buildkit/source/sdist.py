@@ -40,8 +40,9 @@ def pin_sdist(
             if not done.ok:
                 raise CommandError(
                     f"pip could not get the source of {wanted}.",
-                    fix="Check the version, and that pip reaches an index. Give it a git or "
-                    "archive source if the index has only wheels, or its setup.py imports torch.",
+                    fix="Check the version, and that pip reaches an index. If the index has only "
+                    "wheels, or the package's setup.py imports torch, give the extra a git or "
+                    "archive source.",
                     output=done.output,
                 )
             (archive,) = scratch.iterdir()

@@ -61,7 +61,7 @@ class Snapshots:
         for other in map(Snapshots, fallback_caches):
             found_in = other.folder(digest)
             copy = functools.partial(shutil.copytree, found_in, symlinks=True, dirs_exist_ok=True)
-            with contextlib.suppress(OSError):  # It may be closed to us.
+            with contextlib.suppress(OSError):  # We may have no permission to read it.
                 if other.holds(digest) and self.add(copy) == digest:
                     return True
         return False

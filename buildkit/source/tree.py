@@ -108,7 +108,7 @@ class Tree:
         """Makes the tree equal to the staging folder. Returns how many files that changed."""
         before, new = _TreeFiles.load_if_intact(self._mark), list_files(self.staging)
         if not before or not self.source.exists():
-            remove(self.source)  # Nothing tells leftovers from build products.
+            remove(self.source)  # Without the file list, stale files look like build products.
             self._save_contents(key, self.staging, new)
             self.staging.rename(self.source)  # In one step, so that nobody edits half a tree.
             return len(new)

@@ -19,7 +19,9 @@ from buildkit.toolchain.host_probe import HostProbe
 
 RECORD = "buildkit-mpi.json"
 #: The modules' variables that configure or a compiler reads.
-_SHAPING = re.compile(r"LOADEDMODULES|\w*(FLAGS|LIBS)|(C|LIBRARY_|PKG_CONFIG_|C_INCLUDE_)PATH")
+_READ_BY_CONFIGURE = re.compile(
+    r"LOADEDMODULES|\w*(FLAGS|LIBS)|(C|LIBRARY_|PKG_CONFIG_|C_INCLUDE_)PATH"
+)
 
 
 def home_of(recipe: MpiRecipe, layout: Layout) -> Path:
@@ -41,7 +43,8 @@ def recipe_for(host: HostProbe, layout: Layout) -> MpiRecipe | None:
         if unsafe := re.search(r"[^\w/.+@-]", str(folder)):
             raise PreflightError(
                 f"Open MPI cannot be compiled in {folder}, because its path has {unsafe[0]!r}.",
-                fix="Set `workspace` and `releases`, or BUILDKIT_HOME, to a plainer path.",
+                fix="Set `workspace` and `releases`, or BUILDKIT_HOME, to a path without that "
+                "character.",
             )
     chosen = SiteOptions(wanted.configure or (), toolkit, environment)
     inputs = [
@@ -50,7 +53,11 @@ def recipe_for(host: HostProbe, layout: Layout) -> MpiRecipe | None:
         [platform.machine(), platform.libc_ver()],
         [host.c.path, host.c.digest, compiler_content(host.c, "c", environment), host.cxx.path],
         toolkit and [toolkit.version, toolkit_content(toolkit)],
-        {name: v for name, v in environment.from_modules.items() if _SHAPING.fullmatch(name)},
+        {
+            name: v
+            for name, v in environment.from_modules.items()
+            if _READ_BY_CONFIGURE.fullmatch(name)
+        },
     ]
     return MpiRecipe(
         key=digest_of(inputs),

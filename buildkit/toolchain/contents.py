@@ -17,7 +17,7 @@ _GCC_PROPER = {"c": "cc1", "cxx": "cc1plus"}
 
 
 def compiler_content(compiler: Compiler, language: str, environment: Environment) -> str:
-    """The driver is only a small program that starts the compiler proper, `as` and `ld`."""
+    """Covers cc1, `as` and `ld`, since `gcc` itself is only a small program that starts them."""
     # The compile does not get the user's PATH, so an `ld` on it must not count.
     environment = Environment(pass_through(environment.environ), environment.from_modules)
     runner = environment.runner()

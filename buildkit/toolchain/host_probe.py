@@ -44,7 +44,7 @@ class FoundLibrary(Frozen):
 
 
 class Toolchain(Frozen):
-    """Everything on the machine that shapes a build."""
+    """Everything on the machine that affects a build."""
 
     platform: str
     python: Python
@@ -103,7 +103,7 @@ class HostProbe:
 
 
 def attempt(problems: dict[str, BuildkitError], part: str, find: Callable[[], T]) -> T | None:
-    """Notes a failure in `problems`, so that the user hears of all of them at once."""
+    """Records a failure in `problems`, so that all of them can be reported at once."""
     problems.pop(part, None)
     try:
         return find()

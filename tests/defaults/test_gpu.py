@@ -86,7 +86,7 @@ def test_a_missing_driver_is_a_fault_only_where_there_is_a_gpu(kit):
 def test_an_amd_gpu_that_cannot_be_used_is_a_fault(kit):
     components.program("hipcc")
     for wrapper, cause in (
-        (with_pci_device(kit, "0x1002", "0x038000"), "no driver has taken"),
+        (with_pci_device(kit, "0x1002", "0x038000"), "no driver is bound to"),
         (with_mi250x(kit, has_device=False), "/dev/kfd"),
     ):
         assert cause in kit.build("--until", "preflight", wrapper=wrapper, code=3).stderr

@@ -58,8 +58,8 @@ def test_a_mapping_adds_and_removes_and_a_list_chooses(extras):
     [
         ("[mpi4pi]", "did you mean mpi4py"),
         ("[torch]", "the build itself"),
-        ("[--pre]", "not a package's name"),
-        ("[../x]", "not a package's name"),
+        ("[--pre]", "not a package name"),
+        ("[../x]", "not a package name"),
         ("[[mpi4py]]", "lines below it"),
         ("{mpi4py: 4.1}", "write keys below it"),
         ("{mpi4py: {verison: 4}}", "did you mean `version`"),
@@ -69,7 +69,7 @@ def test_a_mapping_adds_and_removes_and_a_list_chooses(extras):
         ("{mpi4py: {prebuilt: maybe}}", "extras.mpi4py.prebuilt"),
         ("{mpi4py: {source: {gti: x}}}", "did you mean `git`"),
         ("{mpi4py: {version: 4, source: {path: x}}}", "keep one"),
-        ("{triton: {prebuilt: true, env: {A: b}}}", "env is for a compile"),
+        ("{triton: {prebuilt: true, env: {A: b}}}", "env has no effect with prebuilt"),
     ],
 )
 def test_a_mistake_is_named_with_its_line(extras, text, advice):
@@ -93,7 +93,7 @@ def test_triton_is_the_one_that_the_tree_pins():
     assert origin("triton", "2.8.0", TRITON_PINS).ref == "c0ffee" * 6 + "abcd"
     assert origin("triton", "2.8.0", TRITON_PINS, prebuilt=True) == "3.4.0"
     assert origin("triton", "2.8.0", TRITON_PINS, version="3.5.0").ref == "v3.5.0"
-    with pytest.raises(SourceError, match="names no triton"):
+    with pytest.raises(SourceError, match="does not name a version of triton"):
         origin("triton", "2.8.0", dict.fromkeys(TRITON_PINS, "--upload-pack=x"))
 
 

@@ -207,8 +207,8 @@ def test_a_command_too_long_for_linux_is_refused():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--nodes 0 --dry-run -- a", "--nodes 0 will not do"),
-        ("--per-node two --dry-run -- a", "--per-node two will not do"),
+        ("--nodes 0 --dry-run -- a", "--nodes must be a whole number"),
+        ("--per-node two --dry-run -- a", "from 1 to 100000, got 'two'"),
         ("--nodes 3 --hosts a,b --dry-run -- a", "there is only a, b"),
         ("--hosts a --hostfile b --dry-run -- a", "do not go together"),
         ("--hosts=-oProxyCommand --dry-run -- a", "is not a host's name"),

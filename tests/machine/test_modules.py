@@ -68,4 +68,4 @@ def test_a_module_behind_its_compiler_is_found_in_lmods_hierarchy(tmp_path):
     assert module_versions("nccl", [use, "load gcc/13"], environ) == ["nccl/12.4"]
     with pytest.raises(PreflightError) as refusal:
         load_modules([use, "load nccl/12.4"], environ)
-    assert "has nccl/12.4, but only after other modules" in refusal.value.fix
+    assert "has nccl/12.4, but other modules must be loaded first" in refusal.value.fix

@@ -71,8 +71,8 @@ def test_slurms_pmix_is_used_with_its_libraries_if_it_is_new_enough(choose, rele
     [
         (["mpi.build=openmpi", "mpi.home=/opt/mpi"], "either build or home"),
         (["mpi.build=openmpi", "mpi.flavor=cray"], "either build or flavor"),
-        (["mpi.archive=/openmpi.tar.gz"], "archive and sha256 go together"),
-        (["mpi.build=", "mpi.configure=--with-sge"], "add build: openmpi"),
+        (["mpi.archive=/openmpi.tar.gz"], "archive and sha256 need each other"),
+        (["mpi.build=", "mpi.configure=--with-sge"], "need `build: openmpi`"),
         (["mpi.configure=--prefix=/usr"], "remove --prefix"),
     ],
 )

@@ -73,7 +73,7 @@ def test_it_adds_updates_and_removes_only_its_own_line(kit, site, login1, login2
     line = f"0 2 * * * /usr/bin/env -i /bin/sh {script} # buildkit nightly: test\n"
     assert login1.crontab == ABOVE + line.encode()
     assert "crontab of login1" in said
-    assert "No cron daemon runs" in said
+    assert "No cron daemon is running" in said
     assert "hunter2" not in said
     assert script.stat().st_mode & 0o777 == 0o600
     assert "export GIT_TOKEN=hunter2-hunter2\n" in script.read_text()

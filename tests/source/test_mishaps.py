@@ -60,7 +60,7 @@ def test_a_purge_costs_only_the_commits_that_it_touched(small, access, tmp_path)
     new = pin_source(Source(git=small.url), access)
     loose_object(small, access, "HEAD:a").unlink()
     (Mirror(small.url, access).path / "config").unlink()
-    with pytest.raises(SourceError, match="have gone from the mirror"):
+    with pytest.raises(SourceError, match="are missing from the mirror"):
         export_source(new, access, tmp_path / "new")
     assert pin_source(Source(git=small.url), access) == new
     for pin, text in ((old, "first"), (new, "second")):
@@ -84,7 +84,7 @@ def test_a_half_purged_snapshot_is_never_compiled(small, access, tmp_path):
     source = Source(path=str(small.path))
     pin = pin_source(source, access)
     (Snapshots(access.cache).folder(pin.snapshot) / "a").unlink()
-    with pytest.raises(SourceError, match="as in a purge"):
+    with pytest.raises(SourceError, match="after a purge"):
         export_source(pin, access, tmp_path / "tree")
     export_source(pin_source(source, access), access, tmp_path / "tree")
     assert list_files(tmp_path / "tree") == ["a", "version.txt"]

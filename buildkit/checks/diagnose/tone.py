@@ -30,7 +30,7 @@ _ECHO = re.compile(r"\s*(\++ |\$ |-- |File \"|raise |\d* +\| |\[\d+/\d+\] )|\S*/
 _WORK = re.compile(r"(?i)\d|^\w+ing |\b(done|finished|completed?|success\w*|found|loaded|ok)\b")
 # The rest of an error's message, and what schedulers and scripts print after any run.
 _AFTERMATH = re.compile(
-    r"(?i)^[\s+$]|^(fix|log|to go on afterwards):|0x[\da-f]"
+    r"(?i)^[\s+$]|^(fix:|log:|when that is fixed|to go on afterwards:)|0x[\da-f]"
     r"|\b(see|try|check|hint|note|notice|usage|used|warn\w*|must|should|https?|job\w*|resources?"
     r"|(exit|terminat|clean|shut|destroy|retry|wait|watchdog|stall|stop|trace|kill)\w*|host|node"
     r"|cluster|queue|partition|account|state|elapsed|wall\w*|utili[sz]ed|efficiency|max\w*)\b"

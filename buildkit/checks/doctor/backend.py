@@ -11,7 +11,7 @@ from buildkit.source.backend_choice import refuse_backend
 
 def backend(ctx: CheckContext) -> Verdict | None:
     if ctx.is_full and ctx.site.build.backend != "buildkit":
-        return None  # Every source can have its own.
+        return None  # Any source can be built with its own backend.
     release = torch_release(ctx.site, ctx.source)
     try:
         refuse_backend(ctx.site, release, ctx.source.project)

@@ -30,5 +30,7 @@ def container(ctx: CheckContext) -> Verdict | None:
     except PreflightError as error:
         return Verdict("fail", error.message, error.fix)
     if doubt:
-        return Verdict("warn", doubt, "`container` writes a definition file with the site's MPI.")
+        return Verdict(
+            "warn", doubt, "The `container` task writes a definition file with the site's MPI."
+        )
     return Verdict("pass", f"The image has {inside}.")

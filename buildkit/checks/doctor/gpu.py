@@ -65,7 +65,7 @@ def gpu_compile(ctx: CheckContext) -> Verdict | None:
     command = [compiler, *options, "-std=c++17", "-c", str(PROBES / "kernel.cu"), "-o", "kernel.o"]
     title = f"{Path(compiler).name} {found.version}"
     if not (done := run_compiler(ctx, command)).ok:
-        fix = "Make gpu.archs, the toolkit (gpu.home) and compilers.cxx suit each other."
+        fix = "Check that the toolkit (gpu.home) supports gpu.archs and compilers.cxx."
         return failure(ctx, done, f"{title} cannot compile a kernel for {', '.join(archs)}", fix)
     return Verdict("pass", f"{title} compiles a kernel for {', '.join(archs)}.")
 
@@ -84,7 +84,9 @@ def gpu_archs(ctx: CheckContext) -> Verdict | None:
         raise not_tested("This host shows no GPU.", "Run `doctor` on a GPU node.")
     if lacking := [gpu for gpu in here if not any(ctx.vendor.runs_on(arch, gpu) for arch in archs)]:
         detail = f"{holder}'s GPU is {', '.join(lacking)}, and gpu.archs is {', '.join(archs)}."
-        return Verdict("warn", detail, f"To run on it, add {', '.join(lacking)} to gpu.archs.")
+        return Verdict(
+            "warn", detail, f"To run on that GPU, add {', '.join(lacking)} to gpu.archs."
+        )
     return Verdict("pass", f"{holder}'s GPU is {', '.join(here)}, which gpu.archs covers.")
 
 
@@ -148,7 +150,7 @@ def nccl(ctx: CheckContext) -> Verdict | None:
     done = run_compiler(ctx, [*command, "-Wl,--allow-shlib-undefined"])
     done = run_as_rank(ctx, [scratch(ctx) / "nccl"]) if done.ok else done
     if not (codes := re.search(r"BUILDKIT (\d+) (\d+)", done.stdout)):
-        return failure(ctx, done, f"{library} cannot be asked for its version", fix, "warn")
+        return failure(ctx, done, f"{library} did not report its version", fix, "warn")
     declared, loaded = _nccl_version(int(codes[1])), _nccl_version(int(codes[2]))
     if declared != loaded:
         # PyTorch's CMake stops if NCCL's header and library differ, but does not check RCCL.

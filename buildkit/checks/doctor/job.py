@@ -17,13 +17,13 @@ _BACKEND_FILES = 3  # Those that include torch's headers.
 _BACKEND_MINUTES = 5
 #: Minutes for all of PyTorch on one core. Ohio State reports 4 to 6 hours on four, with CUDA.
 _GPU_MINUTES, _CPU_MINUTES = 16 * 60, 3 * 60
-_IN_A_JOB = "Run `doctor` in a job like the compile's."
+_IN_A_JOB = "Run `doctor` in a job with the same resources as the compile's job."
 
 
 def memory(ctx: CheckContext) -> Verdict:
     """This never fails, because a small tree or a warm ccache needs little memory."""
     if ctx.is_login_node:
-        raise not_tested("The compile's job will have memory of its own.", _IN_A_JOB)
+        raise not_tested("This is a login node, and the compile will run in a job.", _IN_A_JOB)
     environ = ctx.host_probe.environment.environ
     has, jobs = measure_capacity(environ).memory, count_jobs(ctx.site, environ)
     each = bytes_per_job(ctx.site.gpu.vendor if ctx.is_full else "none")
@@ -38,7 +38,9 @@ def memory(ctx: CheckContext) -> Verdict:
 def time_left(ctx: CheckContext) -> Verdict | None:
     if not (allocation := ctx.allocation):
         if ctx.is_login_node:
-            raise not_tested("This is not a job.", _IN_A_JOB)
+            raise not_tested(
+                "This is a login node, so there is no job time limit to check.", _IN_A_JOB
+            )
         return None
     if (seconds := _seconds_left(ctx, allocation)) is None:
         return Verdict("pass", f"Job {allocation.job} has no time limit.")
@@ -47,11 +49,11 @@ def time_left(ctx: CheckContext) -> Verdict | None:
     minutes = _BACKEND_MINUTES + (whole // jobs if ctx.is_full else 0)
     detail = (
         f"Job {allocation.job} has {seconds // 60} minutes left, "
-        f"and a first build takes about {minutes}."
+        f"and a first build takes about {minutes} minutes."
     )
     if seconds >= minutes * 60:
         return Verdict("pass", detail)
-    fix = "Ask for more time or cores. If the job ends first, the same command goes on in the next."
+    fix = "Ask for more time or cores. If the job ends first, repeat the command in a new job."
     return Verdict("warn", detail, fix)
 
 

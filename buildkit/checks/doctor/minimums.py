@@ -107,6 +107,6 @@ def _remedy(host_probe: HostProbe, tool: str, minimum: Minimum) -> str:
         return f"In `modules`, load {' or '.join(suitable)}. Otherwise {otherwise}."
     if unknown:
         listed = ", ".join(unknown)
-        return f"The names of {listed} do not tell their version, so try those, or {otherwise}."
+        return f"The names of {listed} do not show their version. Try one of them, or {otherwise}."
     lacking = f"No {name} module here is new enough. " if commands else ""
     return f"{lacking}Build an older PyTorch, or {otherwise}."

@@ -28,7 +28,7 @@ from buildkit.machine.binaries import needed_libraries
 from buildkit.payload.node.identity import LOCAL_RANK_VARIABLES
 from buildkit.process import Completed
 
-_MPI_FIX = "Load the modules that this MPI was built with, or point `mpi` at one for this compiler."
+_MPI_FIX = "Load the modules that this MPI was built with, or use an MPI built with this compiler."
 
 
 def compile_allreduce(ctx: CheckContext, output: str, options: Sequence[str] = ()) -> Completed:

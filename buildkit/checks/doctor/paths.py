@@ -40,7 +40,7 @@ def paths(ctx: CheckContext) -> Verdict:
         for verdict in _faults(ctx, key, folder, holds_tree=key == compiled_in)
     ]
     verdicts += _faults(ctx, "site", ctx.layout.site, holds_tree=compiled_in != "cache.trees")
-    return combine(verdicts, "The folders' names suit the programs of a build.")
+    return combine(verdicts, "No folder name has a character that would break the build.")
 
 
 def _faults(ctx: CheckContext, key: str, folder: str, *, holds_tree: bool) -> Iterator[Verdict]:
@@ -71,10 +71,10 @@ def _fix(ctx: CheckContext, key: str) -> str:
         return "Rename the manifest, since the site's folders are named after it."
     if key in ("workspace", "releases"):
         if ctx.host_probe.environment.environ.get("BUILDKIT_HOME"):
-            return f"Set BUILDKIT_HOME, which replaces `{key}`, to a folder without it."
+            return f"Set BUILDKIT_HOME, which replaces `{key}`, to a path without that character."
         if not ctx.site.workspace and not getattr(ctx.site, key):
-            return f"Set `{key}` or XDG_DATA_HOME to a folder without it."
-    return f"Set `{key}` to a folder without it."
+            return f"Set `{key}` or XDG_DATA_HOME to a path without that character."
+    return f"Set `{key}` to a path without that character."
 
 
 def _builds_nccl(ctx: CheckContext) -> bool:

@@ -19,4 +19,4 @@ def permissions(ctx: CheckContext) -> Verdict | None:
         return Verdict("fail", refusal.message, refusal.fix)
     if error:
         return Verdict("fail", error.message, error.fix)
-    return Verdict("pass", f"Nothing stands in the way of `read: {ctx.site.permissions.read}`.")
+    return Verdict("pass", f"File permissions allow `read: {ctx.site.permissions.read}`.")

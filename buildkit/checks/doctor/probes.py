@@ -74,7 +74,7 @@ def _run(ctx: CheckContext, runner: Runner, argv: Argv, seconds: float) -> Compl
     done = runner.with_cwd(folder).capture(argv, timeout=seconds, check=False)
     if done.timed_out:
         detail = f"{Path(argv[0]).name} did not finish within {seconds:.0f} s."
-        fix = "If the machine is only busy, go on. Otherwise it will hang in the build too."
+        fix = "Ignore this if the machine is just busy. Otherwise the build will hang too."
         raise VerdictError(Verdict("warn", detail, fix, _transcript(done)))
     return done
 

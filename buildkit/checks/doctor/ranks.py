@@ -21,7 +21,7 @@ from buildkit.process import Completed
 from buildkit.site.variables import UNEXPANDED
 
 _REPORT = re.compile(r"BUILDKIT rank (\d+) of (\d+) exact ([01]) threads ([01])")
-_IN_A_JOB = "Run `doctor` in a job."
+_IN_A_JOB = "Run `doctor` in a job, such as one from salloc, idev or qsub -I."
 _OWN_LAUNCHER = (
     "Set launch.launcher to this MPI's own mpirun. Under srun, choose its start-up protocol in "
     "launch.args from `srun --mpi=list`, such as --mpi=pmi2 or --mpi=pmix."
@@ -45,7 +45,9 @@ def _launcher(ctx: CheckContext) -> Launcher:
         raise VerdictError(Verdict(status, error.message, error.fix)) from None
     if launcher.needs_allocation and not ctx.allocation:
         _check_srun_protocol(ctx, launcher)
-        raise not_tested(f"{launcher.path} needs an allocation, and this is none.", _IN_A_JOB)
+        raise not_tested(
+            f"{launcher.path} needs an allocation, and this shell is not in one.", _IN_A_JOB
+        )
     return launcher
 
 
@@ -60,7 +62,7 @@ def _check_srun_protocol(ctx: CheckContext, launcher: Launcher) -> None:
     offered = re.findall(r"\b(?:none|openmpi|cray_shasta|pmi\w+)(?=,|\s*$)", done.output, re.M)
     if done.ok and offered and not re.search(rf"\b{chosen[1]}\b", done.output):
         detail = f"launch.args asks for --mpi={chosen[1]}, which {launcher.path} does not offer."
-        fix = f"Choose one that this MPI speaks from {', '.join(dict.fromkeys(offered))}."
+        fix = f"Choose one that this MPI supports: {', '.join(dict.fromkeys(offered))}."
         raise VerdictError(Verdict("warn", detail, fix))
 
 
@@ -88,7 +90,7 @@ def _judge(ctx: CheckContext, done: Completed, memory: str, fix: str) -> Verdict
         return Verdict("fail", f"Two ranks got a wrong sum on {memory}.", advice)
     if not all(threads for *_, threads in reports):
         detail = "The MPI does not grant MPI_THREAD_SERIALIZED, which PyTorch needs."
-        return Verdict("fail", detail, "Use a build of it with thread support.")
+        return Verdict("fail", detail, "Use an MPI that was built with thread support.")
     nodes = "two nodes" if spans_nodes(ctx) else "one node"
     return Verdict("pass", f"Two ranks under {launcher} summed exactly on {memory} ({nodes}).")
 
@@ -112,14 +114,14 @@ def gpu_allreduce(ctx: CheckContext) -> Verdict | None:
         fix = "Set gpu.home to a complete toolkit, of the version that the MPI was built for."
         return failure(ctx, done, what, fix, "fail" if ctx.is_full else "warn")
     no_gpu = not_tested(
-        "The test program compiles and links, but no GPU is in reach.",
+        "The test program compiles and links, but this host has no GPU to run it on.",
         "Run `doctor` on a GPU node.",
     )
     if not gpus_here(ctx) and not spans_nodes(ctx):
         raise no_gpu
     # This waits for the `launch` check, because two srun steps would block each other.
     if launch(ctx).status != "pass":
-        raise not_tested("It needs two ranks that sum on host memory.", launch(ctx).fix)
+        raise not_tested("It needs the `launch` check to pass first.", launch(ctx).fix)
     done = _start_two(ctx, scratch(ctx) / "device")
     if "BUILDKIT no GPU" in done.stdout:
         raise no_gpu
@@ -150,12 +152,13 @@ def locked_memory(ctx: CheckContext) -> Verdict | None:
     if not any(any(Path(folder).glob(pattern)) for folder, pattern in _FABRIC_DEVICES):
         return None
     if ctx.is_login_node:
-        raise not_tested("A job has limits of its own.", _IN_A_JOB)
+        raise not_tested("This is a login node, and a job has different limits.", _IN_A_JOB)
     limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
     if limit == resource.RLIM_INFINITY or limit >= _ENOUGH_LOCKED_BYTES:
         return Verdict("pass", "The fabric can lock the memory that it needs.")
     return Verdict(
         "warn",
-        f"Only {limit // 1024:,} kB may be locked, and UCX and libfabric fail to start on little.",
+        f"Only {limit // 1024:,} kB of memory may be locked, which may be too little for UCX or "
+        "libfabric to start.",
         "Run `ulimit -l unlimited` before submitting. If that is refused, ask the site's staff.",
     )

@@ -25,7 +25,12 @@ def examine(
         except VerdictError as ended:
             return ended.verdict
         except CommandError as error:
-            return Verdict("warn", error.message, error.fix or "Try it by hand.", error.output)
+            return Verdict(
+                "warn",
+                error.message,
+                error.fix or "Run that command yourself to see why.",
+                error.output,
+            )
         except (OSError, SourceError) as error:  # An error in a check must not fail the build.
             return Verdict("not tested", str(error))
 

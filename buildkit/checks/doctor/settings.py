@@ -44,7 +44,7 @@ def _misnamed(ctx: CheckContext) -> Iterator[Verdict]:
             detail = f"PyTorch ignores {name} in build.env: the name is {meant}."
             yield Verdict("warn", detail, f"Remove {name}, and {_where_to_set(meant)}.")
         elif is_run_time_variable(name):
-            detail = f"{name} is read by running ranks, and build.env does not reach them."
+            detail = f"{name} is read at run time, but build.env applies only to the compile."
             yield Verdict("warn", detail, f"Move {name} to launch.env.")
 
 
@@ -58,8 +58,8 @@ def _ignored_exports(ctx: CheckContext) -> Iterator[Verdict]:
             detail = f"PyTorch ignores the exported {name}: the name is {meant}."
             yield Verdict("warn", detail, f"Unset {name}, and {_where_to_set(meant)}.")
         elif is_build_switch(name) and value not in (passed.get(name), str(ctx.site.build.jobs)):
-            detail = f"The exported {name}={value} does not reach the compile."
-            yield Verdict("warn", detail, f"If you mean it, {_where_to_set(name)}.")
+            detail = f"The exported {name}={value} is not passed to the compile."
+            yield Verdict("warn", detail, f"To use it, {_where_to_set(name)}.")
 
 
 def mpi_tuning(ctx: CheckContext) -> Verdict | None:

@@ -48,7 +48,7 @@ class _Need:
     @property
     def fix(self) -> str:
         keys = " and ".join(key if key.isupper() else f"`{key}`" for key in self.keys)
-        return f"Free some space there, or set {keys} to a folder with more."
+        return f"Free some space there, or set {keys} to a folder with more space."
 
 
 def _size(count: int) -> str:
@@ -144,7 +144,7 @@ def quota(ctx: CheckContext) -> Verdict:
     environment = ctx.host_probe.environment
     lfs, plain = environment.which("lfs"), environment.which("quota")
     if not lfs and not plain:
-        raise not_tested("Neither `quota` nor `lfs` is here to ask.")
+        raise not_tested("Neither `quota` nor `lfs` is installed.")
     verdicts: list[Verdict] = []
     answered = []
     for need in _needs(ctx):

@@ -121,7 +121,7 @@ def compilers(ctx: CheckContext) -> Verdict:
 
 
 def host_compiler(ctx: CheckContext) -> Verdict:
-    """Goes by what the compilers call themselves, as Cray's cc and MPI's wrappers hide nvc."""
+    """Reads the --version output, because Cray's cc or an MPI wrapper may be nvc underneath."""
     c, cxx = (ctx.need(tool, "the compilers") for tool in (ctx.host_probe.c, ctx.host_probe.cxx))
     if nvhpc := [tool for tool in (c, cxx) if re.match(r"nvc\b|pg(cc|c\+\+) ", tool.version)]:
         return Verdict(

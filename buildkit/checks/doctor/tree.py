@@ -69,7 +69,7 @@ def hipify(ctx: CheckContext) -> Verdict | None:
         return Verdict(
             "warn",
             "The source was hipified in place before, which rewrites its CUDA code.",
-            "Use a clean checkout: `build` hipifies a copy of its own when it is for ROCm.",
+            "Use a clean checkout: for ROCm, `build` hipifies its own copy.",
         )
     return Verdict("pass", "The source is not hipified yet.")
 
@@ -81,7 +81,7 @@ def toolkit_range(ctx: CheckContext) -> Verdict | None:
     if not (release := torch_release(ctx.site, ctx.source)):
         raise _not_fetched()
     if not (official := official_toolkits(release, ctx.vendor)):
-        raise not_tested(f"The toolkits of PyTorch {release} are not known to this buildkit.")
+        raise not_tested(f"buildkit does not know which toolkits PyTorch {release} supports.")
     ours, oldest, newest = (
         Version(v).release[:2] for v in (toolkit.version, official[0], official[-1])
     )
@@ -100,7 +100,7 @@ def gpu_refusal(ctx: CheckContext) -> Verdict | None:
     patches = list(readable_patches(ctx.site, source.release))
     can_be_ours = not ctx.is_full or not why_unsupported(source.release, source.project)
     if can_be_ours and wanted_backend(ctx.site, patches) == "buildkit":
-        return Verdict("pass", f"buildkit's backend serves MPI, so {_GPU_CHECK} is not asked.")
+        return Verdict("pass", f"buildkit's backend is used, and it does not call {_GPU_CHECK}.")
     if any(_GPU_CHECK in patch.text for patch in patches):
         return Verdict("pass", f"A patch replaces PyTorch's {_GPU_CHECK}.")
     text = source.read(_PROCESS_GROUP) or ""
@@ -113,7 +113,7 @@ def gpu_refusal(ctx: CheckContext) -> Verdict | None:
         raise _not_fetched()
     code = re.sub(r"//.*", "", body[1]) if body else "return false"
     if "return false" not in code or declares_support(mpi, "cuda"):
-        return Verdict("pass", f"{_GPU_CHECK} lets {mpi.flavor} have GPU tensors.")
+        return Verdict("pass", f"{_GPU_CHECK} allows GPU tensors with {mpi.flavor}.")
     switch = "MPICH_GPU_SUPPORT_ENABLED"
     detail = f"This PyTorch's {_GPU_CHECK} refuses GPU tensors under {mpi.flavor} {mpi.version}."
     if switch in code and mpi.family.lineage == "MPICH":
@@ -140,14 +140,18 @@ def cmake(ctx: CheckContext) -> Verdict | None:
         detail = f"Without {policy}, CMake 4 refuses several of PyTorch's vendored projects."
         return Verdict("warn", detail, f"Remove {policy} from build.env.")
     if "cmake" in names_of([*project.build_requirements(), *ctx.site.build.requires]):
-        return Verdict("pass", "The build brings the CMake that the source asks for.")
+        return Verdict("pass", "The build installs the CMake that the source asks for.")
     fix = "Add cmake to build.requires, which installs a recent one for the compile."
     program = Environment({}, {"PATH": runner.env["PATH"]}).which("cmake")
     output = (
         runner.capture([program, "--version"], timeout=20, check=False).stdout if program else ""
     )
     if not (found := re.search(r"\d+\.\d+(\.\d+)?", output)):
-        return Verdict("fail", "The source brings no CMake, and the machine has none.", fix)
+        return Verdict(
+            "fail",
+            "This machine has no CMake, and the source's build requirements do not include one.",
+            fix,
+        )
     if fault := next(unmet_minimums(ctx.host_probe, project, {"CMake": found[0]}), None):
         patches = readable_patches(ctx.site, ctx.source.release)
         is_patched = any("cmake_minimum_required" in patch.text for patch in patches)
@@ -171,4 +175,4 @@ def downloads(ctx: CheckContext) -> Verdict | None:
         Verdict("warn", f"The compile downloads {name}, so it needs a network or a proxy.", fix)
         for name, fix in wanted.items()
     )
-    return combine(verdicts, "`fetch` brings all that the compile is known to download.")
+    return combine(verdicts, "`fetch` downloads everything that the compile is known to need.")

@@ -51,7 +51,7 @@ def print_tuning(tuning: Tuning) -> None:
     )
     print_rows([["algorithm", "times faster", "noise", "rounds won"], *rows], header=True)
     if not tuning.adopt:
-        console().print("None beats the present settings by more than the noise.")
+        console().print("No algorithm beats the current settings by more than the noise.")
         return
     console().print("Add to the manifest:\nlaunch:\n  env:")
     for name, value in tuning.adopt.items():

@@ -26,5 +26,9 @@ def print_differences(found: Sequence[Difference], *, everything: bool = False) 
                 is_whole = everything or len(value) <= _SHOWN_WIDTH
                 out.print(f"    {side}: {value if is_whole else value[:_SHOWN_WIDTH] + '...'}")
         if hidden := len(group) - len(shown):
-            kind = "of users' names, folders, hosts and job ids" if weight == "noise" else "more"
-            out.print(f"\nFolded away: {hidden} {kind}. diff --all lists them.", style="dim")
+            kind = (
+                "that are only user names, folders, hosts or job ids"
+                if weight == "noise"
+                else "more"
+            )
+            out.print(f"\nNot shown: {hidden} {kind}. Add --all to list them.", style="dim")

@@ -38,7 +38,10 @@ def show_failure(error: BuildkitError) -> None:
     if isinstance(error, StepError):
         out.print(f"log: {error.log}")
         words = [word for word in sys.argv[1:] if word != "--force"]
-        out.print(f"To go on afterwards: {own_command(*words)}")
+        if words[:1] in (["job"], ["status"]):  # Repeating these would not submit the build again.
+            out.print("When that is fixed, run the command that submitted this build again.")
+        else:
+            out.print(f"When that is fixed, run: {own_command(*words)}")
 
 
 def failure_document(message: str, fix: str, exit_code: int) -> dict[str, object]:

@@ -28,15 +28,17 @@ def print_schedule(
         return
     out = console()
     out.print(f"Installed in {_crontab_name(schedule.host)}:\n  {schedule.line}")
-    out.print(f"That script, which only you can read, holds {', '.join(schedule.variables)}.")
+    out.print(
+        f"Only you can read that script. It saves these variables: {', '.join(schedule.variables)}."
+    )
     if schedule.log:
         has_recipient = recipients.addresses or recipients.hook or recipients.webhook
-        advice = "" if has_recipient else " To hear of it, add --mail-to, --hook or --webhook."
+        advice = "" if has_recipient else " To be notified, add --mail-to, --hook or --webhook."
         out.print(f"scrontab mails no output, so it goes to {schedule.log}.{advice}")
     else:
         out.print(f"Each login node has its own crontab: change or remove this on {schedule.host}.")
         if lacks_cron_daemon():
-            out.print("note: No cron daemon runs on this host now, and the line needs one.")
+            out.print("note: No cron daemon is running on this host, so nothing will start.")
     _print_other_hosts(schedule.elsewhere, sites)
 
 
@@ -47,7 +49,9 @@ def print_removal(
         print_json({"removed": removed, "elsewhere": elsewhere})
         return
     tables = " and ".join(map(_crontab_name, removed))
-    console().print(f"Removed from {tables}." if removed else "This host has no such line.")
+    console().print(
+        f"Removed from {tables}." if removed else "This host has no crontab line for these sites."
+    )
     _print_other_hosts(elsewhere, sites)
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import os
+import sys
 from collections.abc import Callable, Sequence
 
 from invoke.exceptions import Exit
@@ -14,10 +16,13 @@ from buildkit.errors import ProofError
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.outcome import Outcome
 from buildkit.pipeline.runner import UnprovedError
+from buildkit.schedulers.allocation import current_allocation
+from buildkit.site.manifest import Manifest
 
 
 def run_and_show(
     operation: Callable[[Reporter], Outcome],
+    manifest: Manifest,
     site: str,
     overrides: Sequence[str],
     as_json: bool,
@@ -33,14 +38,18 @@ def run_and_show(
     except UnprovedError as error:
         request = error.request
         promote = [] if request.keep_current else ["--promote"]
-        where = "In a job on two GPU nodes" if request.site.scheduler else "Where the ranks can run"
+        where = (
+            "In a job on two GPU nodes"
+            if request.site.scheduler
+            else "On a host where the ranks can run"
+        )
         finish = own_command("smoke", *site_flags, "--build", request.build.id, *promote)
         error.fix = f"{where}, finish the proof with: {finish}"
         raise
     if as_json:
         _print_outcome_json(outcome, cells)
     else:
-        _print_outcome(outcome, cells, site_flags)
+        _print_outcome(outcome, manifest, cells, site_flags)
     if any(cell.is_fault for cell in cells):
         raise Exit(code=ProofError.exit_code)
 
@@ -62,14 +71,16 @@ def _print_outcome_json(outcome: Outcome, cells: Sequence[Cell]) -> None:
     )
 
 
-def _print_outcome(outcome: Outcome, cells: Sequence[Cell], site_flags: list[str]) -> None:
+def _print_outcome(
+    outcome: Outcome, manifest: Manifest, cells: Sequence[Cell], site_flags: list[str]
+) -> None:
     out, build = console(), outcome.build
     if not build:
         out.print(f"\nLogs: {outcome.logs}")
         if outcome.chain and not outcome.chain.result(outcome.chain.spec.jobs[0]):
             out.print(f"Job scripts and their output: {outcome.chain.folder}")
             out.print(f"Follow the jobs: {own_command('status', *site_flags, '--follow')}")
-            out.print(f"Or end them: {own_command('cancel', *site_flags)}")
+            out.print(f"Or cancel them: {own_command('cancel', *site_flags)}")
         return
     if cells:
         from buildkit.cli.render.bench import print_matrix
@@ -80,12 +91,24 @@ def _print_outcome(outcome: Outcome, cells: Sequence[Cell], site_flags: list[str
     out.print(f"\nBuild {build.id} is {state}: {build.prefix}", style="bold")
     if build.record.lacks:
         out.print(
-            f"It lacks {', '.join(build.record.lacks)}: name them in the manifest to add them."
+            f"It was built without {', '.join(build.record.lacks)}. To add one, set its `home` in "
+            "the manifest."
         )
     if outcome.proof:
         chosen = [] if outcome.is_current else ["--build", build.id]
-        launch = own_command("launch", *site_flags, *chosen, "--per-node", "2")
-        out.print(f"Run a program on two ranks:\n  {launch} -- python train.py")
+        where, placement = first_launch(manifest)
+        launch = own_command("launch", *site_flags, *chosen, *placement)
+        out.print(f"Run a program {where}:\n  {launch} -- python train.py")
         out.print(
             f'Or use it in this shell:\n  eval "$({own_command("env", *site_flags, *chosen)})"'
         )
+
+
+def first_launch(manifest: Manifest) -> tuple[str, list[str]]:
+    """Where a first launch would run, and its flags. From a login node, it has to be a job."""
+    scheduler = manifest.resolve(os.environ)[0].scheduler
+    if not scheduler or current_allocation(os.environ) or "--here" in sys.argv:
+        return "on two ranks", ["--per-node", "2"]
+    has_account = any(each.startswith("scheduler.account=") for each in manifest.overrides)
+    account = ["--account", scheduler.account] if has_account and scheduler.account else []
+    return "as a job on two nodes", ["--submit", "--nodes", "2", *account]

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import shlex
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -43,9 +44,16 @@ def print_rows(rows: Iterable[Sequence[str]], *, header: bool = False) -> None:
 
 
 def own_command(*words: str) -> str:
-    """A command line for this tool to show, spelt the way the user started it."""
-    program = os.environ.get("BUILDKIT_COMMAND") or Path(sys.argv[0]).name
-    return shlex.join([program, *map(without_secrets, words)])
+    """A command line that starts this tool again, and that the user can paste."""
+    started = Path(sys.argv[0])
+    if launcher := os.environ.get("BUILDKIT_COMMAND"):
+        program = [launcher]
+    elif started.is_dir() or started.suffix == ".py":  # A job's copy of the tool, or tasks.py.
+        program = [sys.executable, "-I", str(started.absolute())]
+    else:
+        is_on_path = Path(shutil.which(started.name) or "").resolve() == started.resolve()
+        program = [started.name if is_on_path else sys.argv[0]]
+    return shlex.join([*program, *map(without_secrets, words)])
 
 
 def duration(seconds: float) -> str:

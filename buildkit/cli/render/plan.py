@@ -13,7 +13,7 @@ from buildkit.plan.plan import Plan
 _LABEL_WIDTH = 10
 _BACKENDS = {
     "buildkit": "buildkit's own MPI backend",
-    "source": "the source's own MPI backend, behind buildkit's guard",
+    "source": "the source's own MPI backend, with buildkit's safety checks (the guard)",
 }
 
 

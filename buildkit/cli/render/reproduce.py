@@ -51,20 +51,22 @@ def print_verdict(plan: ReproductionPlan, result: Result, out: Console) -> dict[
 
     ours, manifest = result.ours, plan.workspace.manifest
     out.print()
-    _show_list(out, "The user's", described(result.theirs))
+    _show_list(out, "The user's failure", described(result.theirs))
     _show_list(out, "Here", [*described(ours), f"log: {ours.log}"] if ours else [])
     listed = [f"{d.what}: {d.a or 'none'} -> {d.b or 'none'}" for d in result.differences]
     more = [f"and {len(listed) - _SHOWN} more, which --json lists"] if listed[_SHOWN:] else []
-    _show_list(
-        out, "Differences, from the user's to this", [*listed[:_SHOWN], *more] or ["none found"]
-    )
+    _show_list(out, "Differences (the user's -> here)", [*listed[:_SHOWN], *more] or ["none found"])
     if plan.existing:
-        _show_list(out, "Look around", [shlex.join([".", str(plan.existing.activation_link)])])
+        _show_list(
+            out, "To inspect the build", [shlex.join([".", str(plan.existing.activation_link)])]
+        )
     elif manifest.exists():
         which = ["--build", result.build.id] if result.build else ["--compile"]
         start = "env -u BUILDKIT_HOME " if "BUILDKIT_HOME" in os.environ else ""
         _show_list(
-            out, "Look around", [start + own_command("shell", "--site", str(manifest), *which)]
+            out,
+            "To inspect the build",
+            [start + own_command("shell", "--site", str(manifest), *which)],
         )
     _show_unmatched(out, result.unmatched)
     step = f" ({ours.step})" if ours else ", without the user's program" * bool(result.unmatched)

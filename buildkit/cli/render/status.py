@@ -49,7 +49,9 @@ def print_status(layout: Layout, jobs: Sequence[dict[str, str]], *, as_json: boo
     _print_jobs(jobs)
     if last and last.exit_code:
         reason = (last.error or "").partition("\n")[0]
-        console().print(f"The last run ended with {last.exit_code}: {reason}\nLogs: {last.logs}")
+        console().print(
+            f"The last run ended with exit code {last.exit_code}: {reason}\nLogs: {last.logs}"
+        )
 
 
 def _describe_build(build: Build, builds: Builds, publisher: Publisher) -> dict[str, Any]:
@@ -83,7 +85,7 @@ def _print_module_commands(publisher: Publisher, closed: Sequence[Path]) -> None
     folder = publisher.lua_modules
     if closed:
         chmod = shlex.join(["chmod", "g+x", *map(str, closed)])
-        console().print(f"Only you can reach it. If your group should too: {chmod}")
+        console().print(f"Only you can load it. To let your group load it too, run: {chmod}")
     elif not Audience.at(folder) and not folder.stat().st_mode & stat.S_IXOTH:
         console().print("Only your group can load it. For all users, set permissions.read: world.")
 

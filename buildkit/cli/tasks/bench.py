@@ -14,13 +14,13 @@ from buildkit.errors import InputError, ProofError
 
 @command(
     build="The build's id. Default: the active one, else the current one.",
-    nodes="Use this many of the hosts. Default: all.",
+    nodes="How many hosts to use. Default: all.",
     per_node="Ranks on each host. Default: one for each GPU, and at least two in all.",
-    hosts="Hosts, such as a:2,b:2. Default: the job's, else this one.",
-    operation="Measure only this one, such as allreduce. Repeatable.",
-    max_bytes="The largest message, such as 64M. Less is used where memory is short.",
+    hosts="Hosts, such as a:2,b:2. Default: the job's hosts, else this host.",
+    operation="Measure only this operation, such as allreduce. Repeatable.",
+    max_bytes="The largest message, such as 64M. It is reduced if memory is short.",
     tune="Try each allreduce algorithm of this MPI, and say which to adopt.",
-    algorithm="With --tune: try only this one. Repeatable.",
+    algorithm="With --tune: try only this algorithm. Repeatable.",
     rounds="With --tune: how many times in a row an algorithm must win.",
     plot="Write an SVG of the latencies and bandwidths to this new file. Default: beside the logs.",
 )
@@ -53,11 +53,15 @@ def bench(
 
     if unknown := set(operation) - set(TIMED_OPERATIONS):
         known = ", ".join(TIMED_OPERATIONS)
-        raise InputError(f"--operation {unknown.pop()}: no such one.", fix=f"Use one of {known}.")
+        raise InputError(
+            f"--operation {unknown.pop()}: no such operation.", fix=f"Use one of {known}."
+        )
     if plot and (os.path.lexists(plot) or not Path(plot).parent.is_dir()):
-        raise InputError(f"--plot {plot}: not a new file in a folder.", fix="Give another path.")
+        raise InputError(
+            f"--plot {plot} already exists, or its folder does not.", fix="Give another path."
+        )
     if algorithm and not tune:
-        raise InputError("--algorithm goes with --tune.", fix="Add it.")
+        raise InputError("--algorithm needs --tune.", fix="Add --tune.")
     if tune and set(operation) - {"allreduce"}:
         raise InputError("--tune is for allreduce only.", fix="Leave --operation out.")
     largest, times = _parse_size(max_bytes), parse_count(rounds, "--rounds", 100) or 1
@@ -88,5 +92,8 @@ def _parse_size(text: str) -> int:
     found = re.fullmatch(r"(\d{1,10}) ?([KMG]?)(?:I?B)?", text.upper())
     size = int(found[1]) << 10 * " KMG".index(found[2] or " ") if found else 0
     if size < 8:
-        raise InputError(f"--max-bytes {text} is no size of 8 or more.", fix="Write one like 64M.")
+        raise InputError(
+            f"--max-bytes must be a size of at least 8 bytes, got '{text}'.",
+            fix="Write a size such as 64M.",
+        )
     return size

@@ -10,12 +10,12 @@ from buildkit.errors import InputError
 @command(
     until="Stop after this step.",
     force="Compile and install again, with the newest Python packages.",
-    here="Run in place, also on the login node of a site with a scheduler.",
-    detach="Return once the scheduler has the jobs. `status --follow` picks them up.",
-    offline="Use only what `fetch` brought before.",
+    here="Build on this host and submit no job, even on a login node.",
+    detach="Submit the jobs and return at once. `status --follow` shows their progress.",
+    offline="Use no network, only what `fetch` has downloaded.",
     from_="Build offline from this folder, which `fetch --to` wrote on another machine.",
-    promote="Let the result count also after --ref, --source, --set or --strategy.",
-    skip="Leave out this check of `doctor`. Repeatable.",
+    promote="Make the build current even though --ref, --source, --set or --strategy was used.",
+    skip="Skip this `doctor` check. Repeatable.",
 )
 def build(
     site: str = "",
@@ -51,8 +51,8 @@ def build(
     manifest = open_site(site, set_, ref=ref, source=source, strategy=strategy, account=account)
     if detach and (here or not manifest.resolve(os.environ)[0].scheduler):
         raise InputError(
-            "--detach leaves the work to a scheduler's jobs, and this build would have none.",
-            fix="Leave out --detach. To outlast a logout, use nohup or tmux.",
+            "--detach needs scheduler jobs, but this build runs on this host.",
+            fix="Leave out --detach. To keep building after you log out, use nohup or tmux.",
         )
     options = BuildOptions(
         until=until,
@@ -67,5 +67,9 @@ def build(
         skip=tuple(skip),
     )
     run_and_show(
-        lambda reporter: build_site(manifest, os.environ, options, reporter), site, set_, json_
+        lambda reporter: build_site(manifest, os.environ, options, reporter),
+        manifest,
+        site,
+        set_,
+        json_,
     )

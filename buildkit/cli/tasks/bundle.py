@@ -10,16 +10,18 @@ from buildkit.errors import InputError
 
 
 @command(
-    build="This build. Default: what is active, else a last attempt that failed, else `current`.",
-    python="Inspect this Python's torch instead of a site, also one that fails on import.",
-    script="A job or install script, with the Python files that it starts. Repeatable.",
+    build="The build's id. Default: the active build, else the last attempt if it failed, else the "
+    "current build.",
+    python="Inspect this Python's torch instead of a site's build, even if it fails to import.",
+    script="Include this job or install script, and the Python files that it starts. Repeatable.",
     log="A log, or a folder of logs. Repeatable.",
     source="The checkout that torch was built in by hand.",
-    job="A job's id, for its record, script and output. Default: the job that this runs in.",
+    job="Include this job's record, script and output. Default: the job that this command runs in.",
     note="Your own words: the smallest case that fails, when it last worked, what changed.",
     output="The .tar.gz to write. Default: a new name in this folder.",
     seconds="How long to wait for programs, such as a slow import. Default: 20.",
-    collector="Instead, write the single-file collector here, for a user who lacks this tool.",
+    collector="Collect nothing, but write the single-file collector to this path, for a user who "
+    "does not have buildkit.",
 )
 def bundle(
     site: str = "",
@@ -36,7 +38,7 @@ def bundle(
     collector: str = "",
     json_: bool = False,
 ) -> None:
-    """Collect all that support staff ask for in one small archive, without secrets.
+    """Collect what support staff need in one small archive, without secrets.
 
     Example: buildkit bundle --python ~/env/bin/python --script job.sh --log slurm-4211.out
     """
@@ -55,9 +57,15 @@ def bundle(
             print_json({"path": path.absolute()})
         return
     if python and (site or build or set_):
-        raise InputError("--python does not go with --site, --build or --set.", fix="Use either.")
+        raise InputError(
+            "--python cannot be combined with --site, --build or --set.",
+            fix="Leave out --python, or the others.",
+        )
     if seconds and not seconds.isdecimal():
-        raise InputError(f"--seconds {seconds} is no whole number.", fix="Give one such as 120.")
+        raise InputError(
+            f"--seconds must be a whole number, got '{seconds}'.",
+            fix="For example, use --seconds 120.",
+        )
     if not python and not site:
         site, python = _in_use(needs_site=bool(build or set_))
     request = BundleRequest(python, script, log, source, job, note, output, int(seconds or SECONDS))
@@ -87,5 +95,5 @@ def _in_use(*, needs_site: bool) -> tuple[str, str]:
     except InputError as error:
         if not needs_site and (python := active_python(os.environ)):
             return "", python
-        fix = f"{error.fix} For a torch that this tool did not make, add --python PATH."
+        fix = f"{error.fix} For a torch that buildkit did not build, add --python PATH."
         raise InputError(error.message, fix=fix) from None

@@ -8,7 +8,7 @@ from buildkit.cli.render.output import console, print_json
 
 @command()
 def cancel(site: str = "", set_: Sequence[str] = (), json_: bool = False) -> None:
-    """End the jobs that `build` or `nightly` submitted. What they compiled is kept.
+    """Cancel the jobs that `build` or `nightly` submitted. What they compiled is kept.
 
     Example: buildkit cancel --site vista
     """
@@ -22,4 +22,6 @@ def cancel(site: str = "", set_: Sequence[str] = (), json_: bool = False) -> Non
     if json_:
         print_json({"cancelled": jobs})
     else:
-        console().print(f"Cancelled {', '.join(jobs)}." if jobs else "The site has no live jobs.")
+        console().print(
+            f"Cancelled {', '.join(jobs)}." if jobs else "The site has no queued or running jobs."
+        )

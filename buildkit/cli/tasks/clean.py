@@ -12,7 +12,8 @@ from buildkit.errors import BuildkitError, InputError
 
 @command(
     keep="How many proved builds to keep. Default: the manifest's clean.keep.",
-    mutable="Also delete develop installs, with their edits, and builds on your own torch.",
+    mutable="Also delete develop installs, with their edits, and builds made with build.torch: "
+    "installed.",
     trees="Also delete the site's source trees, with their object files.",
     caches="Also delete the workspace's mirrors, packages, wheels and compiler cache.",
     dry_run="Show what would be deleted, and delete nothing.",
@@ -27,14 +28,16 @@ def clean(
     dry_run: bool = False,
     json_: bool = False,
 ) -> None:
-    """Delete old builds and logs, and what killed runs left. What may be in use stays.
+    """Delete old builds, old logs and the leftovers of killed runs, unless they may be in use.
 
     Example: buildkit clean --site vista --keep 5 --dry-run
     """
     from buildkit.cleanup.clean import CleanOptions, clean_site
 
     if keep and not (keep.isdecimal() and len(keep) < 10):
-        raise InputError(f"--keep {keep} will not do.", fix="Give a whole number, such as 3.")
+        raise InputError(
+            f"--keep must be a whole number, got '{keep}'.", fix="For example, use --keep 3."
+        )
     options = CleanOptions(
         keep=int(keep) if keep else None,
         mutable=mutable,

@@ -9,8 +9,10 @@ from buildkit.cli.render.output import console
 
 @command(
     build="The build's id. Default: the current one.",
-    base="An image that has this system's libraries. Default: this system's, plus packages.",
-    output="Write the file here, but never over one written or edited by hand. Default: stdout.",
+    base="A base image that has this system's libraries. Default: an image of this Linux "
+    "distribution, plus the packages that the build needs.",
+    output="The file to write. One that was written or edited by hand is never replaced. Default: "
+    "stdout.",
 )
 def container(
     site: str = "",

@@ -22,7 +22,8 @@ _OUTCOMES = {
 
 @command(
     log="A log, a .gz, a folder of logs, or - for standard input.",
-    bundle="A bundle, whose facts are read as well as its logs. --log takes one too.",
+    bundle="An archive from the `bundle` task. Its logs and its description of the machine are "
+    "both read.",
     rules="A file of further rules. Repeatable.",
     site="Also use the rules that this site's manifest lists, and its current build's record.",
 )
@@ -44,7 +45,7 @@ def diagnose(
     from buildkit.store.site_lookup import locate_site
 
     if log and bundle:
-        raise InputError("--log and --bundle do not go together.", fix="Use one of them.")
+        raise InputError("--log and --bundle cannot be combined.", fix="Use one of them.")
     if not log and not bundle:
         raise InputError("No log was given.", fix="Add --log FILE, or --log - to read a pipe.")
     has_site = site or os.environ.get("BUILDKIT_SITE")
@@ -59,7 +60,7 @@ def diagnose(
             report = report_on_bundle(opened, extra)
     else:
         report = report_on(sys.stdin.buffer if log == "-" else path, extra)
-        # $BUILDKIT_SITE does not say that this log is of that site.
+        # $BUILDKIT_SITE does not say that this log came from that site.
         builds = Builds(locate_site(open_site(site), os.environ)[1]) if site else None
         if builds and (build := builds.current()) and build.is_recorded:
             run = builds.last_proof(build)

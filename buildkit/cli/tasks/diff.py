@@ -9,9 +9,9 @@ from buildkit.cli.render.output import console, print_json
 
 @command(
     a="A bundle, a record, a build (its folder, its id, `current` or SITE:ID), or a site.",
-    b="Another of those.",
-    site="The site whose builds are named by their id alone.",
-    all_="List every difference, the noise too.",
+    b="What to compare it with, in any of the same forms.",
+    site="The site in which to look up a build that is given only by its id.",
+    all_="List every difference, including user names, folders, hosts and job ids.",
 )
 def diff(a: str, b: str, site: str = "", all_: bool = False, json_: bool = False) -> None:
     """Compare two builds, records, bundles or sites. Returns 1 if they differ.

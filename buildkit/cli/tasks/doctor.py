@@ -10,8 +10,8 @@ from buildkit.errors import PreflightError
 
 
 @command(
-    skip="Leave out the check of this name. Repeatable.",
-    container="Also check that the site's MPI can start the one in this image.",
+    skip="Skip the check with this name. Repeatable.",
+    container="Also check that the site's launcher can start the MPI inside this container image.",
 )
 def doctor(
     site: str = "",
@@ -23,7 +23,7 @@ def doctor(
     container: str = "",
     json_: bool = False,
 ) -> None:
-    """Try a site's compilers, MPI, launcher and storage, and list all that would stop a build.
+    """Test a site's compilers, MPI, launcher and storage, and list what would stop a build.
 
     Example: buildkit doctor --site vista --skip quota
     """

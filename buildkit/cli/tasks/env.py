@@ -10,10 +10,12 @@ from buildkit.errors import InputError
 
 @command(
     build="The build's id. Default: the current one, or for a new --venv the active one.",
-    venv="Make an environment of your own in this folder, on top of the build, and activate that.",
-    move="Put the environment on the current build, or on --build. Its packages stay.",
-    export="Write the environment's packages and build to this file, and activate nothing.",
-    restore="Make --venv from this exported file. With --site, compile its build if that is gone.",
+    venv="Create your own venv in this folder, on top of the build, and activate it.",
+    move="Switch the venv to the current build, or to --build. It keeps its packages.",
+    export="Save the venv's list of packages and its build's record in this file. Nothing is "
+    "activated.",
+    restore="Create --venv from a file that --export wrote. With --site, its build is compiled "
+    "again if it no longer exists.",
 )
 def env(
     site: str = "",
@@ -36,7 +38,10 @@ def env(
     from buildkit.store.builds import Build
 
     if (export and (move or restore or build)) or (move and restore):
-        raise InputError("Those flags cannot be combined.", fix="Run one command for each.")
+        raise InputError(
+            "--export, --move and --restore cannot be combined, and --export takes no --build.",
+            fix="Run one command for each.",
+        )
     venv = venv or (os.environ.get("VIRTUAL_ENV", "") if move or export else "")
     if not venv and (move or export or restore):
         raise InputError("No environment was given.", fix="Add --venv FOLDER.")

@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 
 
 @command(
-    to="Write it all into this folder, to carry to a site that has no network.",
-    arch="With --to, the site's CPU: x86_64, aarch64 or ppc64le. Repeatable. Default: the first "
-    "two for a full build, and this machine's for a backend.",
+    to="Download into this folder, which you then copy to a site that has no network.",
+    arch="With --to, the site's CPU: x86_64, aarch64 or ppc64le. Repeatable. Default: x86_64 and "
+    "aarch64 for a full build, and this machine's CPU for the backend strategy.",
     python="With --to, the site's Python, such as 3.12. Repeatable. Default: the version that "
     "the manifest names, else this machine's.",
     toolkit="With --to, the site's CUDA or ROCm version. Default: the one its modules name.",
     glibc="With --to, the site's glibc. Default: 2.28, as in RHEL 8.",
-    with_tool="With --to, also bring the Python packages that buildkit itself needs.",
+    with_tool="With --to, also download the Python packages that buildkit itself needs.",
 )
 def fetch(
     site: str = "",
@@ -39,7 +39,7 @@ def fetch(
     with_tool: bool = False,
     json_: bool = False,
 ) -> None:
-    """Bring the source and Python packages, so that `build --offline` needs no network.
+    """Download the source and Python packages, so that `build --offline` needs no network.
 
     Example: buildkit fetch --site frontier
     """
@@ -55,7 +55,11 @@ def fetch(
         return
     options = BuildOptions(until="fetch")
     run_and_show(
-        lambda reporter: build_site(manifest, os.environ, options, reporter), site, set_, json_
+        lambda reporter: build_site(manifest, os.environ, options, reporter),
+        manifest,
+        site,
+        set_,
+        json_,
     )
 
 
@@ -68,7 +72,7 @@ def _fetch_to_folder(
 
     if not to:
         raise InputError(
-            "--arch, --python, --toolkit, --glibc and --with-tool describe another machine.",
+            "--arch, --python, --toolkit, --glibc and --with-tool need --to.",
             fix="Add --to FOLDER.",
         )
     folder, out = Path(to).expanduser().absolute(), console(stderr=as_json)
@@ -81,4 +85,4 @@ def _fetch_to_folder(
     settings = (word for override in manifest.overrides for word in ("--set", override))
     site = manifest.name if manifest.path.parent in site_folders(os.environ) else manifest.path.name
     build = own_command("build", "--site", site, *settings, "--offline", "--from", to)
-    out.print(f"Copy it to the site, and there run:\n  {build}")
+    out.print(f"Copy it to the site, and run this there:\n  {build}")

@@ -20,10 +20,10 @@ _SHOWN_WIDTH = 100
 
 @command(
     extends="Start from this site, and save only your own MPI, account and folders.",
-    from_script="Translate this install script, without running it.",
+    from_script="Convert this install script into a manifest, without running it.",
     name="The new site's name. Default: that of the host, the extended site or the script.",
     output="Write to this file, or - for stdout. Default: your config folder.",
-    mpi="The MPI's prefix.",
+    mpi="The folder in which the MPI is installed.",
     account="The scheduler's account to charge.",
     workspace="The folder for sources and caches.",
     releases="The folder for finished builds.",
@@ -50,9 +50,11 @@ def init(
     from buildkit.site.search import known_sites, site_folders, user_sites
 
     if extends and from_script:
-        raise InputError("--extends and --from-script do not go together.", fix="Use one of them.")
+        raise InputError("--extends and --from-script cannot be combined.", fix="Use one of them.")
     if name and not re.fullmatch(r"\w[\w.-]*", name):
-        raise InputError(f"--name {name} will not do.", fix="Use letters, digits, - and _.")
+        raise InputError(
+            f"--name '{name}' is not a valid site name.", fix="Use letters, digits, - and _."
+        )
     file = Path(output).expanduser() if output not in ("", "-") else None
     name = file.stem if file else name or default_name(extends, from_script)
     choices = Choices(mpi, account, workspace, releases)

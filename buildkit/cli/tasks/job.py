@@ -6,9 +6,11 @@ from buildkit.cli.render.output import console
 from buildkit.errors import InputError
 
 
-@command(chain="The chain's folder.", name="The job: check, compile-1 and so on, or prove.")
+@command(
+    chain="The folder of the submitted jobs.", name="The job: check, compile-1 and so on, or prove."
+)
 def job(chain: str = "", name: str = "") -> None:
-    """Do one job of a submitted build. The job scripts call this.
+    """Run one job of a submitted build. Only the generated job scripts need this task.
 
     Example: buildkit job --chain $WORK/buildkit/vista/jobs/ID --name prove
     """
@@ -16,5 +18,8 @@ def job(chain: str = "", name: str = "") -> None:
     from buildkit.pipeline.jobs.worker import run_job
 
     if not chain:
-        raise InputError("No chain was given.", fix="Run a script from the site's jobs/ folder.")
+        raise InputError(
+            "--chain is missing.",
+            fix="To start a build, use the `build` task. Its job scripts call this one.",
+        )
     run_job(Path(chain).absolute(), name, os.environ, ConsoleReporter(console()))

@@ -23,27 +23,30 @@ if TYPE_CHECKING:
 
 @command(
     build="The build's id. Default: the active environment or build, else the current one.",
-    nodes="Use this many of the hosts. Default: all.",
-    per_node="Ranks on each host. Default: the list's count, else one for each GPU.",
-    hosts="Hosts, such as a:2,b:2 or n[01-04]. Default: the job's, else this one.",
+    nodes="How many hosts to use. Default: all.",
+    per_node="Ranks on each host. Default: the count in --hosts or --hostfile, else one for each "
+    "GPU.",
+    hosts="Hosts, such as a:2,b:2 or n[01-04]. Default: the job's hosts, else this host.",
     hostfile="A file of hosts, in any MPI's syntax.",
     rankfile="Each rank's host and cores, in Open MPI's syntax.",
-    gpus="GPUs in a node, in place of those counted.",
-    sockets="Sockets in a node, in place of those counted.",
-    cores="Cores in a socket, in place of those counted.",
+    gpus="GPUs in each node. Default: detected.",
+    sockets="CPU sockets in each node. Default: detected.",
+    cores="Cores in each socket. Default: detected.",
     all_cores="Let every rank use all of its host's cores.",
-    tcp="Use TCP between hosts, in place of the fast network.",
+    tcp="Use TCP between hosts instead of the fast network.",
     mpiarg="Further arguments for the launcher, split as by a shell. Repeatable.",
     x="A variable for every rank, as NAME=VALUE or NAME. Repeatable.",
-    algorithm="The allreduce: auto (the site's), ring, recursive, mpi (the MPI's own), or by name.",
+    algorithm="The allreduce algorithm: auto (the site's setting), ring, recursive, mpi (the MPI's "
+    "default), or the MPI's own name for one.",
     container="Run each rank in this Apptainer or Singularity image.",
     skip_checks="Do not check the hosts first.",
-    log_dir="Keep a log for each rank, and a record of the launch, in a new folder in this one.",
+    log_dir="Keep a log for each rank, and a record of the launch, in a new subfolder of this "
+    "folder.",
     stdin="Send standard input to this rank, as for a debugger. Default: rank 0.",
-    requeue="At the time limit, queue the Slurm job again to resume, at most this many times.",
+    requeue="Requeue the Slurm job when it reaches its time limit, at most this many times.",
     submit="Run it as a job of the site's scheduler, on --nodes nodes, and follow its output.",
-    time="With --submit: the job's time limit. Default: scheduler.run's.",
-    partition="With --submit: the partition or queue. Default: scheduler.run's.",
+    time="With --submit: the job's time limit. Default: scheduler.run.time.",
+    partition="With --submit: the partition or queue. Default: scheduler.run.partition.",
     account="With --submit: the account to charge.",
     detach="With --submit: print the job's id, and return at once.",
     flags_file="Read further --set and -x values from this file. A submitted job uses it.",
@@ -94,11 +97,17 @@ def launch(
     from buildkit.launch.variables import parse_exports
 
     if json_ and not dry_run:
-        raise InputError("The program has stdout, so --json needs --dry-run.", fix="Add it.")
+        raise InputError(
+            "--json needs --dry-run, because the program's own output goes to stdout.",
+            fix="Add --dry-run.",
+        )
     if stdin and (submit or not stdin.isdecimal()):
         raise InputError(
-            "A submitted job has no input." if submit else f"--stdin takes a rank, got '{stdin}'.",
-            fix="Write one such as --stdin 2, in an interactive job or on your own hosts.",
+            "--stdin cannot be used with --submit, because a batch job has no input."
+            if submit
+            else f"--stdin takes a rank, got '{stdin}'.",
+            fix="Give a rank's number, such as --stdin 2, in an interactive job or on your own "
+            "hosts.",
         )
     requeues = parse_count(requeue, "--requeue", 1000) or 0
     if flags_file:
@@ -137,7 +146,7 @@ def launch(
         raise Exit(code=_submit(manifest, options, submission, detach=detach))
     if not submit and (time or partition or account or detach):
         raise InputError(
-            "--time, --partition, --account and --detach are for a job.", fix="Add --submit."
+            "--time, --partition, --account and --detach need --submit.", fix="Add --submit."
         )
     program, say = program_words(), console(stderr=True).print
     foreground = ForegroundLaunch(os.environ, say, 0 if dry_run else requeues)
@@ -206,4 +215,7 @@ def _job_arguments() -> list[str]:
             kept.append(word)
             if word == "--mpiarg":  # Its value may look like one of our flags.
                 kept.append(next(words))
-    raise InputError("No program was given.", fix="Write it after `--`: -- python train.py")
+    raise InputError(
+        "No program was given.",
+        fix="End the command with `--` and the program, such as: -- python train.py",
+    )

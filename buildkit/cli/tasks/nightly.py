@@ -13,15 +13,16 @@ _DEFAULT_TIME = "02:00"
 
 
 @command(
-    site="A site's name or a manifest's path. Repeatable. Default: $BUILDKIT_SITE, or this host's.",
+    site="The site's name, or the path of its manifest. Repeatable. Default: $BUILDKIT_SITE, else "
+    "the site whose `hosts` matches this host.",
     account="The scheduler's account to charge.",
-    promote="Move `current` also after --set.",
-    skip="Leave out this check of `doctor`. Repeatable.",
+    promote="Make the build current even though --set was used.",
+    skip="Skip this `doctor` check. Repeatable.",
     hook="A shell command that gets each mail as JSON on its standard input.",
     webhook="An address to POST each mail to, as JSON. Default: $BUILDKIT_WEBHOOK.",
     mail_to="Also send each mail to this address, through sendmail. Repeatable.",
     junit="Write JUnit XML to this file.",
-    verbose="Show the steps, and also a night without news. Default on a terminal.",
+    verbose="Show each step, and report even if nothing changed. Default on a terminal.",
     install_cron="Run nothing, but add or update the crontab line that runs this command.",
     at=f"With --install-cron: HH:MM, or cron's five fields. Default: {_DEFAULT_TIME}.",
     remove_cron="Remove the crontab line of these sites.",
@@ -42,7 +43,7 @@ def nightly(
     remove_cron: bool = False,
     json_: bool = False,
 ) -> None:
-    """Rebuild if anything changed, prove the build either way, and print only what is news.
+    """Rebuild if anything changed, and prove the build either way. Prints only if there is news.
 
     Example: buildkit nightly --site vista --install-cron --at 02:30
     """
@@ -61,7 +62,7 @@ def nightly(
     if install_cron and remove_cron:
         raise InputError("--install-cron and --remove-cron were both given.", fix="Choose one.")
     if at and not install_cron:
-        raise InputError("--at goes with --install-cron.", fix="Add that, or leave out --at.")
+        raise InputError("--at needs --install-cron.", fix="Add --install-cron, or leave out --at.")
     sites = list(dict.fromkeys(site)) or [default_site(os.environ)]
     if remove_cron:
         print_removal(*remove_schedule(sites, os.environ), sites, json_)

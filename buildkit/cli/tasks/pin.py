@@ -8,7 +8,7 @@ from buildkit.cli.render.output import console
 
 @command(build="The build's id. Default: the current one.", why="A reason, for `status` to show.")
 def pin(site: str = "", set_: Sequence[str] = (), build: str = "", why: str = "") -> None:
-    """Keep a build from `clean`, until `unpin`.
+    """Protect a build from `clean`, until you `unpin` it.
 
     Example: buildkit pin --site vista --build 2.8.0-5f3a9c1e --why "the runs for our paper"
     """

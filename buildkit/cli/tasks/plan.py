@@ -6,7 +6,10 @@ from buildkit.cli.flags import open_site
 from buildkit.cli.render.output import print_json
 
 
-@command(script="Print the build as a bash script that needs no buildkit.")
+@command(
+    script="Print the build as a bash script. It needs a network and buildkit's payload folder, "
+    "and submits no job. Its first lines say more."
+)
 def plan(
     site: str = "",
     set_: Sequence[str] = (),
@@ -17,7 +20,7 @@ def plan(
     script: bool = False,
     json_: bool = False,
 ) -> None:
-    """Show what `build` would do and be charged. Works anywhere, and writes nothing.
+    """Show what `build` would do and which jobs it would submit. Writes nothing.
 
     Example: buildkit plan --site frontier --set gpu.archs=gfx942
     """

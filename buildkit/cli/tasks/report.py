@@ -8,7 +8,8 @@ from buildkit.cli.render.output import console
 
 
 @command(
-    site="A site's name or a manifest's path. Repeatable. Default: $BUILDKIT_SITE, or this host's.",
+    site="The site's name, or the path of its manifest. Repeatable. Default: $BUILDKIT_SITE, else "
+    "the site whose `hosts` matches this host.",
     output="The page to write. Default: report.html.",
     days="How many days to look back. Default: 90.",
 )

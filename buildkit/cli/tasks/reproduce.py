@@ -11,14 +11,14 @@ from buildkit.errors import BuildkitError, InputError
 
 @command(
     bundle="The user's bundle, or a build's record.json.",
-    workspace="A new or empty folder to work in. Default: one of its own in your workspace.",
-    set_="Substitute a key of the user's manifest, as KEY=VALUE. Repeatable.",
-    map_="Take a folder of yours for one of the user's, as THEIRS=OURS. Repeatable.",
+    workspace="A new or empty folder to work in. Default: a new folder in your workspace.",
+    set_="Override a key of the user's manifest, as KEY=VALUE. Repeatable.",
+    map_="Use a folder of yours instead of one of the user's, as THEIRS=OURS. Repeatable.",
     borrow="Also look in this workspace for the build, commits and packages. Repeatable.",
-    here="Build and launch in place, also on a login node.",
-    rebuild="Make the build again, also if the user's very build is on this machine.",
+    here="Build and launch on this host and submit no job, even on a login node.",
+    rebuild="Compile again, even if the user's own build is on this machine.",
     dry_run="Only show what would be used, with the patches in full.",
-    yes="Agree beforehand to build and run what the bundle names.",
+    yes="Build and run what the bundle names, without asking first.",
 )
 def reproduce(
     bundle: str,
@@ -32,7 +32,7 @@ def reproduce(
     json_: bool = False,
     rebuild: bool = False,
 ) -> None:
-    """Make a user's build again in a workspace of its own, replay its launch, and give a verdict.
+    """Repeat a user's build and launch in a separate workspace, and say if the failure recurs.
 
     Example: buildkit reproduce ticket-4711.tar.gz
     """
@@ -65,9 +65,10 @@ def reproduce(
 def _confirm() -> None:
     if not sys.stdin or not sys.stdin.isatty():
         raise InputError(
-            "This would run someone else's code as you, and there is no terminal to ask at.",
+            "This would run someone else's code as you, and there is no terminal on which to "
+            "confirm that.",
             fix="Read the above. If you trust it, add --yes.",
         )
-    console(stderr=True).print("This runs all of the above as you. Go on? [y/N] ", end="")
+    console(stderr=True).print("This runs all of the above as you. Continue? [y/N] ", end="")
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise BuildkitError("You did not agree, so nothing was run.")

@@ -8,7 +8,8 @@ from buildkit.cli.render.output import console
 
 @command(
     build="The build's id. Default: the active or current one; with --compile, the last attempt.",
-    compile_="Take the compile's variables in place of the ranks', and start in its tree.",
+    compile_="Use the compile's environment instead of the run-time one, and start in the source "
+    "tree.",
 )
 def shell(
     site: str = "", set_: Sequence[str] = (), build: str = "", compile_: bool = False

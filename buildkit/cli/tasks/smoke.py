@@ -14,9 +14,10 @@ if TYPE_CHECKING:
 
 
 @command(
-    build="Try this build. Default: prove one that waits for its proof, else the current one.",
-    promote="Let the result count also after --build or --set: the build becomes current or fails.",
-    full="Then check every operation, dtype and device, on all the ranks of a plain launch.",
+    build="The build's id. Default: a new build that is not proved yet, else the current one.",
+    promote="Make the build current if it passes, and mark it failed if not, even though --build "
+    "or --set was used.",
+    full="Then check every operation, dtype and device, on as many ranks as `launch` would start.",
 )
 def smoke(
     site: str = "",
@@ -51,4 +52,4 @@ def smoke(
         cells.extend(table.cells)
         return outcome
 
-    run_and_show(prove, site, set_, json_, cells)
+    run_and_show(prove, manifest, site, set_, json_, cells)

@@ -7,7 +7,7 @@ from buildkit.cli.flags import open_site, site_in_use
 from buildkit.errors import InputError
 
 
-@command(follow="Show the submitted jobs to their end, and exit as `build` would.")
+@command(follow="Follow the submitted jobs until they end, and exit as `build` would.")
 def status(
     site: str = "", set_: Sequence[str] = (), follow: bool = False, json_: bool = False
 ) -> None:
@@ -20,7 +20,8 @@ def status(
     from buildkit.store.site_lookup import locate_site
 
     site = site or site_in_use()
-    settings, layout = locate_site(open_site(site, set_), os.environ)
+    manifest = open_site(site, set_)
+    settings, layout = locate_site(manifest, os.environ)
     chain = Chain.latest(layout)
     if not chain:
         if follow:
@@ -31,7 +32,7 @@ def status(
         from buildkit.pipeline.jobs.follow import follow as follow_chain
 
         operation = functools.partial(follow_chain, chain, os.environ, rules=settings.rules)
-        run_and_show(operation, site, set_, json_)
+        run_and_show(operation, manifest, site, set_, json_)
     else:
         from buildkit.pipeline.jobs.status import describe_jobs
 

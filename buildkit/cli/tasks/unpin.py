@@ -6,7 +6,7 @@ from buildkit.cli.flags import open_build, require_build
 from buildkit.cli.render.output import console
 
 
-@command(build="The build's id, from `status`.", user="Whose pin. Default: your own.")
+@command(build="The build's id, from `status`.", user="The user whose pin to remove. Default: you.")
 def unpin(site: str = "", set_: Sequence[str] = (), build: str = "", user: str = "") -> None:
     """Remove a pin that `pin` set, and the pins of your deleted environments.
 

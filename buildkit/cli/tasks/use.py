@@ -8,7 +8,7 @@ from buildkit.cli.render.output import console
 
 @command(build="The build's id, from `status`.")
 def use(site: str = "", set_: Sequence[str] = (), build: str = "") -> None:
-    """Make a proved build the current one, as to roll back.
+    """Make a proved build the current one, for example to roll back.
 
     Example: buildkit use --site vista --build 2.8.0-5f3a9c1e
     """

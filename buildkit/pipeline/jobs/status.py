@@ -23,7 +23,7 @@ _EXIT_CODES = {
     "prove": errors.ProofError.exit_code,
 }
 _CUT_SHORT = ("out of time", "lost")
-_RESUME = "The same command goes on from here."
+_RESUME = "Run the same command again to continue."
 
 
 @dataclass(frozen=True)

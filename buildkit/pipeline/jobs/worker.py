@@ -63,7 +63,8 @@ def run_job(folder: Path, name: str, environ: Mapping[str, str], reporter: Repor
             raise
         error = CompileError(
             f"{str(job).capitalize()} stopped before its time limit, with the compile unfinished.",
-            fix="The same command goes on from here. For fewer stops, raise scheduler.compile.time "
+            fix="Run the same command again to continue. For fewer stops, raise "
+            "scheduler.compile.time "
             "or scheduler.compile_jobs.",
         )
         result = _result_of(error).model_copy(update={"is_unfinished": True})

@@ -7,7 +7,7 @@ rules:
         any: ["fix: "]
         regex: '^fix: '
         with: ["error: "]
-        without: ["To go on afterwards:"]
+        without: ["When that is fixed, run", "To go on afterwards:"]
       # A step that failed also quotes the line that shows why, and a rule for that says more.
       - {<<: *fix, without: [], level: broad}
     explanation: "buildkit stopped:"
