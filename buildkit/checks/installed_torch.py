@@ -40,38 +40,44 @@ _SECOND_MPI_FIX = (
 @dataclass(frozen=True)
 class Verified:
     summary: str
-    gpus: int
     backend: AnsweringBackend
 
 
 def describe_torch(build: Build, runner: Runner) -> dict[str, Any]:
+    """`runner` must have the build's run-time variables, and an empty working folder."""
     command = [str(build.python), "-I", "-B", str(shipped.PAYLOAD / "describe_torch.py")]
     done = runner.run(command, timeout=_IMPORT_SECONDS, check=False)
     if not done.ok and missing_driver(done.output):
-        raise ProofUnavailableError("torch cannot be imported here, for lack of a GPU driver.")
+        raise ProofUnavailableError(
+            "torch cannot be imported on this host, which has no GPU driver."
+        )
     if not (reports := marked_lines(done.checked().output)):
-        raise ProofError("Importing torch ended Python without a word.", fix="Read the log.")
+        raise ProofError(
+            "Python exited with status 0 while it imported torch.",
+            fix="Read the log for the cause.",
+        )
     return reports[-1]
 
 
-def verify(build: Build, runner: Runner) -> Verified:
-    """`runner` must have the build's run-time variables, and an empty working folder."""
-    lock = build.record.lock
+def refuse_damaged(build: Build) -> None:
     if lost := build.damage():
         raise ProofError(
-            f"Build {build.id} is damaged: {lost} is gone or changed.",
+            f"Build {build.id} is damaged: {lost} is missing or has changed.",
             fix="Run `build` to make it again. Keep `releases` on storage that is not purged.",
         )
-    facts = describe_torch(build, runner)
+
+
+def verify(build: Build, facts: dict[str, Any]) -> Verified:
+    """`facts` come from `describe_torch`, or from a rank of the smoke test."""
+    lock = build.record.lock
     mpi = lock.toolchain.mpi
-    faults = [*_torch_faults(facts, build), *_mpi_faults(facts, mpi)]
-    if faults := [*faults, *gpu_faults(facts, lock)]:
+    if faults := [*_torch_faults(facts, build), *_mpi_faults(facts, mpi), *gpu_faults(facts, lock)]:
         has_two = _loads(facts, mpi.library) and other_mpis(facts["libraries"], mpi)
         raise ProofError("\n".join(faults), fix=_SECOND_MPI_FIX if has_two else _FIX)
     library = Path(mpi.library).resolve()
     backend = _answering(facts)
     summary = f"torch {facts['version']} loads {library}, with {BACKEND_TITLES[backend]}"
-    return Verified(summary, facts["gpus"], backend)
+    return Verified(summary, backend)
 
 
 def _answering(facts: dict[str, Any]) -> AnsweringBackend:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from buildkit import shipped
@@ -29,8 +29,15 @@ _BAD_POINTER = re.compile("Segmentation fault|Bus error|Bad address")
 
 
 def smoke(
-    build: Build, launch: Launch, environment: Environment, runner: Runner, *, gpus_here: int
+    build: Build,
+    launch: Launch,
+    environment: Environment,
+    runner: Runner,
+    *,
+    gpus_here: int,
+    on_torch: Callable[[dict[str, Any]], None] | None = None,
 ) -> Proof:
+    """With `on_torch`, each rank also describes the torch that it imported."""
     lock = build.record.lock
     vendor = gpu_vendor(lock.site)
     on_gpu = vendor is not None
@@ -43,7 +50,8 @@ def smoke(
             f"{launcher.path} needs an allocation, and this shell is not in one."
         )
     needed = needed_by_ranks(runner.env, launch)
-    program = [str(build.python), "-I", "-B", str(shipped.PAYLOAD / "run.py"), "allreduce"]
+    module = "describe_and_allreduce" if on_torch else "allreduce"
+    program = [str(build.python), "-I", "-B", str(shipped.PAYLOAD / "run.py"), module]
     command = [*launcher.two_ranks(allocation, needed), *program, "gpu" if on_gpu else "cpu"]
     command += [lock.toolchain.mpi.library, vendor.mpi_query] if vendor else []
     reports: list[dict[str, Any]] = []
@@ -53,6 +61,9 @@ def smoke(
         on_line=lambda line: reports.extend(marked_lines(line)),
         check=False,
     )
+    for report in reports:
+        if on_torch and "torch" in report:
+            on_torch(report["torch"])
     if blind := _hosts(report for report in reports if report.get("no_gpu")):
         raise ProofUnavailableError(f"The ranks on {blind} see no GPU.")
     if vendor:

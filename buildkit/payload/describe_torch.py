@@ -20,7 +20,7 @@ def backend_status() -> dict[str, Any]:
     return dict(status())
 
 
-def main() -> None:
+def describe() -> dict[str, Any]:
     import torch
     import torch.distributed as dist
 
@@ -29,17 +29,23 @@ def main() -> None:
     if importlib.util.find_spec("numpy"):
         # A NumPy of another ABI only warns on import, and fails here.
         torch.from_numpy(importlib.import_module("numpy").zeros(1))
-    facts = {
+    return {
         "file": torch.__file__,
         "version": str(torch.__version__),
         "mpi": has_mpi,
         "backend": backend_status(),
         "cuda": torch.version.cuda,
         "hip": torch.version.hip,
-        "gpus": getattr(torch, "accelerator", torch.cuda).device_count(),
         "arch_flags": (torch._C._cuda_getArchFlags() or "").split() if has_gpu_code else [],
         "libraries": loaded_libraries(),
     }
+
+
+def main() -> None:
+    import torch
+
+    gpus = getattr(torch, "accelerator", torch.cuda).device_count()
+    facts = {**describe(), "gpus": gpus}
     print("BUILDKIT", json.dumps(facts), flush=True)
 
 

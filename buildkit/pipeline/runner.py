@@ -9,6 +9,7 @@ from pathlib import Path
 
 from buildkit.errors import PreflightError, ProofUnavailableError, SiteBusyError
 from buildkit.files import scratch_beside
+from buildkit.gpu import gpu_vendor
 from buildkit.lock.lockfile import LockFile
 from buildkit.lock.secrets import environ_with_secrets, redactor_of
 from buildkit.pipeline.contexts import CompileContext, LockContext, ProofContext, ProofRequest
@@ -24,7 +25,7 @@ from buildkit.pipeline.steps.base import ContextT, Step
 from buildkit.releases.access import apply_permissions
 from buildkit.releases.publication import unpublish_unproved_afterwards
 from buildkit.releases.repair import repair
-from buildkit.schedulers.allocation import outside_allocation
+from buildkit.schedulers.allocation import current_allocation, outside_allocation
 from buildkit.site.layout import Layout, layout_of
 from buildkit.site.manifest import Manifest
 from buildkit.site.variables import UNEXPANDED
@@ -188,6 +189,15 @@ def run_proof(
         return _prove_once(request, steps, reporter, logs, checks_contents=False)
 
 
+def _can_verify_on_ranks(request: ProofRequest, steps: Sequence[Step[ProofContext]]) -> bool:
+    """A new build is imported alone first, because ranks with the wrong MPI may hang."""
+    if not request.build.is_current or all(step.name != "smoke" for step in steps):
+        return False
+    # Outside an allocation, only an import tells whether the ranks would have a GPU.
+    is_for_gpus = gpu_vendor(request.build.record.lock.site) is not None
+    return not is_for_gpus or current_allocation(request.environment.environ) is not None
+
+
 def _prove_once(
     request: ProofRequest,
     steps: Sequence[Step[ProofContext]],
@@ -203,7 +213,8 @@ def _prove_once(
         run.build, run.trial = request.build.id, request.keep_current is not None
         run.redactor = redactor_of(request.site, request.environment)
         log = StepLog(run, reporter, [Path(rules) for rules in request.site.rules])
-        ctx = ProofContext(request, reporter, run, empty, checks_contents)
+        on_ranks = _can_verify_on_ranks(request, steps)
+        ctx = ProofContext(request, reporter, run, empty, checks_contents, on_ranks)
         for step in steps:
             if step.name == "promote" and request.pre_promote_check:
                 ctx = replace(ctx, rejection=request.pre_promote_check(request.build))

@@ -44,6 +44,16 @@ def test_a_build_is_proved_promoted_and_never_compiled_twice(kit, manifest, proj
     kit.site(manifest, build={"jobs": 1}, launch={"env": {"A": "b"}})
     again = kit.build(env=stray | {"no_proxy": "secret.example"})
     assert (again.step("compile"), again.step("smoke")) == ("reused", "done")
+    # The ranks describe their torch, so no other process imports it.
+    proof = max(kit.home.glob("test/runs/*-proof-*"))
+    assert "libmpi.so" in json.loads((proof / "result.json").read_text())["steps"][1]["detail"]
+    logs = "".join(log.read_text() for log in proof.parent.glob("*/*.log"))
+    assert logs.count("describe_torch.py") == 1
+    second = next(Path("/usr/lib").glob("*/libmpich.so.12")).resolve()
+    # Loaded after the build's own MPI, so the ranks still sum correctly.
+    preload = f"{record(first)['lock']['toolchain']['mpi']['library']}:{second}"
+    refused = kit.run("smoke", "--site=test", f"--set=launch.env.LD_PRELOAD={preload}", code=6)
+    assert f"torch loads {second} beside" in refused.stderr
     assert [(b["id"], b["state"]) for b in kit.status()["builds"]] == [(first["id"], "proved")]
     assert not any("secret.example" in f.read_text() for f in kit.home.glob("test/runs/*/*.json"))
 

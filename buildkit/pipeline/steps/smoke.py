@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 from pathlib import Path
+from typing import Any
 
 from buildkit import shipped
-from buildkit.errors import ProofError
+from buildkit.checks.installed_torch import Verified, describe_torch, verify
+from buildkit.errors import BuildkitError, ProofError
 from buildkit.extras.proof import check_extras
 from buildkit.launch.proof import smoke
 from buildkit.machine.environment import Environment
@@ -15,6 +18,7 @@ from buildkit.pipeline.contexts import ProofContext
 from buildkit.pipeline.script_writer import ScriptWriter
 from buildkit.pipeline.step_log import StepReport
 from buildkit.pipeline.steps.base import Step
+from buildkit.process import Runner
 from buildkit.schedulers.allocation import current_allocation
 from buildkit.site.model import Site
 from buildkit.store.runs import Proof
@@ -41,15 +45,37 @@ class Smoke(Step[ProofContext]):
     def run(self, ctx: ProofContext, report: StepReport) -> ProofContext:
         request, runner = ctx.request, ctx.runner(report.log)
         launch, environment = request.site.launch, request.environment
-        proof = smoke(request.build, launch, environment, runner, gpus_here=ctx.gpus)
+        if ctx.verifies_on_ranks:
+            proof, verified = _smoke_and_verify(ctx, runner)
+            ctx.run.backend, loaded = verified.backend, f"; {verified.summary}"
+        else:
+            proof = smoke(request.build, launch, environment, runner, gpus_here=ctx.gpus)
+            loaded = ""
         extras = check_extras(request.build, proof, runner, launch.timeout)
-        ctx.run.proof, report.detail = proof, _describe(proof, environment) + extras
+        ctx.run.proof, report.detail = proof, _describe(proof, environment) + loaded + extras
         if proof.lacks:
             ctx.reporter.note(
                 f"The source's own MPI backend cannot reduce with {' or '.join(proof.lacks)}. "
                 "buildkit's backend can: set build.backend to buildkit, and build again."
             )
         return ctx
+
+
+def _smoke_and_verify(ctx: ProofContext, runner: Runner) -> tuple[Proof, Verified]:
+    """Imports torch on this host too only if the ranks fail, or report something unexpected."""
+    build, launch, environment = ctx.request.build, ctx.request.site.launch, ctx.request.environment
+    ranks: list[dict[str, Any]] = []
+    try:
+        proof = smoke(build, launch, environment, runner, gpus_here=0, on_torch=ranks.append)
+    except BuildkitError:
+        # If this fails too, its error is the likelier cause.
+        ctx.run.backend = verify(build, describe_torch(build, runner)).backend
+        raise
+    if len(ranks) == 2 and ranks[0] == ranks[1]:
+        # Another node may have the same MPI at another path, so this host has the last word.
+        with contextlib.suppress(ProofError):
+            return proof, verify(build, ranks[0])
+    return proof, verify(build, describe_torch(build, runner))
 
 
 def _describe(proof: Proof, environment: Environment) -> str:

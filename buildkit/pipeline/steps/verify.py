@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from buildkit.checks.installed_torch import verify
+from buildkit.checks.installed_torch import describe_torch, refuse_damaged, verify
 from buildkit.errors import ProofError
 from buildkit.pipeline.contexts import ProofContext
 from buildkit.pipeline.step_log import StepReport
@@ -23,6 +23,11 @@ class Verify(Step[ProofContext]):
         build = ctx.request.build
         if ctx.checks_contents and (repaired := repair(build, ctx.request.layout)):
             ctx.reporter.note(repaired)
-        verified = verify(build, ctx.runner(report.log))
+        refuse_damaged(build)
+        if ctx.verifies_on_ranks:
+            report.detail = "no file is missing; the ranks check torch and its MPI"
+            return ctx
+        facts = describe_torch(build, ctx.runner(report.log))
+        verified = verify(build, facts)
         ctx.run.backend, report.detail = verified.backend, verified.summary
-        return replace(ctx, gpus=verified.gpus)
+        return replace(ctx, gpus=facts["gpus"])
