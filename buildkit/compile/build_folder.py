@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from buildkit.compile.depfiles import read_ninja_deps
+from buildkit.compile.depfiles import read_ninja_deps, read_ninja_log
 from buildkit.compile.stale_objects import StaleObjects
 from buildkit.files import digest_of, is_inside, list_files, remove
 from buildkit.formats import Stored
@@ -56,6 +56,15 @@ class BuildFolder:
         toolchain = self.lock.toolchain
         return digest_of([toolchain.mpi.digest, toolchain.contents.get("mpi")])
 
+    @property
+    def _earlier_log(self) -> Path:
+        """The ninja log of the build folder that was removed last."""
+        return self.tree.home / "earlier.ninja_log"
+
+    def compile_times(self) -> dict[str, float]:
+        """Returns how many seconds each output last took, in this folder or the one before."""
+        return read_ninja_log(self._earlier_log) | read_ninja_log(self.path / ".ninja_log")
+
     def is_whole(self) -> bool:
         built = _Built.load_if_intact(self._mark)
         return built is not None and not self._first_lost(built)
@@ -80,6 +89,8 @@ class BuildFolder:
         if self.path.exists():
             runner.note(f"Starting the build folder afresh: {reason}.")
         self.distrust()
+        with contextlib.suppress(FileNotFoundError):
+            (self.path / ".ninja_log").replace(self._earlier_log)
         remove(self.path)
         # In a develop tree, new files may be the user's own.
         if self.lock.site.build.install != "develop":
@@ -118,9 +129,7 @@ class BuildFolder:
             built.model_copy(update=changes).save(self._mark)
 
     def _irreplaceable_files(self) -> list[str]:
-        log = self.path / ".ninja_log"
-        entries = log.read_text(errors="replace").splitlines() if log.is_file() else []
-        outputs = {fields[3] for line in entries if len(fields := line.split("\t")) == 5}
-        outputs = {name.removeprefix(f"{self.path.resolve()}/") for name in outputs}
+        root = f"{self.path.resolve()}/"
+        outputs = {name.removeprefix(root) for name in read_ninja_log(self.path / ".ninja_log")}
         names = (name for name in list_files(self.path) if name not in outputs)
         return [name for name in names if not _REMADE.fullmatch(name)]

@@ -59,6 +59,13 @@ def read_ninja_deps(folder: Path) -> Reads:
     return reads
 
 
+def read_ninja_log(path: Path) -> dict[str, float]:
+    """Returns how many seconds each output last took. A missing log gives an empty result."""
+    text = path.read_text(errors="replace") if path.is_file() else ""
+    entries = re.findall(r"^(\d+)\t(\d+)\t\d+\t(.+)\t\w+$", text, re.MULTILINE)
+    return {output: (int(end) - int(start)) / 1000 for start, end, output in entries}
+
+
 def add_find_hip_deps(reads: Reads, objects: Iterable[str]) -> None:
     """FindHIP compiles through custom commands, and lists each one's headers beside its object."""
     indexes = {path: index for index, path in enumerate(reads.paths)}

@@ -27,8 +27,8 @@ class StepCollector(Reporter):
         self._on_step(name)
         self._inner.step_started(name)
 
-    def progress(self, done: int, total: int) -> None:
-        self._inner.progress(done, total)
+    def progress(self, done: int, total: int, seconds_left: float | None = None) -> None:
+        self._inner.progress(done, total, seconds_left)
 
     def step_finished(self, result: StepResult) -> None:
         is_unfinished = result.status in ("failed", "not tested", "interrupted")

@@ -9,8 +9,8 @@ class Reporter:
     def step_started(self, name: str) -> None:
         """A step begins."""
 
-    def progress(self, done: int, total: int) -> None:
-        """The current step has done so many of its commands."""
+    def progress(self, done: int, total: int, seconds_left: float | None = None) -> None:
+        """The current step has finished `done` of its `total` commands."""
 
     def step_finished(self, result: StepResult) -> None:
         """A step ended, well or not."""

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from buildkit.compile.depfiles import read_ninja_log
+from buildkit.compile.progress import TimeLeft
 from buildkit.errors import BuildkitError
 from buildkit.lock.changes import changed_inputs
 from buildkit.lock.lockfile import LockFile, Package, PackageSet, Patch, SourcePin, Submodule
@@ -274,3 +276,19 @@ def test_bytecode_is_borrowed_only_for_equal_modules(tmp_path):
     # Bytecode holds the path that it was compiled at.
     assert b"/old/lib/" in code["same"]
     assert b"/newer/lib/" in code["other"]
+
+
+def test_the_time_left_follows_the_last_ninja_log(tmp_path):
+    """Counting commands would say 100 s after the quick half, and the kernels take 5,000."""
+    seconds = {f"{n}.cpp.o": 2 for n in range(100)} | {f"{n}.cu.o": 100 for n in range(100)}
+    lines = [f"7\t{7 + 1000 * s}\t1\t{name}\tabc" for name, s in seconds.items()]
+    (tmp_path / "log").write_text("\n".join(["# ninja log v7", *lines, "7\t9"]))
+    assert read_ninja_log(tmp_path / "log") == seconds
+
+    def after_the_quick_half(slowdown):
+        time_left = TimeLeft(seconds, jobs=2)
+        return [time_left.after(f"{n}.cpp.o", 199 - n, (n + 1) * slowdown) for n in range(100)][-1]
+
+    assert after_the_quick_half(slowdown=1) == pytest.approx(5000)
+    assert after_the_quick_half(slowdown=2) == pytest.approx(10000, rel=0.15)
+    assert TimeLeft({}, jobs=2).after("0.cpp.o", 199, 1) is None

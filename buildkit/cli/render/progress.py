@@ -37,14 +37,16 @@ class ConsoleReporter(Reporter):
         elif name == "compile":  # The one step long enough to look like a hang.
             self._console.print(f"{name:<10} started")
 
-    def progress(self, done: int, total: int) -> None:
+    def progress(self, done: int, total: int, seconds_left: float | None = None) -> None:
         now = time.monotonic()
         if not self._first or done < self._first[1]:  # A nested or restarted ninja counts anew.
             self._first = (now, done)
         elapsed, finished = now - self._first[0], done - self._first[1]
         text = f"{done}/{total}"
-        if finished and elapsed > _SECONDS_BEFORE_ESTIMATE:
-            text += f", about {duration(elapsed / finished * (total - done))} left"
+        if seconds_left is None and finished and elapsed > _SECONDS_BEFORE_ESTIMATE:
+            seconds_left = elapsed / finished * (total - done)
+        if seconds_left:
+            text += f", about {duration(seconds_left)} left"
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=done, total=total, description=text)
         elif now - self._last_line > _PLAIN_INTERVAL_SECONDS:

@@ -27,11 +27,11 @@ class Sender(Reporter):
         self._send(started=name)
         self._reporter.step_started(name)
 
-    def progress(self, done: int, total: int) -> None:
+    def progress(self, done: int, total: int, seconds_left: float | None = None) -> None:
         if time.monotonic() - self._last_progress > _PROGRESS_SECONDS:
             self._last_progress = time.monotonic()
-            self._send(progress=[done, total])
-        self._reporter.progress(done, total)
+            self._send(progress=[done, total, seconds_left])
+        self._reporter.progress(done, total, seconds_left)
 
     def step_finished(self, result: StepResult) -> None:
         self._send(finished=result.model_dump(mode="json"))
@@ -77,8 +77,8 @@ class Receiver:
                 match json.loads(line):
                     case {"started": name}:
                         self._reporter.step_started(name)
-                    case {"progress": [done, total]}:
-                        self._reporter.progress(done, total)
+                    case {"progress": [done, total, *seconds_left]}:
+                        self._reporter.progress(done, total, *seconds_left)
                     case {"finished": result}:
                         self._reporter.step_finished(StepResult.model_validate(result))
                     case {"job": text}:

@@ -11,7 +11,7 @@ from buildkit.compile.cmake_check import Configuration, configuration_faults, mi
 from buildkit.compile.cmake_inputs import toolchain_file, write_cmake_inputs
 from buildkit.compile.context import BuildContext
 from buildkit.compile.first_objects import compile_first_objects
-from buildkit.compile.progress import follow_ninja
+from buildkit.compile.progress import TimeLeft, follow_ninja
 from buildkit.compile.second_mpi import refuse_second_mpi
 from buildkit.compile.stale_objects import StaleObjects
 from buildkit.errors import CompileError, InputError
@@ -168,12 +168,12 @@ class Full(Strategy):
             command += ["--no-build-isolation", "--editable", "."]
         else:
             command = _wheel_command(ctx, output)
-        stale = StaleObjects(ctx)
+        stale, time_left = StaleObjects(ctx), TimeLeft(folder.compile_times(), ctx.jobs)
         with folder.in_use(), stale.removed_for_compile(runner):
             binding = compile_first_objects(folder.path, ctx.lock.toolchain.mpi, runner)
             if binding and ctx.lock.has_second_wheel:
                 check_backend_syntax(ctx, binding, runner.with_cwd(folder.path))
-            runner.run(command, on_line=follow_ninja(reporter))
+            runner.run(command, on_line=follow_ninja(reporter, time_left))
         return stale.outside_files
 
 
