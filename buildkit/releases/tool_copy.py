@@ -17,13 +17,14 @@ from packaging.utils import canonicalize_name
 
 from buildkit import shipped
 from buildkit.errors import ProofError
-from buildkit.files import digest_of, file_digest, list_files, remove
+from buildkit.files import digest_of, file_digest, list_files, remove, write_atomically
 from buildkit.machine.tools import Python
 from buildkit.process import Runner
 from buildkit.store.inventory import Inventory, is_complete
 from buildkit.store.permissions import make_shared_folder, share, share_tree
 from buildkit.store.wheel_install import site_packages
 
+_NAME = "torch-mpi-buildkit"
 _MAIN = "import sys; del sys.argv[0]; from buildkit.cli.program import main; main()"
 
 
@@ -69,6 +70,9 @@ def copy_tool(folder: Path, python: Python, runner: Runner) -> Path:
             if source.is_file():  # Some installations drop their bytecode.
                 (packages / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(source, packages / name)  # Bytecode is valid for its source's time.
+        # With this, the copy can tell what it needs, and so publish too.
+        about = metadata.distribution(_NAME).read_text("METADATA") or ""
+        write_atomically(packages / f"{_NAME.replace('-', '_')}-0.dist-info/METADATA", about)
         isolated = [str(venv / "bin/python"), "-I"]
         runner.run([*isolated, "-m", "compileall", "-qq", packages / "buildkit"], check=False)
         runner.run([*isolated, "-c", _MAIN, "buildkit", "--version"])
@@ -81,7 +85,7 @@ def copy_tool(folder: Path, python: Python, runner: Runner) -> Path:
 def _requirements() -> dict[str, metadata.Distribution]:
     """The packages that this tool needs, directly or not."""
     found: dict[str, metadata.Distribution] = {}
-    names = ["torch-mpi-buildkit"]
+    names = [_NAME]
     for name in names:
         try:
             found[name] = metadata.distribution(name)

@@ -44,11 +44,11 @@ def wheel(folder, name, version, files=None, requires=(), tag="py3-none-any"):
     return path
 
 
-def small_build(site, name, days, shared, own=(), earlier=None, **manifest):
+def small_build(site, name, days, shared, own=(), earlier=None, base=PYTHON, **manifest):
     """As `install` makes one. `shared` are the ready-made wheels, and `own` the compiled ones."""
     build, wheelhouse = (
         Build(site.layout.builds / name),
-        Wheelhouse(site.layout.cache, PYTHON, Runner({})),
+        Wheelhouse(site.layout.cache, base, Runner({})),
     )
     shared, own = ([wheelhouse.keep(path) for path in paths] for paths in (shared, own))
     wheelhouse.make_venv(build.prefix, ())
@@ -60,7 +60,7 @@ def small_build(site, name, days, shared, own=(), earlier=None, **manifest):
     write_bytecode(build.prefix, Runner({}), 1, earlier and earlier.prefix)
     lock = fake_lock("test", **manifest)
     changes = {"run_packages": PackageSet(request="", packages=shared)}
-    changes["toolchain"] = lock.toolchain.model_copy(update={"python": PYTHON})
+    changes["toolchain"] = lock.toolchain.model_copy(update={"python": base})
     facts = {"id": name, "created": ago(days), "run": "", "lock": lock.model_copy(update=changes)}
     facts |= {"compile_key": "", "build_key": name, "tool": "0", "trial": False, "mutable": False}
     build.complete(Record(**facts, lacks=[], wheel=own[0] if own else None))

@@ -25,7 +25,7 @@ STRANGER = {"user": 4244, "group": 4244, "extra_groups": []}
 
 @pytest.fixture(autouse=True)
 def no_copy_of_the_tool(monkeypatch):
-    """It takes seconds, and test_users.py runs it."""
+    """It takes seconds, and test_centre.py runs it."""
     monkeypatch.setattr(publication, "copy_tool", lambda folder, *_: folder / "python")
     monkeypatch.setattr("buildkit.releases.access.python_for_tool", lambda python: python.base)
 
