@@ -25,8 +25,8 @@ def _read(path: str) -> str:
 
 def _refuse_to_change_the_build() -> None:
     print(
-        f"buildkit: build {sys.prefix.rpartition('/')[2]} is shared and never changes, so packages "
-        "cannot be added or removed.\nfix: Make an environment of your own on top of it, and "
+        f"buildkit: build {sys.prefix.rpartition('/')[2]} is shared and read-only, so packages "
+        "cannot be added or removed.\nfix: Create your own environment on top of it, and "
         'install there: eval "$(buildkit env --venv ~/my-env)"',
         file=sys.stderr,
         flush=True,
@@ -87,7 +87,7 @@ def _refuse_own_copy(name: str) -> None:
         build = json.loads(_read(_MARK))["prefix"].rpartition("/")[2]
         raise ImportError(
             f"buildkit: {sys.prefix} has its own torch, which hides the one of build {build}. "
-            f"To get the build's back, run: {uninstall}"
+            f"To use the build's torch again, run: {uninstall}"
         )
     wanted, advice = _constraints().get(name, ("", ""))
     for own in distributions(name=name, path=[_PACKAGES]) if wanted else ():

@@ -18,6 +18,7 @@ from buildkit.releases.user_venvs import (
     base_build_of,
     discard_overlay,
     make_overlay,
+    missing_build_error,
     move_overlay,
     refuse_occupied,
 )
@@ -31,7 +32,7 @@ def _build_under(venv: Path) -> Build:
     if not (build := base_build_of(venv)):
         raise InputError(
             f"{venv} is not an environment on top of a build.",
-            fix="Give --venv a folder that `env --venv` made.",
+            fix="Give --venv a folder that was created by `buildkit env --venv`.",
         )
     return build
 
@@ -46,19 +47,19 @@ def move_venv(
     """By default to `current`. Its packages stay."""
     old, new = _build_under(venv), Builds(locate_site(manifest, environ)[1]).chosen(build_id)
     compiled = move_overlay(venv, old, new, _runner(new, environ))
-    reporter.note(f"{venv} is now on build {new.id}, and was on {old.id}.")
+    reporter.note(f"Moved {venv} from build {old.id} to build {new.id}.")
     if compiled and not (old.is_recorded and old.record.torch_version == new.record.torch_version):
-        reporter.note(f"Install {', '.join(compiled)} again: torch has changed under their code.")
+        reporter.note(f"Reinstall what was compiled for the old torch: {', '.join(compiled)}.")
 
 
 def export_to_file(reporter: Reporter, venv: Path, file: Path) -> None:
     if not (build := _build_under(venv)).is_recorded:
-        raise InputError(f"{venv} was made on {build.prefix}, which is gone.", fix="Add --move.")
+        raise missing_build_error(venv, build)
     exported = export_venv(venv, build, file)
-    reporter.note(f"{file} names build {build.id} and {len(exported.packages)} more packages.")
+    reporter.note(f"Exported build {build.id} and {len(exported.packages)} packages to {file}.")
     with contextlib.suppress(InputError, OSError):  # The file can make the build again.
         add_pin(build, getpass.getuser(), f"exported to {file}", replace=False)
-        reporter.note("The build is pinned until you `unpin` it.")
+        reporter.note(f"The build is pinned until you run: buildkit unpin --build {build.id}")
     for package in exported.local_packages:
         reporter.note(f"Whoever restores it must be able to read {package}")
 
@@ -104,9 +105,9 @@ def _build_again(
         again = f"To compile it again, add --site with a site of your own that has {wanted}. "
         raise InputError(
             f"{manifest.name} has no proved build like {exported.prefix}.",
-            fix=f"{again * (not record.mutable)}To take another build, add --build ID.",
+            fix=f"{again * (not record.mutable)}To use another build instead, add --build ID.",
         )
-    reporter.note(f"{manifest.name} has no build like {record.id}, so it is made again.")
+    reporter.note(f"{manifest.name} has no build like {record.id}, so buildkit builds it again.")
     prior = PriorWork(repeat=record.lock)
     build = run_build(manifest, environ, BuildOptions(trial=True), prior, reporter).build
     assert build

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import grp
 import os
 import shlex
 import stat
@@ -28,7 +29,7 @@ _MOST_SHOWN = 5
 
 
 def apply_permissions(layout: Layout, site: Site) -> None:
-    """If `permissions` has changed, gives all that was published before the new modes and group."""
+    """If `permissions` has changed, applies the new modes and group to all published files."""
     home, wanted = layout.builds.parent, Audience.of(site.permissions)
     if wanted == Audience.load_if_intact(home / AUDIENCE_FILE):
         return
@@ -68,9 +69,9 @@ def outside_needs(toolchain: Toolchain, environment: Environment) -> list[Path]:
 def access_error(
     layout: Layout, site: Site, outside: Iterable[Path], inside: Iterable[Path] = ()
 ) -> ProofError | None:
-    """Says what keeps out the users that `permissions` names. It goes by modes, and not by ACLs.
+    """Names the paths that the users in `permissions` cannot read, judging by modes and not ACLs.
 
-    The way to each of `outside` is checked too. `inside` lists its own folders.
+    The parent folders of `outside` are checked too. `inside` must list its own parents.
     """
     audience, home = Audience.of(site.permissions), layout.builds.parent
     if not audience or audience.read == "user":
@@ -86,16 +87,23 @@ def access_error(
     barred |= _closed([*sorted(ends), *inside], gid, may_list=True)
     if not barred:
         return None
-    who = "Other users" if gid is None else f"The members of group {gid}"
+    who = "Other users" if gid is None else f"The members of group {_group_name(gid)}"
     shown = list(barred)[:_MOST_SHOWN]
     more = f" and {len(barred) - len(shown):,} more" if len(barred) > len(shown) else ""
     commands = "; ".join(shlex.join(["chmod", barred[path], str(path)]) for path in shown)
     return ProofError(
         f"{who} cannot read {', '.join(map(str, shown))}{more}, so they could not use the module "
         f"(permissions.read is {audience.read}).",
-        fix="Use folders that they can read, or add `permissions` to doctor.skip if an ACL lets "
-        f"them in. To open these, run: {commands}",
+        fix="Use folders that they can read. If an ACL already gives them access, add "
+        f"`permissions` to doctor.skip. To make these paths readable, run: {commands}",
     )
+
+
+def _group_name(gid: int) -> str:
+    try:
+        return grp.getgrgid(gid).gr_name
+    except KeyError:
+        return str(gid)
 
 
 def _closed(
@@ -105,7 +113,7 @@ def _closed(
     for path in paths:
         try:
             status = path.stat()
-        except OSError:  # Whether the build is whole is for other checks to say.
+        except OSError:  # Other checks report missing files.
             continue
         needed = (0o4 if may_list else 0) | (0o1 if status.st_mode & stat.S_IXUSR else 0)
         who, shift = ("g", 3) if status.st_gid == gid else ("o", 0)

@@ -14,21 +14,21 @@ from pathlib import Path
 
 from buildkit.toolchain.build_variables import SEARCH_PATHS
 
-_HEADING = "Written by buildkit, which replaces it at each proof."
+_HEADING = "Written by buildkit, which replaces this file whenever the build passes its proof."
 _USAGE = """\
-Puts its python and its MPI on PATH, and the buildkit command.
+Puts this build's python, its MPI and the buildkit command on PATH.
 
-To add packages, make an environment of your own. The same line activates it later:
+To add packages, create your own virtual environment. Run the eval line again to activate it later:
     eval "$(buildkit env --venv ~/my-env)"
     pip install PACKAGE
 
 To launch, call torch.distributed.init_process_group('mpi') in your program, and run:
     buildkit launch -- python train.py{submit}
 
-To report a problem, attach the file that this writes:
+To report a problem, run this and attach the archive that it writes:
     buildkit bundle --log JOB.out"""
 _SUBMIT = """
-That uses the nodes of the job that it runs in. To submit a new job:
+Inside a job, that uses the job's nodes. To submit a new job instead:
     buildkit launch --submit --nodes 2 --time 1:00:00 -- python train.py"""
 #: `--not-req` (since 4.7) keeps a load or unload from becoming a lasting requirement or conflict.
 _TCL_NOT_REQUIRED = (
@@ -123,7 +123,8 @@ class Modulefile:
 
     def _notices(self) -> list[str]:
         broken = (name for name, value in self.variables.items() if "\n" in value)
-        return [f"{name} is not set: a module cannot pass on its line break." for name in broken]
+        reason = "its value has a line break, which a modulefile cannot hold"
+        return [f"{name} is not set: {reason}. Use `buildkit env` instead." for name in broken]
 
     def _steps(self) -> list[tuple[str, str]]:
         """Pairs of a verb and its argument. `borrow` loads a module that a later step unloads."""

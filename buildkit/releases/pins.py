@@ -1,4 +1,4 @@
-"""Pins, which keep a build from `clean`: those set by hand, and environments on top of it."""
+"""Pins, which keep a build from `clean`: those from `pin`, and those of users' venvs."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from urllib.parse import quote
 from buildkit.errors import InputError
 from buildkit.files import printable
 from buildkit.formats import Stored
+from buildkit.releases.site_copy import owner_command
 from buildkit.releases.user_venvs import pinned_by, pins_of_missing_venvs
 from buildkit.store.builds import Build
 from buildkit.store.permissions import share
@@ -38,7 +39,8 @@ def add_pin(build: Build, user: str, why: str, *, replace: bool = True) -> None:
         Pin(user=user, why=why).save(_path(build, user))
     except PermissionError as error:
         raise InputError(
-            f"You cannot write to {build.pins}.", fix="Ask the build's owner to pin it."
+            f"You cannot pin build {build.id}, because you cannot write to {build.pins}.",
+            fix=f"Ask the build's owner to run: {owner_command(build, 'pin', '--build', build.id)}",
         ) from error
     share(_path(build, user))
 
@@ -49,15 +51,16 @@ def remove_pin(build: Build, user: str) -> None:
     if not (pins := [pin for pin in (_path(build, user), *missing) if pin.exists()]):
         raise InputError(
             f"{user} has no pin on build {build.id}.",
-            fix="`status` lists the pins. For another user's add --user, and for an "
-            "environment's delete the environment first.",
+            fix="`buildkit status` lists the pins. To remove another user's pin, add --user NAME. "
+            "To remove the pin of a virtual environment, delete that environment first.",
         )
     try:
         for pin in pins:
             pin.unlink()
     except PermissionError as error:
         raise InputError(
-            f"You cannot remove the pin of {user}.", fix="Ask that user, or the build's owner."
+            f"You do not have permission to remove the pin of {user}.",
+            fix=f"Ask {user} or the build's owner to remove it.",
         ) from error
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from buildkit.errors import BuildkitError, ProofError
 from buildkit.files import is_inside, scratch_beside
 from buildkit.process import Runner
+from buildkit.releases.site_copy import owner_command
 from buildkit.site.layout import Layout
 from buildkit.store.builds import Build, Damage
 from buildkit.store.checksums import Checksums
@@ -28,7 +29,7 @@ def repair(build: Build, layout: Layout) -> str | None:
     A build that cannot be repaired is marked as damaged, and no later `build` reuses it.
     """
     if not (inventory := Inventory.load_if_intact(build.inventory_path)):
-        raise _damaged_error(build, "its inventory")
+        raise _damaged_error(build, build.inventory_path.name)
     sizes = inventory.files
     checksums = Checksums.of(build.prefix, sizes)
     damaged = checksums.damaged_files(build.prefix, sizes)
@@ -45,7 +46,7 @@ def repair(build: Build, layout: Layout) -> str | None:
     if not (names := damaged + bytecode):
         return None
     more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
-    return f"Build {build.id} was damaged, and has been repaired: {names[0]}{more}."
+    return f"Build {build.id} has been repaired. These files were damaged: {names[0]}{more}."
 
 
 def _reinstall(
@@ -107,8 +108,10 @@ def _kept_wheels(build: Build, layout: Layout) -> Iterator[Path]:
 
 def _damaged_error(build: Build, name: str) -> ProofError:
     source = build.record.lock.source
-    same = f" For the same source, add --ref {source.commit} --promote."
+    command = owner_command(build, "build")
+    same = f" To keep the same commit, add --ref {source.commit} --promote."
     return ProofError(
-        f"Build {build.id} is damaged: {name} is gone or changed, and no kept wheel has it.",
-        fix="Run `build`, which makes a new build in its place." + same * (source.kind == "git"),
+        f"Build {build.id} is damaged: {name} is missing or changed, and cannot be restored from "
+        "the cached wheels.",
+        fix=f"Run `{command}` to replace it with a new build." + same * (source.kind == "git"),
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from typing import Literal
 from buildkit.errors import InputError
 from buildkit.files import is_inside
 from buildkit.machine.environment import Environment
-from buildkit.releases.user_venvs import base_build_of
+from buildkit.releases.user_venvs import base_build_of, missing_build_error
 from buildkit.site.layout import Layout
 from buildkit.store.builds import Build, Builds
 
@@ -54,7 +53,7 @@ def select_build(
         if named and named != build:
             raise InputError(
                 f"--build names {named.id}, but the active environment {folder} was made on build "
-                f"{build.id}, and its packages would be missing.",
+                f"{build.id}. Its packages would be missing under the other build.",
                 fix="Leave out --build, or leave the environment with `unset VIRTUAL_ENV`.",
             )
         return Selection(build, "active", folder)
@@ -68,10 +67,7 @@ def select_build(
 
 def _of_this_site(build: Build, active: Path, layout: Layout) -> Build:
     if not build.is_recorded:
-        raise InputError(
-            f"The active environment {active} was made on {build.prefix}, which is gone.",
-            fix=f"Put it on `current`: buildkit env --move --venv {shlex.quote(str(active))}",
-        )
+        raise missing_build_error(active, build)
     if build.prefix.resolve().parent != layout.builds.resolve():
         raise InputError(
             f"The active environment {active} belongs to the site {build.record.lock.site_name} "
@@ -95,8 +91,9 @@ def refuse_other_environment(selection: Selection, environment: Environment) -> 
     provided = (sys.prefix, Path(toolchain.python.executable).parent, toolchain.mpi.home)
     if not any(is_inside(path, active) for path in provided):
         raise InputError(
-            f"The active environment {active} is not on a build of this site, so its packages "
-            "would be missing.",
-            fix="Make one that is with `env --venv FOLDER`. To run without it, deactivate it or "
+            f"The active environment {active} is not on a build of this site, so the program would "
+            "run without the packages in it.",
+            fix='Create an environment on the build with eval "$(buildkit env --venv ~/my-env)", '
+            "and install your packages there. To run without them, deactivate the environment or "
             f"add --build {selection.build.id}.",
         )

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 import yaml
 
 from buildkit.errors import BuildkitError
+from buildkit.files import printable
 from buildkit.payload.redactor import Redactor
 from buildkit.redaction import restored
 from buildkit.site.layout import Layout, published_manifest
@@ -32,7 +34,7 @@ _LEFT_OUT: dict[str, Any] = {
     **dict.fromkeys(("cache", "nightly"), True),
     "scheduler": {"account": True, **{job: {"account"} for job in ("compile", "prove", "run")}},
 }
-_HEADING = "# Written by buildkit for the users of this site, and replaced at each proof.\n"
+_HEADING = "# Written by buildkit for the site's users. Publishing a build replaces this file.\n"
 
 
 def without_secrets(launch: Launch) -> Launch:
@@ -55,6 +57,15 @@ def _escaped(value: Any, key: str) -> Any:
     if isinstance(value, list):
         return [_escaped(item, key) for item in value]
     return escape(value) if isinstance(value, str) and key not in UNEXPANDED_KEYS else value
+
+
+def owner_command(build: Build, *arguments: str) -> str:
+    """A command for the site's owner to paste. It names the manifest, so it works in any folder."""
+    home = build.prefix.parent.parent
+    site = home.name
+    with contextlib.suppress(BuildkitError, OSError):
+        site = Owner.load(home / OWNER_FILE).manifest
+    return printable(shlex.join(["buildkit", *arguments, "--site", site]))
 
 
 def manifest_of(build: Build, environ: Mapping[str, str]) -> Path | None:

@@ -91,7 +91,8 @@ def _requirements() -> dict[str, metadata.Distribution]:
             found[name] = metadata.distribution(name)
         except metadata.PackageNotFoundError:
             raise ProofError(
-                f"buildkit cannot be copied for the module's users: {name} is not installed.",
+                f"buildkit cannot copy itself for the module's users, because the package {name} "
+                "is not installed.",
                 fix="Install buildkit with pip, or run it as ./invoke.",
             ) from None
         for wanted in map(Requirement, found[name].requires or ()):

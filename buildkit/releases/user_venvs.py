@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 from collections.abc import Iterator
 from importlib.metadata import Distribution
 from pathlib import Path
@@ -14,6 +15,7 @@ from buildkit.errors import InputError
 from buildkit.files import digest_of, printable, remove, write_atomically
 from buildkit.formats import Stored
 from buildkit.process import Runner
+from buildkit.releases.site_copy import owner_command
 from buildkit.releases.venv_constraints import (
     CONSTRAINTS,
     compiled_versions,
@@ -68,7 +70,10 @@ def make_overlay(venv: Path, build: Build, runner: Runner) -> None:
 
 def refuse_occupied(venv: Path) -> None:
     if venv.exists() and (not venv.is_dir() or any(venv.iterdir())):
-        raise InputError(f"{venv} holds other files.", fix="Give --venv a new or empty folder.")
+        raise InputError(
+            f"{venv} already exists and holds other files.",
+            fix="Give --venv a new or empty folder.",
+        )
 
 
 def _attach(venv: Path, build: Build, runner: Runner) -> None:
@@ -97,17 +102,22 @@ def discard_overlay(venv: Path, build: Build) -> None:
 def reopen_overlay(venv: Path, build: Build) -> None:
     """Pins an environment that has no pin yet, and corrects one that was moved or copied."""
     if not build.is_recorded:
-        raise InputError(
-            f"{venv} was made on {build.prefix}, which is gone.",
-            fix="Add --move, which puts it on the current build.",
-        )
+        raise missing_build_error(venv, build)
     _pin(_follow_folder(venv, build), build)
     if os.access(venv, os.W_OK):  # It may be from an earlier buildkit, or pip may have changed it.
         (write_placeholders if guard_of(venv) else _protect_torch)(venv, build)
 
 
+def missing_build_error(venv: Path, build: Build) -> InputError:
+    move = shlex.join(["buildkit", "env", "--move", "--venv", str(venv)])
+    return InputError(
+        f"The environment {venv} was made on the build {build.prefix}, which is gone.",
+        fix=f'To move the environment to the current build, run: eval "$({move})"',
+    )
+
+
 def _follow_folder(venv: Path, build: Build) -> Path:
-    """Returns the path that the environment knows itself by."""
+    """Corrects an environment that was moved or copied. Returns the path that its files name."""
     made_at = Path(Overlay.load(venv / _MARK).venv)
     if made_at.resolve() == venv.resolve():
         return made_at
@@ -123,9 +133,11 @@ def move_overlay(venv: Path, old: Build, new: Build, runner: Runner) -> list[str
     ours, theirs = (site_packages(folder).parent.name for folder in (venv, new.prefix))
     if ours != theirs:
         raise InputError(
-            f"The packages in {venv} are for {ours}, and build {new.id} has {theirs}.",
-            fix=f"Write a file with --export, and give it to --restore with --build {new.id} and "
-            "a new --venv.",
+            f"{venv} cannot move to build {new.id}: its packages are for {ours}, and that build "
+            f"has {theirs}.",
+            fix="Install the same packages in a new environment: buildkit env --export my-env.json "
+            f'--venv {shlex.quote(str(venv))} && eval "$(buildkit env --restore my-env.json '
+            f'--build {new.id} --venv ~/new-env)"',
         )
     own, versions = own_packages(venv), compiled_versions(new)
     needs = [(name, need) for name, one in own.items() for need in _requirements(one)]
@@ -138,7 +150,8 @@ def move_overlay(venv: Path, old: Build, new: Build, runner: Runner) -> list[str
         raise InputError(
             f"{venv} cannot move to build {new.id}, which has torch {versions['torch']}: "
             f"{', '.join(unmet)}.",
-            fix="Uninstall those packages, move, and install versions that fit.",
+            fix="Uninstall those packages, run this again, and then install versions of them that "
+            "accept the new build.",
         )
     venv = _follow_folder(venv, old)
     _pin(venv, new)
@@ -181,8 +194,8 @@ def unpinnable_error(build: Build, error: OSError) -> InputError:
     return InputError(
         f"`clean` could delete build {build.id} while you use it, because no pin can be written "
         f"to {build.pins}: {error.strerror}.",
-        fix=f"Ask the build's owner to set permissions.read in the manifest, or to run "
-        f"`pin --build {build.id}`. Then run this again.",
+        fix="Ask the build's owner to set permissions.read in the manifest, which lets users pin "
+        f"builds, or to run: {owner_command(build, 'pin', '--build', build.id)}",
     )
 
 
@@ -191,8 +204,9 @@ def pinned_by(build: Build) -> list[str]:
 
     One that is no longer at its path still counts, since a move looks just like a deletion.
     """
+    note = f"(moved or deleted; if it was deleted, run `buildkit unpin --build {build.id}`)"
     return [
-        venv if is_there else f"{venv} (moved or deleted; if deleted, run `unpin`)"
+        venv if is_there else f"{venv} {note}"
         for venv, is_there in (_venv(pin, build) for pin in _pins(build))
     ]
 

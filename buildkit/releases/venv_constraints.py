@@ -38,7 +38,7 @@ def _is_placeholder(package: Distribution) -> bool:
 
 
 def compiled_versions(build: Build) -> dict[str, str]:
-    """torch and the extras, by name. An index's wheel would not do in their place."""
+    """torch and the extras, by name. A wheel from an index must not replace them."""
     names = ["torch", *(canonicalize_name(extra.name) for extra in build.record.lock.extras)]
     installed = packages_in(build.prefix)
     versions = {name: installed[name].version for name in names if name in installed}
@@ -51,11 +51,11 @@ def write_constraints(venv: Path, build: Build) -> None:
     torch, variant = versions["torch"], Version(versions["torch"]).local
     lines = [
         f"torch==={torch}  # This environment has torch {torch}, with MPI, from build {build.id}, "
-        "and another would replace it. Choose a version of your package that accepts this one."
+        "and your package needs another torch. Choose a version of it that accepts this one."
     ]
-    misfit = "PyPI's torchvision is compiled for another torch."
+    misfit = "The torchvision on PyPI is compiled for another torch, and would not load."
     if vision := versions.get("torchvision"):
-        lines.append(f"torchvision==={vision}  # The build has torchvision {vision}. {misfit}")
+        lines.append(f"torchvision==={vision}  # {misfit} Use the build's torchvision {vision}.")
     elif lock.site.build.is_full:
         lines.append(f"torchvision===0+ask.for.it.in.extras  # {misfit} {_ASK_FOR_EXTRA}.")
     elif variant and not lock.foreign_torch:  # A torch without a variant is PyPI's own.

@@ -37,12 +37,12 @@ class ExportedVenv(Stored):
 
     @classmethod
     def read(cls, file: Path) -> ExportedVenv:
-        fix = "Give --restore a file that `env --export` wrote."
+        fix = "Give --restore a file from `buildkit env --export`."
         try:
             exported = cls.load(file)
             _ = exported.build_record.lock.site
         except (DamagedFileError, ValueError, KeyError, OSError, RecursionError) as error:
-            reason = "is not a whole exported environment" if file.exists() else "does not exist"
+            reason = "is not a complete exported environment" if file.exists() else "does not exist"
             reason = "cannot be read" if isinstance(error, PermissionError) else reason
             raise InputError(f"{file} {reason}.", fix=fix) from error
         return exported
@@ -70,8 +70,8 @@ class ExportedVenv(Stored):
         except CommandError as error:
             raise SourceError(
                 "\n".join(["pip could not install the packages:", *_last_lines(error.output)]),
-                fix="Run this where pip reaches their index, or remove the package from "
-                "`packages` in the exported file.",
+                fix="Run this on a host where pip can reach the package index, or remove the "
+                "failing package from the list `packages` in the exported file.",
             ) from error
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from pathlib import Path
 
 from buildkit.errors import InputError
@@ -23,8 +24,9 @@ def relocate(old: Path, new: Path) -> None:
         raise InputError(
             f"{new} was copied or moved from {old}, and its scripts still point there. They cannot "
             "be corrected, because one of the paths is too long or has special characters.",
-            fix=f"Give --venv a new folder, and install there what `{new}/bin/python -m pip freeze "
-            "--local` lists.",
+            fix="Install the same packages in a new environment: buildkit env --export my-env.json "
+            f'--venv {shlex.quote(str(new))} && eval "$(buildkit env --restore my-env.json '
+            '--venv ~/new-env)"',
         )
     mention = re.compile(rf"(?:(?<=file://)|(?<![\w./-])){re.escape(str(old))}(?![\w.-])")
     for path in [path for pattern in _FILES_WITH_THE_PATH for path in new.glob(pattern)]:

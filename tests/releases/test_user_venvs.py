@@ -179,7 +179,7 @@ def test_a_restore_or_export_that_fails_leaves_nothing_and_replaces_nothing(cent
     file.write_text("mine")
     with pytest.raises(InputError, match="did not write"):
         export_to_file(Reporter(), venv, file)
-    with pytest.raises(InputError, match="not a whole exported"):
+    with pytest.raises(InputError, match="not a complete exported"):
         ExportedVenv.read(file)
     file.unlink()
     export_to_file(Reporter(), venv, file)
@@ -191,7 +191,7 @@ def test_a_restore_or_export_that_fails_leaves_nothing_and_replaces_nothing(cent
             centre.site.manifest(), centre.env, Reporter(), folder, ExportedVenv.read(file)
         )
 
-    with pytest.raises(InputError, match="not a whole exported"):
+    with pytest.raises(InputError, match="not a complete exported"):
         restore(packages=["--target=/"])
     with pytest.raises(InputError, match="holds other files"):
         restore(venv)
