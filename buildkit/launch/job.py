@@ -133,6 +133,10 @@ def describe_job(
     defaults = {name: str(cache / runtime.prefix.name / leaf) for name, leaf in CACHES.items()}
     defaults |= family.no_binding
     defaults["PYTHONUNBUFFERED"] = "1"  # As under torchrun. A killed rank would lose its buffer.
+    # Otherwise the backend aborts the job 5 s after one rank exits, while the others still save.
+    # Other failures are not delayed, because a rank's watcher ends the job for them.
+    exit_wait = min(runtime.site.launch.grace + 5, 9_999_999)  # The backend takes seven digits.
+    defaults["TORCH_MPI_EXIT_WAIT"] = str(exit_wait)
     variables = {name: inherited.get(name, value) for name, value in defaults.items()}
     activated = overlay(inherited, runtime.variables)
     variables |= {name: activated[name] for name in [*runtime.variables, *paths]}
