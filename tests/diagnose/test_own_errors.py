@@ -71,7 +71,7 @@ def test_every_python_error_is_known():
 
 def cxx_errors(source):
     """A Failure is left out, as whoever catches it starts its message."""
-    start = r"throw (?!Failure)[\w:]+\(|TORCH_CHECK\w*\(|abort(?:Job|After)\(|stderr,"
+    start = r"throw (?!Failure)[\w:]+\(|TORCH_CHECK\w*\(|(?<!void )abort(?:Job|After)\(|stderr,"
     for call in re.findall(rf'(?:{start})(?:"(?:\\.|[^"])*"|[^;"])*', source):
         parts = [part for part in re.findall(r'"((?:\\.|[^"])*)"', call) if part != r"\n"]
         if parts and not re.search(r"\.failure\(|text\(ending,", call):
