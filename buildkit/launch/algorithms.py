@@ -17,6 +17,6 @@ def select_algorithm(name: str, family: MpiFamily, mpi: FoundMpi | None) -> Vari
     if variables := offered.get(_SHORT_NAMES.get(name, name)):
         return variables
     raise InputError(
-        f"--algorithm {name}: this MPI ({family.name}) has no such allreduce.",
+        f"--algorithm {name}: this MPI ({family.name}) has no such allreduce algorithm.",
         fix=f"Use one of {', '.join(['auto', 'mpi', *offered])}.",
     )

@@ -1,4 +1,4 @@
-"""Before a launch: is every host in reach, with the same build and the same hardware?"""
+"""Before a launch: checks that every host answers, and has the same build and hardware."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from buildkit.process import Runner
 Report = dict[str, Any]
 _CONNECT_SECONDS = 10
 _AT_ONCE = 64
-_SKIP = "Leave those hosts out, or go ahead regardless with --skip-checks."
+_SKIP = "Leave those hosts out, or add --skip-checks to launch without this check."
 _FIXES = {
     "cannot be reached": "`ssh HOST true` must work without a prompt: check the name, your key "
     "and known_hosts.",
@@ -60,8 +60,8 @@ class HostCheck:
             if is_this_host(host):
                 return self.here()
             done = self.runner.capture([*ssh, host, command], timeout=self.timeout, check=False)
-            said = done.stderr.strip().rpartition("\n")[2].rstrip(".") or f"ssh {done.ending}"
-            return self._read(done.stdout).get(0) or {"fault": f"cannot be reached: {said}"}
+            reason = done.stderr.strip().rpartition("\n")[2].rstrip(".") or f"ssh {done.ending}"
+            return self._read(done.stdout).get(0) or {"fault": f"cannot be reached: {reason}"}
 
         pool = ThreadPoolExecutor(_AT_ONCE)
         try:
@@ -69,7 +69,7 @@ class HostCheck:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def through(
+    def through_launcher(
         self, launcher: Sequence[str], kind: str, placement: Placement
     ) -> dict[str, Report]:
         """Probes through the launcher, since ssh may be blocked or miss a job's cores and GPUs."""
@@ -82,9 +82,9 @@ class HostCheck:
         )
         by_rank = self._read(done.stdout)
         found = {host: by_rank[n] for n, host in enumerate(placement.hosts) if n in by_rank}
-        said = " ".join(re.sub(r"-{5,}", "", done.stderr).split())[:600]
-        silence = f"did not answer: {Path(launcher[0]).name} {done.ending}. {said}".rstrip(". ")
-        return {host: found.get(host) or {"fault": silence} for host in placement.counts}
+        stderr = " ".join(re.sub(r"-{5,}", "", done.stderr).split())[:600]
+        fault = f"did not answer: {Path(launcher[0]).name} {done.ending}. {stderr}".rstrip(". ")
+        return {host: found.get(host) or {"fault": fault} for host in placement.counts}
 
     def _script(self, rank: str, local_rank: str) -> str:
         """Returns one line of sh. It must exit 0, or the launcher would kill the other probes."""
@@ -111,7 +111,7 @@ class HostCheck:
                 reports[int(rank)] = {"fault": fault}
         return reports
 
-    def judge(self, reports: Mapping[str, Report], *, in_job: bool) -> None:
+    def require_alike(self, reports: Mapping[str, Report], *, in_job: bool) -> None:
         """Raises one error that names every host that fails or differs."""
         faults: dict[str, list[str]] = {}
         expected = [fingerprint(Path(path)) for path in self.needed]
@@ -122,16 +122,16 @@ class HostCheck:
         for describe in _traits(in_job=in_job) if answered else ():
             traits = {host: describe(report) for host, report in answered.items()}
             usual = Counter(traits.values()).most_common(1)[0][0]
-            model = next(host for host, trait in traits.items() if trait == usual)
+            example = next(host for host, trait in traits.items() if trait == usual)
             for host, trait in traits.items():
                 if trait != usual:
-                    faults.setdefault(f"has {trait}, but {model} has {usual}", []).append(host)
+                    faults.setdefault(f"has {trait}, but {example} has {usual}", []).append(host)
         if faults:
             lines = [f"{name_some(hosts)} {fault}." for fault, hosts in faults.items()]
             fixes = [
                 fix for start, fix in _FIXES.items() if any(f.startswith(start) for f in faults)
             ]
-            more = [f"There are {len(lines) - 10:,} more faults."] if lines[10:] else []
+            more = [f"There are {len(lines) - 10:,} more problems."] if lines[10:] else []
             raise PreflightError("\n".join(lines[:10] + more), fix=" ".join([*fixes, _SKIP]))
 
     def _fault_in_files(
@@ -182,10 +182,10 @@ def check_hosts(job: LaunchJob, runtime: Runtime, options: LaunchOptions) -> dic
     job.folder.write("probe.json", job.description(vendor=runtime.vendor, paths=list(needed)))
     if placement.allocated:
         job.folder.write(job.folder.hostfile.name, job.launcher.hostfile_text(placement))
-        reports = probe.through(job.launcher_command, job.launcher.kind, placement)
+        reports = probe.through_launcher(job.launcher_command, job.launcher.kind, placement)
     else:
         reports = probe.over_ssh(list(placement.counts))
-    probe.judge(reports, in_job=bool(placement.allocated))
+    probe.require_alike(reports, in_job=bool(placement.allocated))
     return reports
 
 
@@ -199,8 +199,8 @@ def core_layouts(reports: Mapping[str, Report], options: LaunchOptions) -> dict[
         is_checked = not (options.dry_run or options.skip_checks)
         if is_checked and len(core_layout.cores) > len(counted.cores):
             raise InputError(
-                f"--sockets and --cores come to {len(core_layout.cores)} cores, and {host} has "
+                f"--sockets and --cores ask for {len(core_layout.cores)} cores, but {host} has "
                 f"only {len(counted.cores)} for this job.",
-                fix="Lower them, or leave them out. --cores counts one socket's.",
+                fix="Lower them, or leave them out. --cores is the number of cores per socket.",
             )
     return {host: by_report[id(report)] for host, report in reports.items()}

@@ -35,7 +35,7 @@ class Container:
     def __post_init__(self) -> None:
         if odd := next((folder for folder in self.binds if re.search("[,:]", folder)), None):
             raise InputError(
-                f"{odd} cannot be bound into a container, for the comma or colon in its name.",
+                f"{odd} cannot be bound into a container, because its name has a comma or colon.",
                 fix="Rename it, or work from another folder.",
             )
 
@@ -108,8 +108,8 @@ def find_container(
     if "://" in image or not (dry_run or path.exists()):
         raise InputError(
             f"--container {image}: there is no such file or folder.",
-            fix="Give an image on a file system that all hosts share. `apptainer pull` makes one "
-            "from an address, once and not on every rank.",
+            fix="Give an image file on a file system that all hosts share. To get one from a "
+            "registry, run `apptainer pull` first, so that the ranks do not each download it.",
         )
     user_path = environment.environ.get("PATH", "").split(":")
     found = (environment.which(name, first=user_path) for name in ("apptainer", "singularity"))
@@ -117,12 +117,12 @@ def find_container(
     if not program:
         raise PreflightError(
             "Neither apptainer nor singularity was found.",
-            fix="Load its module, such as tacc-apptainer, or install it.",
+            fix="Load a module that provides one, such as tacc-apptainer, or install Apptainer.",
         )
     return Container(program, str(path), vendor, tuple(binds))
 
 
 def forced_names(variables: Mapping[str, str]) -> list[str]:
     """The variables that must override the image's own."""
-    left = re.compile(r"PATH|LD_LIBRARY_PATH|PYTHONPATH|VIRTUAL_ENV|(APPTAINER|SINGULARITY).*")
-    return [name for name in variables if not left.fullmatch(name)]
+    exempt = re.compile(r"PATH|LD_LIBRARY_PATH|PYTHONPATH|VIRTUAL_ENV|(APPTAINER|SINGULARITY).*")
+    return [name for name in variables if not exempt.fullmatch(name)]

@@ -36,7 +36,7 @@ _DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+)\.so")
 def definition_for(build: Build, base: str | None = None) -> str:
     """`base` is an image that has the system's libraries. Default: this system's, plus packages."""
     lock, folders = build.record.lock, folders_of(build)
-    packages = _owners(_system_files(build, folders))
+    packages = _packages_owning(_system_files(build, folders))
     paths = {
         "PATH": str(build.prefix / "bin"),
         "LD_LIBRARY_PATH": lock.variables.get("LD_LIBRARY_PATH"),
@@ -58,9 +58,11 @@ def definition_for(build: Build, base: str | None = None) -> str:
             f"buildkit.mpi {lock.toolchain.mpi.flavor} {lock.toolchain.mpi.version}",
         ],
     }
-    lines = [f"# Build {build.id}. Run `apptainer build IMAGE.sif THIS-FILE` where that build is."]
+    lines = [
+        f"# Build {build.id}. Run `apptainer build IMAGE.sif THIS-FILE` on a host that has it."
+    ]
     if base and packages:
-        needs = f"The base image must have what these packages hold here: {' '.join(packages)}"
+        needs = f"The base image must provide the files of these packages: {' '.join(packages)}"
         lines += textwrap.wrap(needs, 98, initial_indent="# ", subsequent_indent="# ")
     lines += _header(base or image_of_this_system())
     for name, body in sections.items():
@@ -78,8 +80,8 @@ def write_definition(path: Path, text: str) -> None:
     is_ours = old is not None and old in ("", _with_checksum(old.partition("\n")[2]))
     if os.path.lexists(path) and not is_ours:
         raise InputError(
-            f"{path} exists, and is not a definition file as buildkit wrote it.",
-            fix="Give --output another file's name, or move this one away.",
+            f"{path} exists, and was edited or was not written by buildkit.",
+            fix="Choose another file with --output, or move this one away.",
         )
     write_atomically(path, text)
 
@@ -92,7 +94,7 @@ def copy_command(folder: str) -> str:
 
 def _header(base: str) -> list[str]:
     if not re.fullmatch(r"[^\s#]+", base):
-        raise InputError(f"--base {base}: not an image.", fix="Write one such as debian:12.")
+        raise InputError(f"--base must name an image, got '{base}'.", fix="Try --base debian:12.")
     if Path(base).exists():
         return ["Bootstrap: localimage", f"From: {Path(base).absolute()}"]
     if base.endswith(".sif") or base.startswith(("/", ".")):
@@ -106,8 +108,8 @@ def image_of_this_system() -> str:
     version = release.get("VERSION_ID", "")
     if release["ID"] not in _IMAGES or not version:
         raise InputError(
-            f"No image is known for {release['PRETTY_NAME']}.",
-            fix="Name one with --base. It must have this system's libraries.",
+            f"buildkit knows no base image for {release['PRETTY_NAME']}.",
+            fix="Add --base IMAGE, with an image that has the same system libraries as this host.",
         )
     return _IMAGES[release["ID"]].format(version=version, major=version.partition(".")[0])
 
@@ -131,7 +133,7 @@ def _system_files(build: Build, copied: list[str]) -> list[str]:
     )
 
 
-def _owners(files: list[str]) -> list[str]:
+def _packages_owning(files: list[str]) -> list[str]:
     runner = Runner({"PATH": SYSTEM_PATH, "LC_ALL": "C"})
     if Path("/etc/debian_version").exists():
         # dpkg knows some of /usr/lib's files by their old place in /lib.

@@ -19,8 +19,8 @@ _PALS_FOLDER = re.compile(r"/cray/(pe/)?pals/")
 
 def find_launcher(launch: Launch, mpi: FoundMpi, environment: Environment) -> Launcher:
     path = _locate(launch.launcher, mpi, environment)
-    kind = _kind_by_name(path, mpi.family) or _kind_by_asking(path, mpi, environment)
-    own = _srun_needs(path, launch, mpi, environment) if kind == "srun" else []
+    kind = _kind_by_name(path, mpi.family) or _kind_by_version(path, mpi, environment)
+    own = _srun_args(path, launch, mpi, environment) if kind == "srun" else []
     return Launcher(path, kind, (*own, *_own_args(kind, mpi.family), *launch.args))
 
 
@@ -44,8 +44,8 @@ def _locate(name: str, mpi: FoundMpi, environment: Environment) -> str:
                 return str(folder / candidate)
     raise PreflightError(
         f"The MPI in {mpi.home} has no {name}.",
-        fix="If it was built for Slurm, set launch.launcher to srun. Otherwise give the "
-        "launcher's path there.",
+        fix="If this MPI was built for Slurm, set launch.launcher to srun. Otherwise set "
+        "launch.launcher to the full path of its launcher.",
     )
 
 
@@ -55,7 +55,7 @@ def _kind_by_name(path: str, family: MpiFamily) -> Kind | None:
     return kinds.get(Path(path).name, "pals" if is_pals else None)
 
 
-def _kind_by_asking(path: str, mpi: FoundMpi, environment: Environment) -> Kind:
+def _kind_by_version(path: str, mpi: FoundMpi, environment: Environment) -> Kind:
     output = environment.runner().capture([path, "--version"], timeout=20, check=False).output
     if "HYDRA" in output:
         return "hydra"
@@ -67,7 +67,7 @@ def _own_args(kind: Kind, family: MpiFamily) -> Sequence[str]:
     return family.launcher_args if kind == family.launcher else ()
 
 
-def _srun_needs(path: str, launch: Launch, mpi: FoundMpi, environment: Environment) -> list[str]:
+def _srun_args(path: str, launch: Launch, mpi: FoundMpi, environment: Environment) -> list[str]:
     # Under `srun --pty bash`, a new job step would wait for the shell's step to end.
     args = ["--overlap"] if "SLURM_STEP_ID" in environment.environ else []
     is_chosen = any(word.startswith("--mpi") for word in launch.args)

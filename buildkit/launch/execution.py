@@ -29,7 +29,7 @@ class ForegroundLaunch:
         self._requeue: Callable[[], None] | None = None
         if requeues and not self._job:
             raise InputError(
-                "--requeue needs a batch job.", fix="Add --submit, or run this in sbatch's script."
+                "--requeue needs a batch job.", fix="Add --submit, or run this in an sbatch script."
             )
 
     def run(self, ready: ReadyLaunch) -> int:
@@ -85,7 +85,10 @@ class ForegroundLaunch:
         batch = batch_system(job.scheduler, runner)
         done = batch.times_requeued(self._environ)
         if done >= self._requeues:
-            self._say(f"Job {job.job} has used up --requeue {self._requeues}, and ends unfinished.")
+            self._say(
+                f"Job {job.job} has used up --requeue {self._requeues}, and ends unfinished. "
+                "Submit it again to resume."
+            )
             return
         if ready.build:
             lease_to_job(ready.build, job)

@@ -86,7 +86,7 @@ def launch_folder(parents: Sequence[Path]) -> Iterator[LaunchFolder]:
             break
     else:
         raise PreflightError(
-            f"Cannot write to {' or '.join(map(str, parents))}.",
+            f"Cannot write the launch's files to {' or '.join(map(str, parents))}.",
             fix="Set XDG_CACHE_HOME to a folder of your own that all hosts share.",
         )
     try:

@@ -26,6 +26,7 @@ _DESCRIBE = (
 )
 _DRIVER_MISSING = re.compile(r"lib(cuda|nvidia-ml)\.so\S*: cannot open")
 _IMPORT_SECONDS = 300
+_MAKE_IMAGE = "`buildkit container` writes a definition file for such an image."
 
 
 def inspect_image(
@@ -53,7 +54,7 @@ def inspect_image(
         if report.get("torch") and "mpi" in report:
             raise PreflightError(
                 f"The torch in {container.image} has no MPI backend.",
-                fix="Use an image without torch, or make one of this build with `container`.",
+                fix=f"Use an image without torch, or one that holds your build. {_MAKE_IMAGE}",
             )
         output = " ".join(done.stderr.strip().splitlines()[-2:]) or "it has no torch"
         # The image's torch is broken. Do not hide that by falling back to the build.
@@ -61,8 +62,8 @@ def inspect_image(
             break
     raise PreflightError(
         f"torch cannot be imported in {container.image}: {output}",
-        fix="The image needs a torch with the MPI backend, or else the system libraries of the "
-        "site's build. `container` writes a definition file for such an image.",
+        fix="The image needs either a torch with the MPI backend, or the system libraries that "
+        f"the site's build uses. {_MAKE_IMAGE}",
     )
 
 
@@ -74,11 +75,12 @@ def judge_mpi_inside(inside: str, outside: FoundMpi, image: str) -> str | None:
     is_older = open_mpi and major.isdigit() and int(open_mpi[1]) < int(major)
     if bool(open_mpi) != (outside.family.lineage == "Open MPI") or is_older:
         raise PreflightError(
-            f"{image} has {inside}, which the site's MPI ({ours}) cannot start.",
-            fix="Use an image with the site's MPI. `container` writes a definition file for one.",
+            f"{image} has {inside}, which the launcher of the site's MPI ({ours}) cannot start.",
+            fix=f"Use an image with the site's MPI. {_MAKE_IMAGE}",
         )
     is_same = open_mpi[1] == major if open_mpi else outside.flavor.split("-")[0] in inside.lower()
-    return None if is_same else f"The image has {inside}, and the site {ours}: check its speed."
+    note = f"The image has {inside}, but the site has {ours}, so communication may be slow."
+    return None if is_same else note
 
 
 def in_container(
@@ -102,7 +104,7 @@ def in_container(
         elif chosen and container.build:
             refuse_other_environment(chosen, runtime.environment)
         if not inside:
-            notes.append("The image's MPI was not tested: it needs a GPU driver, and none is here.")
+            notes.append("The image's MPI was not checked, because this host has no GPU driver.")
         elif runtime.mpi and not options.skip_checks:
             notes += filter(None, [judge_mpi_inside(inside, runtime.mpi, container.image)])
     variables = {**job.variables, **container.variables(job.launcher_env, job.folder.exit_hook)}
@@ -116,7 +118,7 @@ def _with_selection(container: Container, selection: Selection) -> Container:
     if not container.build and torch and not Path(torch).is_relative_to(build.prefix):
         raise InputError(
             f"{container.image} has a torch of its own, which would run in place of {selection}.",
-            fix="To use the image's torch, leave out --build and `unset VIRTUAL_ENV`. To use the "
-            "build, take an image without torch, or make one with `container`.",
+            fix="To use the image's torch, leave out --build and run `unset VIRTUAL_ENV`. To use "
+            f"the build, take an image that has no torch or holds that build. {_MAKE_IMAGE}",
         )
     return container.with_build(build, selection.venv)

@@ -59,7 +59,7 @@ class Launcher:
         """Whether the site's or the user's arguments choose the cores."""
         # Open MPI's `--map-by slot:PE=4` binds too, and version 5 refuses `--bind-to none` with it.
         maps_cores = any(":pe=" in word.lower() for word in self.args)
-        return maps_cores or self._has("bind-to", "cpu-bind", "cpu_bind")
+        return maps_cores or self._has_flag("bind-to", "cpu-bind", "cpu_bind")
 
     def passes_output_unchanged(self, environ: Mapping[str, str]) -> bool:
         """Whether the ranks' stderr is known to come out of the launcher's as it went in."""
@@ -124,25 +124,28 @@ class Launcher:
         hosts = list(placement.counts)
         is_head_of_job = not placement.allocated or hosts == placement.allocated[: len(hosts)]
         if self.kind == "hydra" and not placement.is_in_blocks:
-            need = "neighbouring ranks on each host"
+            need = "consecutive ranks on each host"
         elif self.kind in ("pals", "ibrun") and not placement.per_node:
-            need = "the same number of neighbouring ranks on each host"
+            need = "the same number of consecutive ranks on each host"
         elif self.kind == "ibrun" and not is_head_of_job:
             need = "the job's first hosts, in the job's order"
         else:
             return
-        raise InputError(f"{self.path} needs {need}.", fix="Use --nodes and --per-node.")
+        raise InputError(
+            f"{self.path} cannot place the ranks that way. It needs {need}.",
+            fix="Use --nodes and --per-node instead of a host list or rank file.",
+        )
 
-    def _has(self, *flags: str) -> bool:
+    def _has_flag(self, *flags: str) -> bool:
         return any(word.lstrip("-").partition("=")[0] in flags for word in self.args)
 
     def _open_mpi(self, request: RankRequest) -> list[object]:
         options: list[object] = ["-np", request.ranks]
         options += ["--hostfile", request.hostfile] if request.hostfile else []
         mapping = "node" if not request.hostfile else "seq" if request.lists_ranks else "slot"
-        options += [] if self._has("map-by") else ["--map-by", mapping]
+        options += [] if self._has_flag("map-by") else ["--map-by", mapping]
         options += [] if self.binds else ["--bind-to", "none"]
-        options += [] if self._has("oversubscribe") else ["--oversubscribe"]
+        options += [] if self._has_flag("oversubscribe") else ["--oversubscribe"]
         options += ["--allow-run-as-root"] if os.geteuid() == 0 else []
         return options + [word for name in request.exported for word in ("-x", name)]
 
@@ -152,7 +155,7 @@ class Launcher:
         # Intel's Hydra reads per-host counts only from a -machinefile.
         flag = "-hostfile" if request.per_node else "-machinefile"
         options += [flag, request.hostfile] if request.hostfile else []
-        if not request.keeps_job_order and not self._has("launcher", "bootstrap"):
+        if not request.keeps_job_order and not self._has_flag("launcher", "bootstrap"):
             options += ["-launcher", "ssh"]  # Through srun, ranks would land in Slurm's order.
         return options
 

@@ -41,5 +41,5 @@ class LaunchOptions:
     stdin: int | None = None
     #: True if `ForegroundLaunch` will run it, which joins the ranks' output into whole lines.
     foreground: bool = False
-    #: Starts nothing, writes nothing, and makes do without a build, a job or an MPI.
+    #: Starts nothing, writes nothing, and needs no build, job or MPI.
     dry_run: bool = False

@@ -50,7 +50,7 @@ class Placement:
 
     @cached_property
     def is_in_blocks(self) -> bool:
-        """Whether each host's ranks are neighbours."""
+        """Whether each host's ranks are consecutive."""
         return sum(1 for _ in itertools.groupby(self.hosts)) == len(self.counts)
 
     @property
@@ -73,21 +73,26 @@ def place_ranks(
     in_job = [host.name for host in allocated]
     if options.rankfile:
         names, slots = _read_rankfile(options.rankfile, in_job)
-        known = _known_as(list(dict.fromkeys(names)), in_job)
+        known = _resolve_names(list(dict.fromkeys(names)), in_job)
         return Placement([known[name] for name in names], in_job, slots)
     hosts = by_rack(_listed_hosts(options, allocated), rack_pattern)
     if options.nodes and options.nodes > len(hosts):
         raise InputError(
-            f"--nodes {options.nodes}, but there is only {name_some(h.name for h in hosts)}.",
-            fix="Run this in a job with that many nodes, or name them with --hosts or --hostfile.",
+            f"--nodes {options.nodes} asks for more hosts than are available: "
+            f"{name_some(host.name for host in hosts)}.",
+            fix="Add --submit, run this in a job with that many nodes, or list more hosts with "
+            "--hosts or --hostfile.",
         )
     hosts = hosts[: options.nodes]
-    known = _known_as([host.name for host in hosts], in_job)
+    known = _resolve_names([host.name for host in hosts], in_job)
     counts: Counter[str] = Counter()
     for host in hosts:
         counts[known[host.name]] += options.per_node or host.ranks or per_node
     if counts.total() > MAX_RANKS:
-        raise InputError(f"{counts.total():,} ranks are too many.", fix="Check --per-node.")
+        raise InputError(
+            f"{counts.total():,} ranks are too many. The limit is {MAX_RANKS:,}.",
+            fix="Check --per-node, and the counts in the host list.",
+        )
     return Placement(list(counts.elements()), in_job)
 
 
@@ -97,7 +102,7 @@ def _refuse_contradictions(options: LaunchOptions) -> None:
         given += [flag for flag in ("nodes", "per_node", "all_cores") if getattr(options, flag)]
     if len(given) > 1:
         flags = " and ".join(f"--{flag.replace('_', '-')}" for flag in given)
-        raise InputError(f"{flags} do not go together.", fix="Keep one of them.")
+        raise InputError(f"{flags} cannot be used together.", fix="Keep one of them.")
 
 
 def _listed_hosts(options: LaunchOptions, allocated: list[Host]) -> list[Host]:
@@ -110,7 +115,7 @@ def _listed_hosts(options: LaunchOptions, allocated: list[Host]) -> list[Host]:
     return allocated or [Host("localhost")]
 
 
-def _known_as(names: list[str], in_job: list[str]) -> dict[str, str]:
+def _resolve_names(names: list[str], in_job: list[str]) -> dict[str, str]:
     """Maps each name to the scheduler's spelling, or to one that other hosts can reach."""
     spelling = {short_name(name): name for name in in_job} | {name: name for name in in_job}
     here = socket.gethostname()
@@ -121,7 +126,7 @@ def _known_as(names: list[str], in_job: list[str]) -> dict[str, str]:
         known[name] = spelling.get(real) or spelling.get(short_name(real), "") if in_job else real
     if outside := [name for name in names if not known[name]]:
         raise InputError(
-            f"{name_some(outside)}: not in this job, which has {name_some(in_job)}.",
+            f"This job does not include {name_some(outside)}. Its hosts are {name_some(in_job)}.",
             fix="Name only the job's hosts, or leave the list out to use them all.",
         )
     return known
@@ -129,22 +134,22 @@ def _known_as(names: list[str], in_job: list[str]) -> dict[str, str]:
 
 def _read_rankfile(path: Path, in_job: list[str]) -> tuple[list[str], list[str]]:
     """Open MPI's syntax. `+n2` is the job's third host."""
-    seats: dict[int, tuple[str, str]] = {}
+    entries: dict[int, tuple[str, str]] = {}
     for number, line in enumerate(read_user_text(path, limit=MAX_FILE_BYTES).split("\n"), 1):
         if not (text := line.partition("#")[0].strip()):
             continue
         try:
-            if not (seat := _RANK_LINE.fullmatch(text)) or not _SLOT.fullmatch(seat[3] or "*"):
-                raise ValueError(f"`{text[:80]}` is not a rank's line")
-            if int(seat[1]) in seats:
-                raise ValueError(f"rank {seat[1]} has a line already")
-            relative = re.fullmatch(r"\+n([0-9]{1,6})", seat[2])
+            if not (entry := _RANK_LINE.fullmatch(text)) or not _SLOT.fullmatch(entry[3] or "*"):
+                raise ValueError(f"`{text[:80]}` is not a valid rank file line")
+            if int(entry[1]) in entries:
+                raise ValueError(f"rank {entry[1]} is listed twice")
+            relative = re.fullmatch(r"\+n([0-9]{1,6})", entry[2])
             is_in_job = relative and int(relative[1]) < len(in_job)
-            host = in_job[int(relative[1])] if relative and is_in_job else check_name(seat[2])
-            seats[int(seat[1])] = (host, seat[3] or "*")
+            host = in_job[int(relative[1])] if relative and is_in_job else check_name(entry[2])
+            entries[int(entry[1])] = (host, entry[3] or "*")
         except ValueError as error:
             raise InputError(f"{path}:{number}: {error}.", fix=_RANK_SYNTAX) from None
-    ranks = range(len(seats))
-    if missing := [rank for rank in ranks or [0] if rank not in seats]:
+    ranks = range(len(entries))
+    if missing := [rank for rank in ranks or [0] if rank not in entries]:
         raise InputError(f"{path} has no line for rank {missing[0]}.", fix=_RANK_SYNTAX)
-    return [seats[rank][0] for rank in ranks], [seats[rank][1] for rank in ranks]
+    return [entries[rank][0] for rank in ranks], [entries[rank][1] for rank in ranks]

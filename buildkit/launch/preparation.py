@@ -88,7 +88,7 @@ class ReadyLaunch:
         if launcher_status == 0 and not self.folder.has_started():
             raise PreflightError(
                 f"{self.argv[0]} exited with status 0, but started no rank.",
-                fix="Check --mpiarg and launch.args against its manual.",
+                fix="Check the options in --mpiarg and launch.args against the launcher's manual.",
             )
         return 128 - launcher_status if launcher_status < 0 else launcher_status
 
@@ -106,7 +106,7 @@ def prepare_launch(
     if options.stdin is not None and options.stdin >= len(placement.hosts):
         raise InputError(
             f"--stdin {options.stdin}: there is no such rank.",
-            fix=f"Name one from 0 to {len(placement.hosts) - 1}.",
+            fix=f"Give a rank from 0 to {len(placement.hosts) - 1}.",
         )
     if options.log_dir and not options.dry_run:
         make_log_dir(options.log_dir)
@@ -140,7 +140,7 @@ def prepare_launch(
             logs = new_run_folder(options.log_dir, record.job)
             record.save(logs / RECORD_FILE)
             if record.packages is None:
-                notes.append("The record lists no packages: the ranks' Python does not run here.")
+                notes.append(f"{RECORD_FILE} lists no packages: the ranks' Python cannot run here.")
         if not options.dry_run:
             gpus = len(core_layout.near) if core_layout else options.gpus or 0
             description = job.description(
@@ -193,7 +193,7 @@ def _choose_launcher(runtime: Runtime, options: LaunchOptions) -> Launcher:
         raise PreflightError(
             f"{launcher.path} is not the launcher of the build's MPI ({runtime.family.name}). It "
             "would start every process as rank 0 of 1.",
-            fix="Set launch.launcher to mpirun, which finds the MPI's own.",
+            fix="Set launch.launcher to mpirun. buildkit then uses the mpirun of the build's MPI.",
         )
     return launcher
 
@@ -204,7 +204,7 @@ def _place(runtime: Runtime, launcher: Launcher, options: LaunchOptions) -> Plac
     if launcher.needs_allocation and not allocation and not options.dry_run:
         raise PreflightError(
             f"{launcher.path} needs an allocation, and this shell is not in one.",
-            fix="Add --submit, or run this in a job from sbatch, salloc, idev or qsub.",
+            fix="Add --submit, or run this inside a job (sbatch, salloc, idev or qsub).",
         )
     allocated = allocated_hosts(allocation, environ) if allocation else []
     per_node = options.gpus or _gpus_per_node(runtime)
@@ -239,10 +239,13 @@ def _with_rendezvous(
 def _notes(runtime: Runtime, placement: Placement, core_layout: CoreLayout | None) -> list[str]:
     notes = ["The ranks run as root."] if os.geteuid() == 0 else []
     if not core_layout:
-        return [*notes, "No rank is bound to cores, since no host was asked for its own."]
+        return [
+            *notes,
+            "The ranks are not bound to cores: with --skip-checks, binding needs --cores.",
+        ]
     host, ranks = next(iter(placement.counts.items()))
     if ranks > len(core_layout.cores):
         notes.append(f"{host} has more ranks ({ranks}) than cores ({len(core_layout.cores)}).")
     if runtime.vendor in VENDORS and not core_layout.near:
-        notes.append(f"The build is for GPUs, and {host} shows none.")
+        notes.append(f"The build is for GPUs, but no GPU is visible on {host}.")
     return notes

@@ -64,7 +64,7 @@ def make_log_dir(folder: Path) -> None:
     except OSError as error:
         raise InputError(
             f"--log-dir: cannot write to {folder}: {error.strerror}.",
-            fix="Name a folder of your own that all hosts share.",
+            fix="Choose a folder that you can write to and that all hosts share.",
         ) from error
 
 

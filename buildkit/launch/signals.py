@@ -18,11 +18,11 @@ _TICK_SECONDS = 0.25
 #: How long the launcher gets to pass on the ranks' last output and exit by itself.
 _LAUNCHER_SECONDS = 5
 #: One Ctrl-C can arrive twice, from the terminal and from a wrapper such as `timeout`.
-_ECHO_SECONDS = 1
+_DUPLICATE_SECONDS = 1
 #: Added to the grace period before a job's time limit, to allow for signal delivery and exit.
 LIMIT_MARGIN_SECONDS = 10
 #: The delay before asking for the time limit, so that short launches never query the scheduler.
-_FIRST_QUESTION_SECONDS = 5
+_FIRST_QUERY_SECONDS = 5
 _RETRY_SECONDS = 60
 
 
@@ -72,7 +72,7 @@ class SignalRelay:
                 time.sleep(_RETRY_SECONDS)
 
         def watch() -> None:
-            time.sleep(_FIRST_QUESTION_SECONDS)
+            time.sleep(_FIRST_QUERY_SECONDS)
             if not lead < (left := query()) < math.inf:
                 return  # There is no limit, or the launch began too close to it to stop early.
             while left > lead:  # The limit may have been extended meanwhile.
@@ -90,7 +90,7 @@ class SignalRelay:
     def _on_stop(self, number: int, _frame: FrameType | None) -> None:
         self.stopped_for_limit = self._is_limit_near and not self._stop
         if self._stop:
-            if number == signal.SIGINT and time.monotonic() > self._stopped_at + _ECHO_SECONDS:
+            if number == signal.SIGINT and time.monotonic() > self._stopped_at + _DUPLICATE_SECONDS:
                 self._kill()
             return
         self._stop, self._stopped_at = number, time.monotonic()

@@ -1,4 +1,4 @@
-"""`launch`'s end of the ranks' standard streams."""
+"""Sends `launch`'s input to one rank, and joins the ranks' output into whole lines."""
 
 from __future__ import annotations
 

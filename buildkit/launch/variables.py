@@ -34,9 +34,9 @@ _LOCAL = re.compile(
     r"|XDG_RUNTIME_DIR|_|SHLVL|OLDPWD|BUILDKIT_CHILD_OF"
 )
 #: In a job, the scheduler sets these for each node.
-_SCHEDULERS = re.compile(r"TMPDIR|\w+_VISIBLE_DEVICES")
+_SET_BY_SCHEDULER = re.compile(r"TMPDIR|\w+_VISIBLE_DEVICES")
 #: A launcher sets these for each rank, from its own flags and findings.
-_LAUNCHERS = re.compile(r"(OMPI|OPAL|ORTE|PRTE|PMIX?|HYDRA|HYDI|I_MPI|MPIR_CVAR_CH3)_\w+")
+_SET_BY_LAUNCHER = re.compile(r"(OMPI|OPAL|ORTE|PRTE|PMIX?|HYDRA|HYDI|I_MPI|MPIR_CVAR_CH3)_\w+")
 
 
 def parse_exports(exports: Iterable[str], environ: Mapping[str, str]) -> dict[str, str]:
@@ -45,11 +45,11 @@ def parse_exports(exports: Iterable[str], environ: Mapping[str, str]) -> dict[st
     for export in exports:
         name, equals, value = export.partition("=")
         if not re.fullmatch(NAME, name):
-            raise InputError(f"-x {export}: not a variable.", fix="Write NAME or NAME=VALUE.")
+            raise InputError(f"-x {export}: not a variable name.", fix="Use NAME or NAME=VALUE.")
         if not equals and name not in environ:
-            raise InputError(f"-x {name}: it is not set.", fix=f"Export it, or write {name}=VALUE.")
+            raise InputError(f"-x {name}: {name} is not set.", fix=f"Write -x {name}=VALUE.")
         if name in (*PER_RANK, "WORLD_SIZE"):
-            raise InputError(f"-x {name}: each rank gets its own.", fix="Leave it out.")
+            raise InputError(f"-x {name}: buildkit sets it for each rank.", fix="Leave it out.")
         variables[name] = value if equals else environ[name]
     return variables
 
@@ -63,7 +63,7 @@ def for_other_hosts(environ: Mapping[str, str], *, in_job: bool) -> dict[str, st
     return {
         name: value
         for name, value in environ.items()
-        if not _LOCAL.fullmatch(name) and not (in_job and _SCHEDULERS.fullmatch(name))
+        if not _LOCAL.fullmatch(name) and not (in_job and _SET_BY_SCHEDULER.fullmatch(name))
     }
 
 
@@ -73,5 +73,5 @@ def over_ssh(environ: Mapping[str, str], launcher_args: Iterable[str]) -> dict[s
     return {
         name: value
         for name, value in environ.items()
-        if name not in named and not _LAUNCHERS.fullmatch(name)
+        if name not in named and not _SET_BY_LAUNCHER.fullmatch(name)
     }

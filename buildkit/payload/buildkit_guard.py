@@ -1,6 +1,6 @@
 """Keeps pip and uv from breaking a build, or a user's environment on top of one.
 
-A .pth file runs this in every Python there, so it imports nothing until it has something to say.
+A .pth file runs this in every Python there, so it imports nothing until it has an error to show.
 """
 
 import os

@@ -146,7 +146,7 @@ def test_a_racks_hosts_get_neighbouring_ranks(written):
     [
         ("", "no line for rank 0"),
         ("rank 0=a slot=0\nrank 2=a slot=1", "no line for rank 1"),
-        ("rank 0=a slot=0\nrank 0=b slot=0", "file:2: rank 0 has a line already"),
+        ("rank 0=a slot=0\nrank 0=b slot=0", "file:2: rank 0 is listed twice"),
         ("rank 0=a slot=first", "file:1: "),
         ("rank 0=-a slot=0", "not a host's name"),
     ],

@@ -78,7 +78,7 @@ def test_pals_takes_its_hosts_from_pbs(tmp_path):
     assert ready.files["hosts"] == "x2.hsn\nx1.hsn\n"
     with pytest.raises(InputError, match="the same number"):
         planned("polaris", env=job, hosts="x1:1,x2:2")
-    with pytest.raises(InputError, match="x3: not in this job"):
+    with pytest.raises(InputError, match="does not include x3"):
         planned("polaris", env=job, hosts="x1,x3")
 
 
@@ -209,11 +209,11 @@ def test_a_command_too_long_for_linux_is_refused():
     [
         ("--nodes 0 --dry-run -- a", "--nodes must be a whole number"),
         ("--per-node two --dry-run -- a", "from 1 to 100000, got 'two'"),
-        ("--nodes 3 --hosts a,b --dry-run -- a", "there is only a, b"),
-        ("--hosts a --hostfile b --dry-run -- a", "do not go together"),
+        ("--nodes 3 --hosts a,b --dry-run -- a", "than are available: a, b"),
+        ("--hosts a --hostfile b --dry-run -- a", "cannot be used together"),
         ("--hosts=-oProxyCommand --dry-run -- a", "is not a host's name"),
-        ("-x ABSENT --dry-run -- a", "it is not set"),
-        ("-x RANK=1 --dry-run -- a", "each rank gets its own"),
+        ("-x ABSENT --dry-run -- a", "ABSENT is not set"),
+        ("-x RANK=1 --dry-run -- a", "sets it for each rank"),
         ("--algorithm fast --dry-run -- a", "osu_gpu_rsa"),
         ("--container docker://a --dry-run -- a", "apptainer pull"),
         ("--set launch.rack_pattern=( --dry-run -- a", "not a regular expression"),

@@ -32,7 +32,7 @@ def to_frames(rank: int, stream: int, text: bytes) -> bytes:
 
 
 def from_frames(lines: bytes) -> Iterator[tuple[int | None, int, bytes]]:
-    """Yields the rank, the stream and the text. The rank is None for the launcher's own words."""
+    """Yields the rank, the stream and the text. The rank is None for the launcher's own output."""
     for index, part in enumerate(_FRAMED_LINE.split(lines)):
         if index % 2:
             rank, stream, length, text = _FRAME.unpack(base64.b64decode(part))

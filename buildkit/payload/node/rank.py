@@ -28,7 +28,7 @@ def find_ranks(kind: str) -> tuple[int, int]:
     for rank, local_rank in RANK_VARIABLES[kind]:
         if rank in os.environ and local_rank in os.environ:
             return int(os.environ[rank]), int(os.environ[local_rank])
-    raise StartError(f"the launcher set no {RANK_VARIABLES[kind][0][0]}, so it is not {kind}")
+    raise StartError(f"the launcher set no {RANK_VARIABLES[kind][0][0]}; check launch.launcher")
 
 
 def read_slot(rankfile: Path, rank: int) -> tuple[str, int]:

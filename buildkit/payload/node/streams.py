@@ -28,7 +28,7 @@ def log_name(rank: int, ranks: int) -> str:
 
 class Streams:
     """Helper processes carry the streams. They are outside the rank's process group, so that the
-    last words of a rank that a launcher kills still arrive."""
+    last output of a rank that a launcher kills still arrives."""
 
     def __init__(self, folder: Path, job: dict[str, Any], rank: int) -> None:
         #: The descriptors that the program gets as 0, 1 and 2, where they are not the launcher's.
@@ -115,7 +115,7 @@ class _Forwarder:
         self._writers = {stream: LineWriter(stream, wait) for stream in (1, 2)}
 
     def run(self, sources: dict[int, int], lifeline: int) -> None:
-        """The lifeline ends when the watcher asks for the rest, or is killed."""
+        """`lifeline` is a socket that closes when the watcher calls `drain`, or is killed."""
         reads_left = float("inf")
         while reads_left:
             ready = select.select([*sources, lifeline], [], [], 2 * _TICK_SECONDS)[0]
@@ -144,7 +144,8 @@ class _Forwarder:
                 self._log.write(stream, text)
         except OSError as error:
             self._log = None
-            self._pass_on(2, f"buildkit: rank {self._rank}'s log ends: {error.strerror}\n".encode())
+            warning = f"buildkit: cannot write the log of rank {self._rank}: {error.strerror}\n"
+            self._pass_on(2, warning.encode())
         with contextlib.suppress(OSError):
             if self._is_framed:  # Open MPI's stdout is a terminal, which would cut the frames.
                 write_all(2, to_frames(self._rank, stream, text))
@@ -155,5 +156,5 @@ class _Forwarder:
 def _read(source: int) -> bytes:
     try:
         return os.read(source, _READ_BYTES)
-    except OSError:  # This is how a terminal ends.
+    except OSError:  # A closed terminal gives EIO instead of an empty read.
         return b""

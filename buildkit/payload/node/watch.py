@@ -1,4 +1,4 @@
-"""Stays beside a rank's program: passes signals to it, and ties its failure to the job's end."""
+"""Supervises a rank's program: passes signals to it, and ends the job if it fails."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ class JobWatcher:
         if not self._child:
             for stream, descriptor in streams.items():
                 os.dup2(descriptor, stream)
-            _become(argv, environ)
+            _exec(argv, environ)
         for descriptor in streams.values():
             os.close(descriptor)
 
@@ -140,7 +140,7 @@ class JobWatcher:
                     hold_connections(processes)
                 _send(number, processes)
             if number in STOP_SIGNALS and not self._is_stopping:
-                # `launch` keeps the time. This limit is for the case that it has been killed.
+                # `launch` ends the grace period. This limit applies if `launch` was killed.
                 self._is_stopping, self._kill_at = True, time.monotonic() + self._grace + 1
 
 
@@ -181,7 +181,7 @@ def _send(number: int, processes: list[int]) -> None:
             os.kill(pid, number)
 
 
-def _become(argv: list[bytes], environ: dict[str, str]) -> None:
+def _exec(argv: list[bytes], environ: dict[str, str]) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that.
         signal.signal(number, signal.SIG_DFL)
