@@ -33,13 +33,13 @@ State = Literal[
 ANSWER_SECONDS = 120
 #: How Slurm, PBS and sites' own filters say that a user has too many jobs.
 _JOB_LIMIT = re.compile(r"MaxSubmit|GrpSubmit|too many .*jobs|would exceed|number of jobs", re.I)
-CORRECT_SETTINGS = "Correct `scheduler` in the manifest: its partition, time and options."
+CORRECT_SETTINGS = "Check the partition, time and options under `scheduler` in the manifest."
 
 
 @dataclass(frozen=True)
 class JobState:
     state: State
-    #: In the scheduler's own words.
+    #: The scheduler's own text.
     reason: str = ""
 
     @property
@@ -174,8 +174,9 @@ class BatchSystem(abc.ABC):
     def check_can_requeue(self, job: str | None) -> None:
         """Raises unless this running job, or with None a new one, can requeue itself."""
         raise InputError(
-            f"--requeue needs Slurm: {self.submitter}'s jobs cannot queue themselves again.",
-            fix="Leave it out. The ranks still get time to save; then submit the same command.",
+            f"--requeue needs Slurm: a job from {self.submitter} cannot requeue itself.",
+            fix="Leave out --requeue. The ranks still get time to save before the time limit. "
+            "To resume, submit the same command again.",
         )
 
     def requeue(self, job: str) -> None:
@@ -186,7 +187,7 @@ class BatchSystem(abc.ABC):
         for words in self._directives(shape):
             if bad := next((word for word in words if re.search("[\n\r]", word)), None):
                 raise InputError(
-                    f"A job script cannot hold the line break in {bad!r}.", fix="Remove it."
+                    f"The job setting {bad!r} contains a line break.", fix="Remove the line break."
                 )
             lines.append(" ".join([self.directive, *map(_quoted, words)]) + "\n")
         return "".join(lines)
@@ -195,7 +196,7 @@ class BatchSystem(abc.ABC):
         """Shell lines that the job needs before its work."""
         return []
 
-    def _ask_submitter(
+    def _run_submitter(
         self, words: Sequence[str], environ: Mapping[str, str], cwd: Path | None = None
     ) -> Completed:
         own = re.compile("|".join(["LC_ALL", *self.submitter_variables]))
@@ -205,13 +206,14 @@ class BatchSystem(abc.ABC):
         return runner.capture([program, *words], timeout=ANSWER_SECONDS, check=False)
 
     def refusal(self, done: Completed) -> BuildkitError:
-        said = done.output[-1500:] or done.ending
-        if done.timed_out or self.temporary_refusal.search(said):
-            return NotRunError(f"{self.submitter} takes no job now: {said}", fix="Try again later.")
+        output = done.output[-1500:] or done.ending
+        if done.timed_out or self.temporary_refusal.search(output):
+            message = f"{self.submitter} is not accepting jobs now: {output}"
+            return NotRunError(message, fix="Try again later.")
         fix = CORRECT_SETTINGS
-        if re.search("account(?!ing)|project|allocation name", said, re.I):
+        if re.search("account(?!ing)|project|allocation name", output, re.I):
             fix = "Give an account that you may charge, with --account or scheduler.account."
-        return PreflightError(f"{self.submitter} refuses the job: {said}", fix=fix)
+        return PreflightError(f"{self.submitter} refuses the job: {output}", fix=fix)
 
     @abc.abstractmethod
     def _directives(self, shape: JobShape) -> list[list[str]]: ...

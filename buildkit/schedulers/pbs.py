@@ -82,7 +82,7 @@ class Pbs(BatchSystem):
         settings, options = shape.settings, self.options(shape)
         if settings.qos:
             raise InputError(
-                "scheduler.qos is set, but PBS has no quality of service.",
+                "scheduler.qos is set, but PBS has no QOS setting.",
                 fix="Remove it, and choose a queue with `partition`. If your site defines a "
                 f"resource of that name, add `-l qos={settings.qos}` to `options`.",
             )
@@ -117,7 +117,7 @@ class Pbs(BatchSystem):
         return self._qsub(["-W", f"depend={needs}"] if ":" in needs else [], script, environ)
 
     def _qsub(self, flags: list[str], script: Path, environ: Mapping[str, str]) -> str:
-        done = self._ask_submitter([*flags, str(script)], environ, script.parent)
+        done = self._run_submitter([*flags, str(script)], environ, script.parent)
         ids: list[str] = re.findall(r"^\d+(?:\.[\w.-]+)?$", done.stdout, re.M)
         if not done.ok or not ids:
             raise self.refusal(done)

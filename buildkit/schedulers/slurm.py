@@ -43,7 +43,7 @@ _NEVER_STARTS = re.compile(
     r"|(Account|QOS)NotAllowed|(Assoc|QOS)(Max\w+PerJob\w*|Min\w+)"
 )
 #: `--test-only` also fails while nodes are down, which a real job would only wait out.
-_NODES_AWAY = re.compile(r"allocation failure: (Requested node config|Required node not avail)")
+_NODES_DOWN = re.compile(r"allocation failure: (Requested node config|Required node not avail)")
 _REASON_SECONDS = 4
 _CORES_CHOSEN = re.compile(r"-c|--cpus-per-|--exclusive|--oversubscribe|-s$")
 #: sbatch lets such a variable overrule the script.
@@ -104,8 +104,8 @@ class Slurm(BatchSystem):
         # A workstation may have the distribution's Slurm package, and no cluster.
         is_set_up = "SLURM_CONF" in environ or any(Path(name).exists() for name in _CONFIG_FILES)
         if sinfo and (is_set_up or Path(sinfo).resolve().parent != Path("/usr/bin")):
-            question = [sinfo, "--noheader", "--format=%P %G"]
-            if (done := environment.runner().capture(question, timeout=10, check=False)).ok:
+            command = [sinfo, "--noheader", "--format=%P %G"]
+            if (done := environment.runner().capture(command, timeout=10, check=False)).ok:
                 return _parse_cluster(done.stdout, partition or current)
         return Cluster(cls.kind, current) if environ.get("SLURM_JOB_ID") else None
 
@@ -132,7 +132,7 @@ class Slurm(BatchSystem):
         settings, options = shape.settings, self.options(shape)
         if any(re.match("-M|--cluster(?!-)", words[0]) for words in options):
             raise InputError(
-                "scheduler.options: with --clusters, the jobs could not be followed or cancelled.",
+                "scheduler.options has --clusters, with which buildkit cannot follow its jobs.",
                 fix="Remove it, and export SLURM_CLUSTERS, which all of Slurm's commands read.",
             )
         folder = str(shape.output.parent)
@@ -159,12 +159,12 @@ class Slurm(BatchSystem):
 
     def check_submission(self, shape: JobShape, script: Path, environ: Mapping[str, str]) -> None:
         done = self._sbatch(shape, ["--test-only", str(script)], environ)
-        if not done.ok and not _NODES_AWAY.search(done.output):
+        if not done.ok and not _NODES_DOWN.search(done.output):
             raise self.refusal(done)
-        if not done.ok or shape.seconds > self._longest(shape.settings.partition):
+        if not done.ok or shape.seconds > self._time_limit(shape.settings.partition):
             self._test_with_real_job(shape, self.submit(shape, script, environ, After()))
 
-    def _longest(self, partition: str | None) -> float:
+    def _time_limit(self, partition: str | None) -> float:
         listing = self.runner.capture(["sinfo", "--noheader", "--format=%P %l"], check=False).stdout
         name = re.escape(partition) + r"\*?" if partition else r"\S+\*"
         limit = re.search(rf"^{name} ({WALL_TIME})$", listing, re.M)
@@ -182,8 +182,8 @@ class Slurm(BatchSystem):
             self.cancel([job])
         if state.state == "stuck":
             raise PreflightError(
-                f"{shape.name} could never start on {shape.nodes} nodes for "
-                f"{clock(shape.seconds)}: {state.reason}.",
+                f"The job {shape.name} (nodes: {shape.nodes}, time: {clock(shape.seconds)}) could "
+                f"never start. Slurm's reason is {state.reason}.",
                 fix=CORRECT_SETTINGS,
             )
 
@@ -205,11 +205,11 @@ class Slurm(BatchSystem):
         chosen = [key for key in ("partition", "account", "qos") if getattr(shape.settings, key)]
         overruling = {f"SBATCH_{name.upper()}" for name in (*chosen, *_SHAPING_VARIABLES.split())}
         env = {name: value for name, value in environ.items() if name not in overruling}
-        return self._ask_submitter(words, env)
+        return self._run_submitter(words, env)
 
     def states(self, jobs: Sequence[str]) -> dict[str, JobState]:
-        question = ["squeue", "--noheader", "--all", "--states=all", "--format=%i|%T|%r"]
-        done = self.runner.capture([*question, f"--jobs={','.join(jobs)}"], check=False)
+        command = ["squeue", "--noheader", "--all", "--states=all", "--format=%i|%T|%r"]
+        done = self.runner.capture([*command, f"--jobs={','.join(jobs)}"], check=False)
         found = {} if "Invalid job id" in done.stderr else _parse(done.checked().stdout)
         if forgotten := [job for job in jobs if job not in found]:
             found |= self._from_accounting(forgotten)
@@ -217,9 +217,9 @@ class Slurm(BatchSystem):
 
     def _from_accounting(self, jobs: Sequence[str]) -> dict[str, JobState]:
         """The controller forgets a job within minutes. Not every site keeps accounts."""
-        question = ["sacct", "--noheader", "--allocations", "--parsable2", "--format=JobID,State"]
+        command = ["sacct", "--noheader", "--allocations", "--parsable2", "--format=JobID,State"]
         try:
-            listed = _parse(self.runner.capture([*question, f"--jobs={','.join(jobs)}"]).stdout)
+            listed = _parse(self.runner.capture([*command, f"--jobs={','.join(jobs)}"]).stdout)
         except CommandError:
             return {}
         return {job: state for job, state in listed.items() if not state.is_live}
@@ -237,8 +237,8 @@ class Slurm(BatchSystem):
         shown = self.runner.capture(["scontrol", "show", "job", job], check=False).stdout
         if re.search(r"\b(Requeue|BatchFlag)=0\b", shown):
             raise InputError(
-                f"--requeue: Slurm would not queue job {job} again.",
-                fix="Use --submit, or sbatch with `#SBATCH --requeue --open-mode=append`.",
+                f"--requeue: job {job} is interactive, or was submitted with requeueing off.",
+                fix="Add --submit, or submit a script with `sbatch --requeue --open-mode=append`.",
             )
 
     def requeue(self, job: str) -> None:
@@ -250,8 +250,8 @@ class Slurm(BatchSystem):
             )
 
     def seconds_left(self, job: str) -> float | None:
-        question = ["squeue", "--noheader", "--format=%L", f"--jobs={job}"]
-        left = self.runner.capture(question, timeout=5).stdout.strip()
+        command = ["squeue", "--noheader", "--format=%L", f"--jobs={job}"]
+        left = self.runner.capture(command, timeout=5).stdout.strip()
         if left == "UNLIMITED":
             return math.inf
         return wall_seconds(left) if re.fullmatch(r"(\d+-)?\d+(:\d+){1,2}", left) else None

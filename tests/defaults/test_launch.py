@@ -247,7 +247,7 @@ def test_a_requeue_that_cannot_happen_is_refused_before_the_training(built, clus
         return built("openmpi").launch(*flags, "--", "true", wrapper=wrapper, code=2).stderr
 
     assert "needs a batch job" in refusal()
-    assert "would not queue job" in refusal(wrapper=cluster.job())
+    assert "is interactive, or was submitted" in refusal(wrapper=cluster.job())
     submit = ("--submit", "--dry-run")
     assert "needs Slurm" in refusal(*submit, "--set", "scheduler.kind=pbs")
     assert "more than 50 s" in refusal(*submit, *SLURM, "--time", "0:00:45")

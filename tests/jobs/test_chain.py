@@ -47,7 +47,7 @@ def test_jobs_outlive_a_logout_hold_the_site_and_can_be_cancelled(login):
         login.await_the_compile()
         pid = (login.kit.folder / "pid").read_text().strip()
         login.cluster.run("head", "sh", "-c", f"kill -HUP {pid}")
-        assert "The jobs go on" in build.communicate()[1]
+        assert "The jobs keep running" in build.communicate()[1]
     assert build.returncode == 128 + signal.SIGHUP
     jobs = login.jobs()
     assert (jobs["compile-1"]["state"], jobs["prove"]["state"]) == ("running", "waiting")

@@ -21,7 +21,7 @@ from buildkit.store.runs import Run
 TICK_SECONDS = 0.25
 #: Sites ask that squeue is not run in a tight loop.
 _LONGEST_PAUSE_SECONDS = 30
-#: NFS may go on saying for a minute that a file, which a compute node wrote, is not there.
+#: On NFS, a file that a compute node wrote can take a minute to appear on other hosts.
 _FILE_DELAY_SECONDS = 70
 _ENDING_SECONDS = 180
 
@@ -86,7 +86,10 @@ def follow(
     try:
         end = _watch_to_end(chain, watch, reporter, queue_seconds)
     except Interrupted as stop:
-        stop.advice = "The jobs go on: `status --follow` returns to them, and `cancel` ends them."
+        stop.advice = (
+            "The jobs keep running. With the same --site, `buildkit status --follow` watches them "
+            "again, and `buildkit cancel` ends them."
+        )
         raise
     result = _conclude(chain, end, batch, watch)
     if result.exit_code:
@@ -123,7 +126,7 @@ def _watch_to_end(
                 is_final=True,
                 error=f"{str(now.job).capitalize()} did not start within {queue_seconds:,} s; "
                 f"it was {state or 'not listed'}.",
-                fix="Try again later, or choose another partition in `scheduler`.",
+                fix="Try again later, or set another partition under `scheduler` in the manifest.",
             )
             return ChainStatus(now.job, is_over=True, result=lost)
         time.sleep(TICK_SECONDS)

@@ -111,8 +111,9 @@ class ReadyJob:
             state = self._watch(job, reporter, show)
         except Interrupted as stop:
             stop.advice = (
-                f"Job {job} goes on. To let its ranks save and end, run `{self.batch.stop_command} "
-                f"{job}`. While it is queued, use {self.batch.cancel_command}."
+                f"Job {job} was not cancelled. If it is running, `{self.batch.stop_command} {job}` "
+                "lets its ranks save and exit. If it is still queued, run "
+                f"`{self.batch.cancel_command} {job}`."
             )
             raise
         status = "".join(last_lines(self._status_file, 1))
@@ -164,19 +165,22 @@ def prepare_job(
     """The job runs `launch` again. A dry run needs no build or scheduler."""
     limit, partition = submission.time, submission.partition
     if wanted.hosts or wanted.hostfile:
-        raise InputError("The scheduler chooses a job's hosts.", fix="Give --nodes instead.")
+        raise InputError(
+            "--submit cannot be used with --hosts or --hostfile: the scheduler chooses the hosts.",
+            fix="Give --nodes instead.",
+        )
     if limit and not re.fullmatch(WALL_TIME, limit):
-        raise InputError(f"--time must be a time, got '{limit}'.", fix="Write one like 4:00:00.")
+        raise InputError(f"--time must be a time, got '{limit}'.", fix="Try --time 4:00:00.")
     if partition and not re.fullmatch(r"[\w@][\w@.,:+-]*", partition):
         raise InputError(
             f"--partition must be a partition's or queue's name, got '{partition}'.",
-            fix="`sinfo` or `qstat -Q` lists them.",
+            fix="To list the names, run `sinfo` for Slurm or `qstat -Q` for PBS.",
         )
     environ = outside_allocation(environ)
     site, layout = locate_site(manifest, environ)
     if not (scheduler := site.scheduler):
         raise InputError(
-            f"{manifest.name} has no scheduler to submit to.",
+            f"The site {manifest.name} has no scheduler to submit to.",
             fix="Leave out --submit, or add `scheduler` to the manifest.",
         )
     selection = select_build(layout, environ, wanted.build)

@@ -54,7 +54,7 @@ def job_script(batch: BatchSystem, shape: JobShape, environ: Mapping[str, str], 
     exports = [f"export {n}={shlex.quote(saved[n])}" for n in _SAVED_VARIABLES if saved.get(n)]
     lines = [
         f"#!/bin/bash\n{batch.header(shape)}",
-        f"# Written by buildkit. To run it again, give this file to {batch.submitter}.",
+        f"# Written by buildkit. To run it again, submit this file with {batch.submitter}.",
         f"exec >>{shlex.quote(str(shape.output))} 2>&1",
         umask_command(),  # PBS would set its own umask.
         *exports,
@@ -70,13 +70,14 @@ def refuse_secret_options(shape: JobShape, environ: Mapping[str, str]) -> None:
     for words in shape.settings.grouped_options:
         if (shown := redactor.data(words)) != words:
             raise InputError(
-                f"The scheduler option `{' '.join(shown)}` holds a secret.",
-                fix="Remove it, and export the variable instead. Jobs get your variables.",
+                f"The scheduler option `{' '.join(shown)}` holds a secret, which other users "
+                "could read in the queue.",
+                fix="Remove it, and export the variable instead. Jobs inherit your variables.",
             )
 
 
 def open_batch(manifest: Manifest, environment: Environment) -> tuple[Scheduler, BatchSystem]:
-    """The site's scheduler, if it is in reach and the manifest's settings for it are complete."""
+    """The site's scheduler, if it is installed here and its settings are complete."""
     site, unset = manifest.resolve(environment.variables)
     assert site.scheduler
     if missing := [variable for variable in unset if variable.key.startswith("scheduler")]:
@@ -87,7 +88,7 @@ def open_batch(manifest: Manifest, environment: Environment) -> tuple[Scheduler,
     batch = batch_system(site.scheduler.kind, environment.runner())
     if not environment.which(batch.submitter):
         raise PreflightError(
-            f"The site's jobs go to {batch.submitter}, and this machine has none.",
+            f"This site submits its jobs with {batch.submitter}, which is not on PATH here.",
             fix="Run this on a login node. To build on this machine, add --here.",
         )
     return site.scheduler, batch

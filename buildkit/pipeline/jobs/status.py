@@ -28,7 +28,7 @@ _RESUME = "Run the same command again to continue."
 
 @dataclass(frozen=True)
 class ChainStatus:
-    #: The job whose turn it is, or the one with which the chain ended.
+    #: The job that is running or next to run, or the job that ended the chain.
     job: ChainJob
     is_over: bool
     #: How it ended.
@@ -95,7 +95,7 @@ def _result_by_state(
     chain: Chain, job: ChainJob, state: JobState, *, was_stopped: bool
 ) -> JobResult:
     has_run = has_started(chain, job)
-    code, what, fix = _EXIT_CODES[job.task], f"ended as {state}, with no result", _RESUME
+    code, what, fix = _EXIT_CODES[job.task], f"ended as {state} and left no result", _RESUME
     if not job.id:
         code, what = NotRunError.exit_code, "was never submitted"
     elif state.state == "stuck":
@@ -106,9 +106,10 @@ def _result_by_state(
     elif state.state == "lost":
         code, what = NotRunError.exit_code, f"lost its nodes: {state.reason}"
     elif state.state == "out of time":
-        what, fix = "reached its time limit", f"Raise the time in `scheduler`. {_RESUME}"
+        section = "compile" if job.task == "compile" else "prove"
+        what, fix = "reached its time limit", f"Raise scheduler.{section}.time. {_RESUME}"
     elif not has_run:
-        fix = "Compute nodes must see this tool's Python, the workspace and `releases`."
+        fix = "Check that compute nodes can read buildkit's Python, `workspace` and `releases`."
     vanished = state.state == "gone" and has_run and not was_stopped
     return JobResult(
         exit_code=code,
@@ -136,7 +137,7 @@ def failure(chain: Chain, result: JobResult, rules: list[Path]) -> BuildkitError
 
 
 def end_chain(chain: Chain, now: ChainStatus, batch: BatchSystem) -> None:
-    """Cancels the jobs that are of no more use, and frees the site."""
+    """Cancels the jobs that are no longer needed, and releases the site's lock."""
     assert now.is_over
     if rest := [job.id for job in reversed(later_jobs(chain, now.job)) if job.id]:
         # If this fails, the jobs start, see the result and exit.

@@ -1,4 +1,4 @@
-"""Submitting a build's whole chain from the login node: no job submits another."""
+"""Submits all of a build's jobs from the login node, so that no job has to submit another."""
 
 from __future__ import annotations
 

@@ -47,8 +47,10 @@ def run_job(folder: Path, name: str, environ: Mapping[str, str], reporter: Repor
         raise InputError(f"{folder} has no job `{name}`.", fix=f"Use one of {names}.")
     batch, allocation = batch_of(chain, environ), current_allocation(environ)
     is_original = allocation is not None and allocation.job == job.id
-    if is_original and not _has_turn(chain, job, batch):
-        reporter.note("This job is not needed.")
+    if is_original and not _should_run(chain, job, batch):
+        reporter.note(
+            "This job is not needed: an earlier job finished the work or ended the build."
+        )
         return
     sender = Sender(chain.file(job, "events"), reporter)
     sender.job_changed(f"{job if is_original else job.name} is running on {socket.gethostname()}")
@@ -63,9 +65,8 @@ def run_job(folder: Path, name: str, environ: Mapping[str, str], reporter: Repor
             raise
         error = CompileError(
             f"{str(job).capitalize()} stopped before its time limit, with the compile unfinished.",
-            fix="Run the same command again to continue. For fewer stops, raise "
-            "scheduler.compile.time "
-            "or scheduler.compile_jobs.",
+            fix="Run the same command again to continue. To finish in one go, raise "
+            "scheduler.compile.time or scheduler.compile_jobs.",
         )
         result = _result_of(error).model_copy(update={"is_unfinished": True})
         raise error from None
@@ -79,7 +80,7 @@ def run_job(folder: Path, name: str, environ: Mapping[str, str], reporter: Repor
                 end_chain(chain, now, batch)
 
 
-def _has_turn(chain: Chain, job: ChainJob, batch: BatchSystem) -> bool:
+def _should_run(chain: Chain, job: ChainJob, batch: BatchSystem) -> bool:
     earlier = [other.id for other in chain.spec.jobs[: chain.spec.jobs.index(job)]]
     now = chain_status(chain, {})
     if not now.is_over and now.job.id in earlier:  # It wrote no result, so ask the scheduler.
@@ -131,7 +132,10 @@ def _prove(
 ) -> JobResult:
     compiled = (chain.result(job) for job in chain.spec.jobs if job.task == "compile")
     if not (build_id := next((r.build for r in compiled if r and r.build), chain.spec.build)):
-        raise InputError("No job of this chain has finished the compile.", fix="Run one first.")
+        raise InputError(
+            "There is no build to prove, because no compile job has finished.",
+            fix=f"Submit a compile script in {chain.folder} first.",
+        )
     build = Builds(chain.layout).get(build_id)
     environment = load_modules(site.modules, environ)
     with SiteLock(chain.layout.site_lock, environment.runner()) as site_lock:
@@ -142,7 +146,7 @@ def _prove(
             proof = run_proof(request, names_until(options.until), reporter, options.logs)
             return JobResult(build=build.id, proof=proof)
         except UnprovedError as error:
-            error.fix = "Ask for GPUs in scheduler.prove: by its partition, or in its options."
+            error.fix = "Request GPUs with scheduler.prove.partition or scheduler.prove.options."
             raise
 
 
