@@ -31,7 +31,7 @@ from buildkit.store.site_lookup import locate_site
 from buildkit.toolchain.host_probe import unset_error
 
 Kind = Literal["build", "packages", "scratch", "launch", "logs", "tree", "cache"]
-#: What no scheduler's time limit covers counts as abandoned at this age.
+#: Files count as abandoned at this age, unless a scheduler's time limit gives a shorter one.
 _AGE_WITHOUT_TIME_LIMIT = timedelta(days=30)
 _SHORTEST_SCRATCH_AGE = timedelta(days=2)
 
@@ -149,11 +149,11 @@ def _plan(
     to_remove += _stale(site, layout, environ)
     # Only on request, since even measuring these takes minutes on a parallel file system.
     if options.trees:
-        to_remove += [Item.of("tree", path, "asked for") for path in leftovers.trees(layout)]
+        to_remove += [Item.of("tree", p, "--trees was given") for p in leftovers.trees(layout)]
     if options.caches:
         why = _why_cache_stays(layout, runner, locks)
-        caches = [Item.of("cache", path, why or "asked for") for path in leftovers.caches(layout)]
-        (kept if why else to_remove).extend(caches)
+        found = [Item.of("cache", p, why or "--caches was given") for p in leftovers.caches(layout)]
+        (kept if why else to_remove).extend(found)
     return kept, to_remove
 
 
@@ -163,7 +163,8 @@ def _try_lock(lock: SiteLock, layout: Layout, locks: contextlib.ExitStack) -> bo
         make_shared_folder(home := layout.builds.parent)
         if not os.access(home, os.W_OK):
             raise InputError(
-                f"You cannot write to {home}.", fix="Ask its owner to clean it, or add --dry-run."
+                f"You cannot write to {home}.",
+                fix="Ask its owner to run this. To see what it would delete, add --dry-run.",
             )
         locks.enter_context(lock)
     except OSError as error:
@@ -220,7 +221,7 @@ def _why_cache_stays(
     for name in sorted(names - {layout.site, layout.cache.name}):
         other = replace(layout, site=name)
         if not other.runs.is_dir():
-            return f"site {name} uses it too, and keeps its lock elsewhere"
+            return f"site {name} uses it too, and may be building now"
         lock = SiteLock(other.site_lock, runner)
         try:
             if locks:

@@ -1,4 +1,4 @@
-"""What `clean` can free apart from builds. Each is known by the name that the tool gave it."""
+"""Finds what `clean` can delete apart from builds, by the names that buildkit gives such files."""
 
 from __future__ import annotations
 
@@ -107,7 +107,7 @@ def tool_copies(layout: Layout, age: timedelta) -> Iterator[Path]:
 
 
 def replaced_commands(layout: Layout, age: timedelta) -> Iterator[Path]:
-    """The copies of buildkit that the site's module has not given its users for so long."""
+    """The copies of buildkit that the site's module stopped using at least `age` ago."""
     command = layout.builds.with_name("bin") / "buildkit"
     for copy in _matching(r"[0-9a-f]{16}", [layout.builds.with_name("tools")]):
         if _is_older(command, age) and copy.name not in command.read_text(errors="replace"):

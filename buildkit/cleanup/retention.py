@@ -27,7 +27,10 @@ _ACCESS_TIME_STEP = timedelta(days=1)
 #: The nodes' clocks differ, and a read that soon after a proof was the proof's own.
 _CLOCK_SLACK = timedelta(minutes=10)
 #: The reason of a build that stays for now, but whose modulefile must go.
-TO_WITHDRAW = "its file system records no loads, so its module goes now and the build later"
+TO_WITHDRAW = (
+    "a job may still use it, which a noatime file system does not show, so only its module is "
+    "removed now"
+)
 
 
 @dataclass(frozen=True)
@@ -71,17 +74,19 @@ class Retention:
             if reason := self._in_use(build, state):
                 yield Decision(build, True, reason)
             elif is_mutable:
-                yield Decision(build, not self.mutable, "mutable (see --mutable)")
+                yield Decision(build, not self.mutable, "mutable; only --mutable deletes it")
             elif state == "proved" and rank <= self.keep:
                 yield Decision(build, True, f"among the {self.keep} newest proved{kind}")
             elif state in ("built", "failed") and is_newer_than_current and rank == 1:
-                yield Decision(build, True, f"the latest that is {state}, which `smoke` may prove")
+                yield Decision(build, True, f"the newest {state} one; `smoke` may yet prove it")
             elif foreign := _foreign_file(build):
                 yield Decision(build, True, f"holds {foreign}, which buildkit did not put there")
             elif state == "proved" and (reason := self._may_be_loaded_unseen(build)):
                 yield Decision(build, True, reason)
             else:
-                yield Decision(build, False, "older" if state == "proved" else state)
+                yield Decision(
+                    build, False, "older, and not in use" if state == "proved" else state
+                )
 
     def _in_use(self, build: Build, state: State) -> str | None:
         if build == self._builds.current():
@@ -139,7 +144,7 @@ class Retention:
 
 
 def held_by(build: Build, runner: Runner) -> str | None:
-    """The pins or launches that keep a build, in words."""
+    """Describes the pins or launches that keep a build from being deleted."""
     if pins := pins_of(build):
         return f"pinned by {'; '.join(pins)}"
     launches = leases_of(build, runner)

@@ -66,7 +66,7 @@ def own_program(environ: Mapping[str, str]) -> list[str]:
 
 def cron_script(command: Sequence[str], variables: Mapping[str, str], log: Path | None) -> str:
     """`log` takes the output where nothing would mail it."""
-    killed = "buildkit nightly was killed on $(uname -n). The next night goes on from there."
+    killed = "buildkit nightly was killed on $(uname -n). The next night resumes the build."
     lines = [
         "# Written by `buildkit nightly --install-cron`. Run that again to change it.",
         umask_command(),

@@ -31,7 +31,8 @@ def cron_time(at: str) -> str:
     if len(fields) == 5 and all(map(_FIELD.fullmatch, fields)):
         return " ".join(fields)
     raise InputError(
-        f"--at {at!r} is not a time.", fix="Write 02:30, or cron's five fields: '30 2 * * 1-5'."
+        f"--at must be a time, got {at!r}.",
+        fix="Write 02:30, or cron's five fields: '30 2 * * 1-5'.",
     )
 
 
@@ -107,7 +108,7 @@ class Crontab:
             done = self.runner.with_cwd(Path(folder)).capture([self.program, "table"], check=False)
         if not done.ok:
             raise InputError(
-                f"{self.program} refused the table, which stays as it was: "
+                f"{self.program} refused the new entry, so nothing was changed: "
                 + " ".join(done.output.split()),
                 fix="Check --at" + " and nightly.scrontab" * (self.program == "scrontab") + ".",
             )

@@ -69,7 +69,7 @@ class Recipients:
                     send()
             except CommandError as error:
                 tail = (f"  | {line}" for line in error.output.splitlines()[-_TAIL_LINES:])
-                problems.append("\n".join([f"{name} did not get this: {error.message}", *tail]))
+                problems.append("\n".join([f"{name} failed: {error.message}", *tail]))
         return [mail.printable(self.redactor(environ).text(problem)) for problem in problems]
 
 
@@ -140,6 +140,6 @@ def _post(url: str, document: bytes) -> None:
     try:
         with_retries(send, is_temporary)
     except web.StatusError as error:
-        raise CommandError(f"{host} answered {error.status}.") from None
+        raise CommandError(f"{host} answered with HTTP status {error.status}.") from None
     except web.ERRORS as error:
-        raise CommandError(f"{host} was not reached ({web.root_cause(error)}).") from None
+        raise CommandError(f"{host} could not be reached ({web.root_cause(error)}).") from None

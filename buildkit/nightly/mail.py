@@ -30,7 +30,7 @@ def subject(notice: Notice) -> str:
     else:
         phrases = {
             "recovery": "works again",
-            "machine": "was redone, because the machine changed",
+            "machine": "was rebuilt, because the machine changed",
             "slow": "has a slower allreduce",
         }
         parts = [phrase for kind, phrase in phrases.items() if kind in notice.news]
@@ -47,7 +47,7 @@ def text(notice: Notice) -> str:
         map(_slowdown, night.slowdowns),
         notice.troubles,
         _current_state(notice),
-        _listing("Inputs that differ from the last good build's:", night.reasons),
+        _listing("Inputs that changed since the last good build:", night.reasons),
         _commits(night),
         _machine(notice),
         [
@@ -71,7 +71,7 @@ def _failure(failure: NightFailure) -> Iterator[str]:
     if found and found.line:
         yield f"cause: {found.explanation}"
         yield f"  > {found.text}"
-    # Of a command that was too long to show whole, only the program is named.
+    # If the error quotes a command that was cut short, name only its program.
     error = re.sub(r"^`([^\s`]+) .*\.\.\.`", r"`\1`", failure.error)
     yield from error.split("\n")[: 2 * _LISTED]
     for fix in dict.fromkeys(filter(None, [found and found.fix, failure.fix])):
@@ -96,10 +96,10 @@ def _current_state(notice: Notice) -> Iterator[str]:
     if night.current and night.current == night.build and step in ("verify", "smoke"):
         yield f"This is the current build, {night.current}: its users are affected now."
     elif night.current:
-        yield f"current {'is' if night.is_good else 'stays at'} {night.current}."
+        yield f"The current build {'is' if night.is_good else 'is still'} {night.current}."
     if count := notice.bad_nights:
         before = f"The {count} nights before" if count > 1 else "The night before"
-        yield f"{before} gave no proved build."
+        yield f"{before} failed or did not run."
     if notice.last_good and (count or not night.is_good):
         yield f"The last good night was {_day(notice.last_good)}."
 

@@ -47,7 +47,7 @@ NOT_RUN_CODES = (NotRunError.exit_code, SiteBusyError.exit_code)
 _KILLED = NightFailure(
     exit_code=137,
     error="This night never finished: its process was killed, or its host went down.",
-    fix="Nothing needs undoing. If it happens again, ask about this host's limits on processes.",
+    fix="No clean-up is needed. If it happens again, ask whether this host kills long processes.",
 )
 
 
@@ -104,12 +104,12 @@ class NightRunner:
                 self._work(held)
             self._update(finished=now(), steps=self._collector.steps)
             if layout := self._layout:
-                with self._errors_are_troubles("This night could not be recorded"):
+                with self._errors_are_warnings("This night could not be recorded"):
                     self._update(current=(current := Builds(layout).current()) and current.id)
                     save_night(layout, self._redacted(self._night))
                     if self._unfinished:
                         self._unfinished.unlink(missing_ok=True)
-            with self._errors_are_troubles("The lock could not be given back"):
+            with self._errors_are_warnings("The lock could not be released"):
                 held.close()
         self._notify(self._night, self._troubles)
         if self._stop:
@@ -133,7 +133,7 @@ class NightRunner:
             self._record_runs(layout, sorted(build_and_proof_runs(layout) - earlier_runs))
         if self._stop or self._night.outcome == "not run":
             return
-        with self._errors_are_troubles("What changed could not be found out"):
+        with self._errors_are_warnings("The changes since the last good night are unknown"):
             self._update(
                 **find_differences(self._night, before, last_good, manifest, self._environ, layout)
             )
@@ -202,10 +202,10 @@ class NightRunner:
             )
 
     def _clean(self, manifest: Manifest, site: Site) -> None:
-        with self._errors_are_troubles("`clean` failed"), contextlib.suppress(SiteBusyError):
+        with self._errors_are_warnings("The clean-up failed"), contextlib.suppress(SiteBusyError):
             if site.nightly.clean:
                 failed = clean_site(manifest, self._environ, CleanOptions()).failed
-                self._troubles += [f"`clean` left {item.name}: {item.reason}" for item in failed]
+                self._troubles += [f"Cannot delete {item.name}: {item.reason}" for item in failed]
 
     @contextlib.contextmanager
     def _errors_fail_the_night(self) -> Iterator[None]:
@@ -226,7 +226,7 @@ class NightRunner:
             self._update(outcome=outcome, failure=failure)
 
     @contextlib.contextmanager
-    def _errors_are_troubles(self, what: str) -> Iterator[None]:
+    def _errors_are_warnings(self, what: str) -> Iterator[None]:
         """An error in this block is reported, but does not change the night's outcome."""
         try:
             yield
@@ -245,12 +245,12 @@ class NightRunner:
             )
         if isinstance(error, Interrupted):
             self._stop = error
-            stopped = BuildkitError(f"It was {error}.", fix="The next night goes on from here.")
+            stopped = BuildkitError(f"The run was {error}.", fix="The next night resumes it.")
             stopped.exit_code = error.exit_code
             return stopped
         return BuildkitError(
             f"{type(error).__name__}: {error}",
-            fix="This is a bug in buildkit. Report it, with the output of `build` for this site.",
+            fix="This is a bug in buildkit. Report it, with the output of `buildkit build`.",
         )
 
     def _update(self, **facts: Any) -> None:

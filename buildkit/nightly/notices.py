@@ -29,7 +29,7 @@ class Notice(Frozen):
 def notice_of(
     night: Night, earlier: Iterable[Night], *, lost_nights: int, troubles: Sequence[str] = ()
 ) -> Notice:
-    """`earlier` is newest first. `lost_nights` in a row that were not run are news."""
+    """`earlier` is newest first. Nights that did not run are news after `lost_nights` in a row."""
     for_outcomes, for_times = itertools.tee(earlier)
     bad, last_good = [], None
     for old in for_outcomes:

@@ -57,7 +57,7 @@ def install_schedule(
     at: str,
     junit: str,
 ) -> Schedule:
-    """Adds the line for these sites, or replaces those that they have."""
+    """Adds one crontab line for these sites, in place of any that they have."""
     time = cron_time(at)
     refuse_unknown_checks(options.skip, "--skip")
     for override in options.overrides:
@@ -142,9 +142,9 @@ def _refuse_same_name(manifest: Manifest, scripts: list[Path], environ: Mapping[
     paths = [word.removeprefix("--site=") for word in words if word.startswith("--site=")]
     for other in _loadable((path for path in paths if site_name(path) == manifest.name), environ):
         if not Owner.of(other, environ).is_same_site(Owner.of(manifest, environ), environ):
-            remove = shlex.join(["nightly", f"--site={other.path}", "--remove-cron"])
+            remove = shlex.join(["buildkit", "nightly", f"--site={other.path}", "--remove-cron"])
             raise InputError(
-                f"The line for {manifest.name} runs {other.path}, and not {manifest.path}.",
+                f"The crontab line for {manifest.name} runs {other.path}, not {manifest.path}.",
                 fix=f"Rename {manifest.path.name} to give it a line of its own, or remove that "
                 f"line with `{remove}`.",
             )
@@ -173,7 +173,7 @@ def _folder(environ: Mapping[str, str]) -> Path:
 
 
 def _label(sites: Sequence[str]) -> str:
-    """The sites' names, fit for a crontab's comment and a file's name."""
+    """The sites' names, made safe for a crontab comment and a file name."""
 
     def plain(name: str) -> str:
         is_plain = re.fullmatch(r"\w[\w.-]*", name, re.ASCII)

@@ -144,7 +144,7 @@ def test_the_script_tells_of_a_killed_night():
 
 @pytest.mark.parametrize("at", ["24:00", "2", "* * * * * reboot", "0 2 * * *\n* * * * * x", "٢:00"])
 def test_what_is_no_time_is_refused(at):
-    with pytest.raises(InputError, match="not a time"):
+    with pytest.raises(InputError, match="must be a time"):
         cron_time(at)
 
 

@@ -52,7 +52,7 @@ def test_a_refusing_webhook_is_named_without_its_address_and_the_hook_still_runs
     server.answers = [status]
     recipients = Recipients(webhook=server.url, hook=f"grep -c failure; echo {KEY}; false")
     webhook, hook = recipients.deliver(NOTICE, {"PATH": "/usr/bin:/bin"})
-    assert webhook.endswith(f": 127.0.0.1:{server.server_port} answered {status}.")
+    assert webhook.endswith(f": 127.0.0.1:{server.server_port} answered with HTTP status {status}.")
     assert "  | 1\n" in hook
     assert KEY not in hook
 

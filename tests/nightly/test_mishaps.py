@@ -53,7 +53,7 @@ def test_one_site_does_not_stop_the_rest_and_no_secret_leaves(kit, doomed):
     assert "broken: the nightly build failed\n" in result.stdout
     assert "broken.yaml:" in result.stdout
     assert "test: the nightly build failed at preflight\n" in result.stdout
-    assert result.stdout.count("The hook did not get this: it exited with status 9.\n  | refu") == 2
+    assert result.stdout.count("The hook failed: it exited with status 9.\n  | refu") == 2
     hooked, junit = ((kit.folder / name).read_text() for name in ("hooked", "out/junit.xml"))
     assert [json.loads(line)["night"]["site"] for line in hooked.splitlines()] == ["broken", "test"]
     suites = ElementTree.fromstring(junit)
@@ -68,7 +68,7 @@ def test_a_stopped_night_is_mailed_at_once(kit, stuck):
         night.terminate()
         mail = night.communicate()[0]
     assert night.returncode == 128 + signal.SIGTERM
-    assert "It was stopped by SIGTERM." in mail
+    assert "The run was stopped by SIGTERM." in mail
     assert json.loads((kit.folder / "hooked").read_text())["news"] == ["failure"]
     assert [night.outcome for night in nights_of(kit)] == ["failed"]
     assert not list(kit.home.glob("test/nights/[hu]*"))

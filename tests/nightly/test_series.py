@@ -79,7 +79,7 @@ def test_good_unchanged_broken_fixed_and_mpi_replaced(kit, manifest, project, lo
     assert "tuning.h: No such file" in mail
     assert f"  {culprit[:10]} Use <tuning> & more (Tests)\n" in mail
     assert "Reword the README" in mail
-    assert f"current stays at {good.build}." in mail
+    assert f"The current build is still {good.build}." in mail
     assert "No change was seen on the machine." in mail
     assert current(kit) == good.build
     told = json.loads((kit.folder / "hooked").read_text())
@@ -101,7 +101,7 @@ def test_good_unchanged_broken_fixed_and_mpi_replaced(kit, manifest, project, lo
 
     mail = night(kit, wrapper=with_mpi_replaced(kit, tmp_path)).stdout
     replaced = nights_of(kit)[0]
-    assert mail.startswith("test: the nightly build was redone, because the machine changed\n")
+    assert mail.startswith("test: the nightly build was rebuilt, because the machine changed\n")
     assert "Changed on the machine:\n  MPI: openmpi" in mail
     assert [reason.partition(":")[0] for reason in replaced.reasons] == ["MPI"]
     assert current(kit) == replaced.build != fixed.build

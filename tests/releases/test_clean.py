@@ -85,7 +85,7 @@ def test_what_stays_and_why(site, tmp_path):
     assert set(reasons) == remaining(site)
     expected = {"b": "current", "c": "was current", "d": "pinned", "e": "holds results.csv"}
     expected |= {"g": "among the 2", "h": "among the 2", "develop": "mutable"}
-    expected |= dict.fromkeys(["latest", "waits"], "the latest")
+    expected |= dict.fromkeys(["latest", "waits"], "the newest")
     expected |= dict.fromkeys(["2.8.0-0123abcd", "a.backup", "link"], "buildkit did not")
     assert {name: reason[: len(expected[name])] for name, reason in reasons.items()} == expected
 
@@ -177,7 +177,7 @@ def test_trees_and_caches_go_on_request_unless_another_site_needs_them(site):
     other = replace(site.layout, site="other")
     other.trees.parent.mkdir()
     assert not clean(site).removed
-    assert "keeps its lock elsewhere" in clean(site, caches=True).kept[0].reason
+    assert "may be building now" in clean(site, caches=True).kept[0].reason
     make(other.runs)
     with SiteLock(other.site_lock, Runner({})):
         assert [item.paths for item in clean(site, trees=True, caches=True).removed] == [(tree,)]
@@ -218,7 +218,7 @@ def test_pins_by_hand_and_what_the_command_prints(kit, site):
     lines = [line.split() for line in run("clean", "--keep", "0", "--dry-run").stdout.splitlines()]
     assert [line[:2] + line[3:] for line in lines[:2]] == [
         ["keep", "build", "KiB", "a:", "pinned", "by", "ann", "(paper", "[2J)"],
-        ["delete", "build", "KiB", "b:", "older"],
+        ["delete", "build", "KiB", "b:", "older,", "and", "not", "in", "use"],
     ]
     assert "bob has no pin" in run("unpin", "--build", "a", "--user", "bob", code=2).stderr
     assert "whole number" in run("clean", "--keep=-1", code=2).stderr

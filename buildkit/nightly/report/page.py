@@ -82,6 +82,6 @@ def write_report(
         write_atomically(target, page)
     except OSError as error:
         raise InputError(
-            f"Cannot write {output}: {error.strerror}.", fix="Give --output another place."
+            f"Cannot write {output}: {error.strerror}.", fix="Choose another path with --output."
         ) from error
     return histories
