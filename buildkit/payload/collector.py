@@ -392,7 +392,7 @@ def user_name() -> str:
 
 
 def _is_in_closed_folder(path: Path) -> bool:
-    """Such a file is no typing error, and gets a note as any other that cannot be read."""
+    """Such a path may well be right, so it gets a note in the bundle instead of an error."""
     try:
         path.stat()
     except OSError as error:
@@ -408,9 +408,9 @@ def validated_request(request: BundleRequest, environ: Mapping[str, str]) -> Bun
         if not (is_right(str(absolute_path(text))) or _is_in_closed_folder(absolute_path(text))):
             raise RequestError(f"--{flag}: cannot read {text}.", "Check the path.")
     if request.job and not re.fullmatch(r"\d[\w.+\[\]-]*", request.job):
-        raise RequestError(f"--job {request.job} is no job id.", "Give one such as 4211.")
+        raise RequestError(f"--job {request.job} is not a job id.", "Give an id such as 4211.")
     if not request.seconds > 0:
-        raise RequestError("--seconds is not above 0.", "Give a number such as 120.")
+        raise RequestError("--seconds must be more than 0.", "Give a number such as 120.")
     python = request.python
     if python:
         is_prefix = (absolute_path(python) / "bin/python").exists()
@@ -425,10 +425,10 @@ def validated_request(request: BundleRequest, environ: Mapping[str, str]) -> Bun
     output = output / name if output.is_dir() else output
     is_empty = output.is_file() and not output.stat().st_size  # As mktemp leaves it.
     if os.path.lexists(str(output)) and not (is_empty or is_bundle(output)):
-        raise RequestError(f"{output} exists, and is no bundle.", "Name another file.")
+        raise RequestError(f"{output} exists, and is not a bundle.", "Give --output another name.")
     if not os.access(str(output.parent), os.W_OK):
         cause = f"Cannot write to {output.parent}."
-        raise RequestError(cause, "Name another place with --output.")
+        raise RequestError(cause, "Choose another folder with --output.")
     return request._replace(python=python and str(absolute_path(python)), output=str(output))
 
 
@@ -482,7 +482,7 @@ class Collection:
 
     @contextlib.contextmanager
     def noting_unreadable(self) -> Iterator[None]:
-        """Ends the block with a note, and not the bundle with an error."""
+        """Turns an OSError in the block into a note, so that the bundle is still written."""
         try:
             yield
         except OSError as error:
@@ -534,7 +534,7 @@ class Collection:
         if not program:
             return ProgramResult(None, "", f"{words[0]} was not found")
         if self.seconds_left <= 0:
-            self.note("Some programs were not run, as the time was up. --seconds allows more.")
+            self.note("Time ran out before all programs had run. Raise --seconds.")
             return ProgramResult(None, "", "the time was up")
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
             try:
@@ -554,7 +554,7 @@ class Collection:
             try:
                 child.wait(self.seconds_left)
             except subprocess.TimeoutExpired:
-                self.note(f"{words[0]} did not finish in time. --seconds allows more.")
+                self.note(f"{words[0]} did not finish in time. Raise --seconds to wait longer.")
             status = child.returncode
             if status is None:
                 _kill_group(child.pid)
@@ -604,7 +604,7 @@ class Collection:
             for group in list(self._running):
                 _kill_group(group)
         if any(thread.is_alive() for thread in threads):
-            self.note("Some files could not be read in time. --seconds allows more.")
+            self.note("Some files could not be read in time. Raise --seconds to wait longer.")
 
     def write(self, output: Path) -> Dict[str, Any]:
         """Writes the archive atomically, and returns its index."""
@@ -643,7 +643,7 @@ class Collection:
             part.replace(output)
         except OSError as error:
             cause = f"Cannot write {output}: {error.strerror}."
-            raise RequestError(cause, "Name another place with --output.") from error
+            raise RequestError(cause, "Choose another folder with --output.") from error
         finally:
             with contextlib.suppress(OSError):
                 part.unlink()
@@ -695,7 +695,7 @@ def add_log(collection: Collection, path: Path, about: str = "a log", into: str 
     if os.path.isdir(str(path)):  # noqa: PTH112 (Path.is_dir raises in a closed folder)
         files = _files_by_age(collection, path)
         if len(files) > _MAX_LOGS:
-            collection.note(f"Of {path}, only the {_MAX_LOGS} newest files are here.")
+            collection.note(f"Only the {_MAX_LOGS} newest files in {path} are included.")
         for file in files[-_MAX_LOGS:]:
             add_log(collection, file, about, into)
         return
@@ -731,7 +731,7 @@ def _trimmed(block: str, log: io.TextIOWrapper, collection: Collection) -> str:
     while block:
         following = log.read(LOG_BLOCK) + log.readline(LOG_BLOCK)
         if following and collection.seconds_left < 2:
-            collection.note(f"A part of {log.name} was not read. --seconds allows more.")
+            collection.note(f"Time ran out while reading {log.name}. Raise --seconds.")
             following, raw = "[The rest was not searched]\n", log.buffer
             if isinstance(raw, io.BufferedReader) and log.encoding == "utf-8-sig":
                 raw.seek(-LOG_BLOCK // 4, os.SEEK_END)
@@ -1215,7 +1215,7 @@ class GitCheckout:
                 continue
             try:
                 if not (self.path / name / ".git").exists():
-                    raise ValueError("it is no checkout")
+                    raise ValueError("it is not a git checkout")
                 inner = GitCheckout(
                     self._collection, self.path / name, self.tree / name, self._scratch
                 )
@@ -1306,7 +1306,7 @@ def add_source(
         if source["whole"]:
             names = every
         else:
-            collection.note(f"No shared remote has {path}, and it is too large to carry.")
+            collection.note(f"Staff cannot clone {path}, and it is too large to include whole.")
     _add_source_files(collection, tree, names, source)
     collection.index["source"] = source
 
@@ -1368,7 +1368,7 @@ def listing(index: Mapping[str, Any], output: Path) -> List[str]:
     names = [name for name in source.get("changed", []) if name not in source["left_out"]]
     if source.get("whole"):
         rows.append(
-            ("source/files/", "all of {}, as no shared remote has it".format(source["path"]))
+            ("source/files/", "all of {}, since staff cannot clone it".format(source["path"]))
         )
     elif names:
         rows.append(("source/files/", "your new and edited files: " + short_list(names)))
@@ -1383,7 +1383,8 @@ def listing(index: Mapping[str, Any], output: Path) -> List[str]:
     return [
         f"Wrote {output} ({size:,} KiB). It holds:",
         *lines,
-        f"Tokens and passwords read {REMOVED}. Nothing was sent: attach it to your ticket.",
+        f"Tokens and passwords were replaced by {REMOVED}.",
+        "Nothing was sent. Attach this file to your support ticket.",
     ]
 
 
@@ -1397,10 +1398,10 @@ def short_list(names: Sequence[str]) -> str:
 
 
 HELP = {
-    "python": "The Python whose torch is in question, also if it fails on import.",
+    "python": "The Python whose torch has the problem. It may fail on `import torch`.",
     "script": "A job or install script. The Python files that it starts go in too. Repeatable.",
     "log": "A log, or a folder of logs. Long ones are trimmed around the errors. Repeatable.",
-    "source": "The checkout that torch was built in by hand. Default: where its install points.",
+    "source": "The checkout that you compiled torch in. Default: found from the install.",
     "job": "A job's id, for the scheduler's record, its script and its output. Default: this job.",
     "note": "Your own words: the smallest case that fails, when it last worked, what changed.",
     "output": "The .tar.gz to write. Default: a new name in this folder.",

@@ -19,7 +19,7 @@ class BadBundleError(InputError):
     def __init__(self, archive: Path, reason: str) -> None:
         super().__init__(
             f"{archive} is not a usable bundle: {printable(reason)}.",
-            fix="Ask for the .tar.gz again, as `bundle` wrote it.",
+            fix="Ask the user to send the .tar.gz from `buildkit bundle` again, unchanged.",
         )
 
 
@@ -45,7 +45,7 @@ def unpack(archive: Path, folder: Path) -> None:
                 if not member.isdir():
                     _write(archive, member, data, folder)
     except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
-        raise BadBundleError(archive, f"it is damaged, or no tar archive ({error})") from error
+        raise BadBundleError(archive, f"it is damaged, or not a tar archive ({error})") from error
 
 
 def _decompressed(archive: Path) -> bytes:

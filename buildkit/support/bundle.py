@@ -85,7 +85,7 @@ class Bundle:
             place.parent.mkdir(parents=True, exist_ok=True)
             if name in source.links:
                 if not source.links[name] or "\0" in source.links[name]:
-                    raise BadBundleError(self.archive, f"the link {name[:200]} leads nowhere")
+                    raise BadBundleError(self.archive, f"the link {name[:200]} has no target")
                 place.symlink_to(source.links[name])
             else:
                 shutil.copy(files / name, place)
@@ -93,9 +93,9 @@ class Bundle:
     def _place_in(self, tree: Path, name: str) -> Path:
         # A bundle must not write to .git, because git runs the programs that are named there.
         if not is_plain_path(name) or ".git" in name.lower().split("/"):
-            raise BadBundleError(self.archive, f"{name[:200]} is no file of a source tree")
+            raise BadBundleError(self.archive, f"{name[:200]} is not a source file's path")
         if any((tree / parent).is_symlink() for parent in Path(name).parents[:-1]):
-            raise BadBundleError(self.archive, f"{name[:200]} lies behind a link")
+            raise BadBundleError(self.archive, f"{name[:200]} is below a symbolic link")
         return tree / name
 
     def _stored(self, kind: type[StoredT], name: str) -> StoredT | None:

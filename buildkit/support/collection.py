@@ -69,8 +69,8 @@ def collect_site(
             collection.note_left_out(error.filename, error)
         if collector and collector.is_in_other_environment and active.python:
             collection.note(
-                f"This describes the active {active.python}, which is not on a build of "
-                f"{path.stem}. For one of those, add --build ID."
+                f"This bundle describes the active Python, {active.python}, which does not use a "
+                f"build of {path.stem}. To describe one of its builds instead, add --build ID."
             )
             collector = None
         if collector:
@@ -110,7 +110,7 @@ def _finish(collection: Collection, output: Path) -> Collected:
         with open_bundle(Path(folder, "draft.tar.gz")) as bundle:
             findings = diagnose_bundle(bundle)
             if not bundle.lock and not bundle.contents.attempt:
-                about = "a manifest, as far as the evidence goes"
+                about = "a manifest inferred from this bundle"
                 collection.add("manifest.yaml", infer_manifest(bundle).text(), about)
     found = {"findings": [asdict(finding) for finding in findings]}
     collection.add("diagnosis.json", found, "the likely causes", kind="data")

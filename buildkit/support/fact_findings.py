@@ -34,12 +34,13 @@ _ERROR_LOCATION = re.compile(
     re.MULTILINE,
 )
 _JOB_STATES = {
-    "TIMEOUT": ("time-limit", "reached its time limit", "Ask for more time."),
-    "OUT_OF_MEMORY": ("job-out-of-memory", "ran out of memory", "Ask for more, or use less."),
+    "TIMEOUT": ("time-limit", "reached its time limit", "Request a longer time limit."),
+    "OUT_OF_MEMORY": ("job-out-of-memory", "ran out of memory", "Request more memory."),
     "NODE_FAIL": ("node-failure", "lost a node", "Submit it again, and report the node."),
     "PREEMPTED": ("job-preempted", "was preempted", "Submit it again."),
 }
 _FULL_BYTES = 16 << 20
+_BUILD_AGAIN = "Run `buildkit build` again."
 
 
 def suspect_logs(bundle: Bundle) -> list[Path]:
@@ -115,7 +116,7 @@ class FactFindings:
     def _site_problems(self) -> Iterator[Finding]:
         if (attempt := self._contents.attempt) and attempt.problems:
             message = f"The site {attempt.site} cannot be built as it is now: "
-            fix = "Correct site.yaml or the modules, until `doctor` passes."
+            fix = "Correct the manifest or the modules, until `buildkit doctor` passes."
             yield self._finding(
                 "site-unusable", '"problems"', message + "\n".join(attempt.problems), fix
             )
@@ -128,7 +129,7 @@ class FactFindings:
                 "libmpi-removed",
                 lost[0],
                 f"torch was linked with {short_list(lost)}, which is no longer there.",
-                "Put that MPI back, or build again with the one that took its place.",
+                "Restore that MPI, or build again with the MPI that replaced it.",
             )
         elif missing:
             place = self._contents.linked_mpi
@@ -138,7 +139,7 @@ class FactFindings:
             yield self._finding(
                 "libmpi-not-on-path",
                 f'"{missing[0]}"',
-                f"torch needs {missing[0]}, and the loader finds none. {where}",
+                f"torch needs {missing[0]}, but the dynamic loader cannot find it. {where}",
                 "Load the MPI module that torch was built with. If it is gone, build again.",
             )
 
@@ -154,11 +155,11 @@ class FactFindings:
         family, launcher = mpi_family(self._bundle), launcher_in_use(self._bundle, launch)
         if loaded and linked and loaded.file != linked and not contents.lost:
             cause, needle = "wrong-libmpi-at-runtime", loaded.file
-            message = f"torch loads {loaded.file}, and was linked with {linked}."
+            message = f"torch loads {loaded.file}, but was linked with {linked}."
         elif is_direct and family and launcher and launcher[1] != family:
             cause, needle = "launcher-mismatch", launcher[0]
             message = (
-                f"{launcher[0]} is {launcher[1]}'s launcher, and torch's MPI is {family}, so the "
+                f"{launcher[0]} is {launcher[1]}'s launcher, but torch's MPI is {family}, so the "
                 "ranks cannot find each other."
             )
         elif is_direct and built and mpi_modules(scripted, apart_from=built):
@@ -168,7 +169,7 @@ class FactFindings:
         # Without a record, a loaded module may as well be the right one.
         others = [n for n in others if built is not None or family_of(n) not in (family, None)]
         if others:
-            right = f", and the build was made with {short_list(built)}" if built else ""
+            right = f", but the build was made with {short_list(built)}" if built else ""
             message = f"The module {short_list(others)} is loaded{right}. {message}"
             fix = f"Unload {short_list(others)}, and load the MPI module that torch was built with."
             yield self._finding("wrong-mpi-module", f'"{others[0]}"', message, fix)
@@ -186,16 +187,16 @@ class FactFindings:
 
     def _wrong_environment(self) -> Iterator[Finding]:
         torch, attempt, record = self.torch, self._contents.attempt, self._bundle.record
-        make_one = 'Make one on the build with `eval "$(buildkit env --venv FOLDER)"`.'
+        make_one = 'Make a venv on the build with `eval "$(buildkit env --venv FOLDER)"`.'
         if attempt and attempt.state == "deleted":
-            message = "The build under the active environment has been deleted."
+            message = "The build that the active environment was made on has been deleted."
             yield self._finding("build-deleted", '"state"', message, make_one)
         if not record or not torch.prefix or torch.mpi or Path(torch.prefix).name == record.id:
             return
         if not torch.is_on_build:
             message = (
-                f"`python` is {torch.python}, which is not on build {record.id} and has no torch "
-                "with the MPI backend."
+                f"`python` is {torch.python}, which does not use build {record.id} and has no "
+                "torch with the MPI backend."
             )
             fix = f"Deactivate that environment, or unload the module that brings it. {make_one}"
             yield self._finding("environment-not-on-build", '"python"', message, fix)
@@ -211,11 +212,11 @@ class FactFindings:
         torch, attempt, record = self.torch, self._contents.attempt, self._bundle.record
         if attempt and attempt.state == "damaged":
             message = f"Files of build {attempt.build} are gone or changed, perhaps by a purge."
-            yield self._finding("build-damaged", '"state"', message, "Run `build` again.")
+            yield self._finding("build-damaged", '"state"', message, _BUILD_AGAIN)
         if self._is_other_torch:
             return
         if torch.python_version and not torch.file:
-            fix = "Activate the environment that has it, or give its Python to `bundle --python`."
+            fix = "Activate the environment that has torch, or run `buildkit bundle --python PATH`."
             yield self._finding(
                 "torch-not-installed", '"file": null', f"{torch.python} has no torch.", fix
             )
@@ -231,19 +232,18 @@ class FactFindings:
             return
         if record:
             message = f"The torch that build {record.id} imports has no MPI backend."
-            fix = "`smoke` says why. If torch or the MPI was replaced, run `build` again."
+            fix = "`buildkit smoke` shows why. If torch or the MPI was replaced, build again."
         elif is_stock(self._bundle):
             message = (
-                f"{torch.installer} installed this torch {torch.version} ready-made, without MPI."
+                f"{torch.installer} installed a prebuilt torch {torch.version}, which lacks MPI."
             )
-            fix = "Use a torch that was built with MPI, or add the backend: `build --site local`."
+            fix = "Use a torch built with MPI, or add the backend: `buildkit build --site local`."
         else:
             asked = self._bundle.cmake_cache.get("USE_MPI")
             why = f" CMake's cache has USE_MPI={asked}." if asked is not None else ""
             found = real_settings(self._bundle).get("MPI_CXX_COMPILER") or not why
-            message = f"{torch.file} has no MPI backend.{why}" + (
-                "" if found else " It found no MPI."
-            )
+            why += "" if found else " CMake found no MPI."
+            message = f"{torch.file} has no MPI backend.{why}"
             fix = "Load the MPI, export USE_MPI=1, remove the build folder and build again."
         yield self._finding("mpi-not-built-in", '"mpi": false', message, fix)
 
@@ -279,8 +279,8 @@ class FactFindings:
                     return self._finding(
                         "patch-breaks-build", error[0], message, "Correct the patch.", log
                     )
-                message = f"The error is in {path}, which has edits that no remote has."
-                fix = "Correct or undo them. source/ in the bundle has them."
+                message = f"The error is in {path}, which has local edits."
+                fix = "Correct or undo the edits. They are in the bundle's source/ folder."
                 return self._finding("local-edit", error[0], message, fix, log)
         return None
 
@@ -297,7 +297,7 @@ class FactFindings:
             portable = {re.sub(r"^(sm_\d+)f$", r"\1", name) for name in built}
             if not vendor.has_code_for(arch[0], portable, or_compatible=True):
                 message = (
-                    f"This GPU is {arch[0]}, and torch has code for {short_list(sorted(built))}."
+                    f"This GPU is {arch[0]}, but torch was built for {short_list(sorted(built))}."
                 )
                 yield self._finding("gpu-arch-not-built", gpu, message, f"Build for {arch[0]}.")
 
@@ -307,15 +307,15 @@ class FactFindings:
             name for name, free in self._contents.machine.free.items() if free < _FULL_BYTES
         ]:
             message = f"There is almost no space left in {short_list(full)}."
-            yield self._finding("disk-space", '"free"', message, "Free some.")
+            yield self._finding("disk-space", '"free"', message, "Free some space there.")
         if attempt and attempt.changes and bundle.record:
             message = f"Since the build, the site has changed: {'; '.join(attempt.changes[:5])}."
-            yield self._finding("changed-since-build", '"changes"', message, "Run `build` again.")
+            yield self._finding("changed-since-build", '"changes"', message, _BUILD_AGAIN)
         if bundle.last_good and bundle.lock:
             changes = list(map(str, changed_inputs(bundle.last_good.lock, bundle.lock)))
             message = f"Build {bundle.last_good.id} worked. Since then: {'; '.join(changes[:5])}."
             if changes:
-                fix = "Undo these one at a time."
+                fix = "Undo these changes one at a time."
                 yield self._finding(
                     "changed-since-last-good", '"id"', message, fix, "last-good.json"
                 )

@@ -1,4 +1,4 @@
-"""A bundle's manifest: the one that the tool resolved, or one that the evidence supports."""
+"""A bundle's manifest: the one that buildkit resolved, or one inferred from the bundle."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def real_settings(bundle: Bundle) -> dict[str, str]:
     cache, torch = bundle.cmake_cache, bundle.contents.torch
     settings = {name: value for name, value in cache.items() if is_build_switch(name)}
     settings |= {name: cache.get(entry, "").strip() for entry, name in _FROM_CACHE.items()}
-    # The cache keeps a switch on that CMake went on to drop. The library knows better.
+    # CMake's cache can show a switch as on that CMake later turned off. torch's own list wins.
     if "NOTFOUND" in cache.get("MPI_CXX_HEADER_DIR", ""):
         settings["USE_MPI"] = "OFF"
     if torch and not (cache and is_stock(bundle)):
@@ -79,7 +79,7 @@ def real_settings(bundle: Bundle) -> dict[str, str]:
 
 
 def infer_manifest(bundle: Bundle) -> Draft:
-    """From a script as far as it goes, overruled by what the build and the machine show."""
+    """Starts from the user's script, and corrects it by what the build and the machine show."""
     draft = _from_script(bundle)
     draft.heading = "Inferred from a bundle. Each comment names the evidence."
     evidence = _Evidence(bundle, draft)
@@ -101,7 +101,7 @@ def _from_script(bundle: Bundle) -> Draft:
             draft = max(draft, found, key=lambda one: len(one.values))
     if not draft.values:
         draft.put("source.git", UPSTREAM["git"])
-        draft.put("mpi", {}, "no evidence; the one on PATH")
+        draft.put("mpi", {}, "the bundle names no MPI, so the one on PATH is used")
     for key, value in draft.values.items():
         if isinstance(value, str) and "${" in value:
             filled, unset = expand(value, bundle.contents.variables)
@@ -117,7 +117,7 @@ class _Evidence:
         self._settings = real_settings(bundle)
 
     def _offer(self, values: dict[str, Entry], comment: str, replacing: str | None = None) -> None:
-        """Takes them only if the manifest is still valid. They replace the keys that start so."""
+        """Sets `values` if the manifest stays valid, after removing keys that start `replacing`."""
         trial = copy.deepcopy(self._draft)
         for key in [key for key in trial.values if replacing and key.startswith(replacing)]:
             del trial.values[key]
@@ -179,7 +179,7 @@ class _Evidence:
         self._offer(own, "as the build really got them")
         if not is_true(settings.get("USE_MPI", "ON")):
             self._draft.heading += (
-                " That build came out without MPI, which no manifest can ask for."
+                " The user's build has no MPI, but a manifest always builds with it."
             )
 
     def gpu(self) -> None:

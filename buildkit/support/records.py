@@ -27,7 +27,7 @@ def load_record_or_lock(file: Path) -> Record | LockFile:
         _ = lock_of(stored).site
     except (DamagedFileError, ValueError, RecursionError) as error:
         raise InputError(
-            f"{file} is not a whole record or lock file.",
+            f"{file} is not a valid record or lock file.",
             fix="Give a bundle, or a build's record.json as buildkit wrote it.",
         ) from error
     return stored

@@ -79,7 +79,9 @@ class SiteCollector:
         collection.environ = self._ranks_environment()
         collection.redactor.learn_variables(host_probe.environment.variables)
         manifest = resolved_manifest(host_probe)
-        collection.add("manifest.json", manifest, "the manifest, resolved now", kind="data")
+        collection.add(
+            "manifest.json", manifest, "the manifest, with its variables filled in", kind="data"
+        )
         folders = {"workspace": str(layout.workspace), "releases": str(layout.releases)}
         collection.index["paths"] |= {k: v for k, v in folders.items() if not UNEXPANDED.search(v)}
         problems = host_probe.problems.values() if self._can_build or not build else ()
@@ -195,7 +197,7 @@ class SiteCollector:
         access = Access(self._layout.cache, runner, offline=True)
         listed = Mirror(lock.source.location, access).git("ls-tree", "-r", str(lock.source.commit))
         if listed.stdout.count("\n") > MAX_SOURCE_FILES:
-            raise InputError(f"others cannot read {lock.source.location}, and it is too large.")
+            raise InputError(f"staff cannot clone {lock.source.location}, and it is too large.")
         with tempfile.TemporaryDirectory() as scratch:
             export_source(lock.source, access, Path(scratch, "source"))
             add_source(self._collection, Path(scratch, "source"))

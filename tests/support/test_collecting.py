@@ -161,10 +161,10 @@ def test_the_source_comes_back_as_the_user_has_it(collect, tmp_path, public, is_
 
 def test_bad_input_is_refused_and_only_a_bundle_is_replaced(collect, tmp_path):
     assert "cannot read absent" in collect("--log", "absent", code=2)
-    assert "no job id" in collect("--job=--help", code=2)
+    assert "not a job id" in collect("--job=--help", code=2)
     assert "no program absent" in collect("--python", "absent", code=2)
     assert "Cannot write" in collect("--output", "absent/b.tgz", code=2)
-    assert "is no bundle" in collect("--output", "collector.py", code=2)
+    assert "is not a bundle" in collect("--output", "collector.py", code=2)
     collect("--note", "first")
     assert members(collect("--note", "second"))["note.txt"] == b"second\n"
 

@@ -65,7 +65,7 @@ def test_nothing_is_used_before_staff_agree(kit, nosy, tmp_path):
         f"source.git: {tmp_path}/remote",
         f"python: {tmp_path}/python",
         r"NOTE=\x1b[2J\nSource: (build)",
-        f"mpi.home: there is no {tmp_path}/mpi. Substitute: --set mpi.home=PATH",
+        f"mpi.home is {tmp_path}/mpi, which cannot be read here.\n    fix: Add --set mpi.home=PATH",
     ):
         assert shown in refused.stdout
     assert answer(kit, nosy, "").returncode == 1
@@ -73,17 +73,20 @@ def test_nothing_is_used_before_staff_agree(kit, nosy, tmp_path):
     assert not (kit.home / "reproductions").exists()
 
     agreed = answer(kit, nosy, "y")
-    assert "Verdict: another failure (preflight)." in agreed.stdout, agreed.stderr
+    assert "Verdict: another failure. The preflight step fails" in agreed.stdout, agreed.stderr
+    assert agreed.stdout.startswith("Plan: compile the user's build again, then run an allreduce")
+    assert "source.git:" in agreed.stdout
     assert (tmp_path / "ran").exists()
     (written,) = kit.home.glob("reproductions/test-*/test.yaml")
     assert f"{tmp_path}/site" not in written.read_text()
     assert not (tmp_path / "site").exists()
+    assert "source.git:" not in kit.run("reproduce", nosy, "--yes").stdout
 
 
 def test_a_workspace_must_be_its_own(kit, nosy, tmp_path):
     assert "other files" in kit.run("reproduce", nosy, "--workspace", kit.home, code=2).stderr
     (tmp_path / "record.json").write_text('{"format": "buildkit-record", "vers')
-    assert "not a whole record" in kit.run("reproduce", tmp_path, code=2).stderr
+    assert "not a valid record" in kit.run("reproduce", tmp_path, code=2).stderr
 
 
 @pytest.mark.slow
@@ -201,5 +204,5 @@ def test_the_users_account_is_dropped_also_from_the_schedulers_options(tmp_path)
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_diff_takes_no_record_that_came_through_windows_for_a_bundle(tmp_path, encoding):
     (tmp_path / "a.json").write_text('{"format": "buildkit-record", "vers', encoding)
-    with pytest.raises(InputError, match="not a whole record"):
+    with pytest.raises(InputError, match="not a valid record"):
         open_view(str(tmp_path / "a.json"), {})

@@ -13,23 +13,29 @@ from buildkit.support.archive import printable
 from buildkit.support.reproduce.confinement import Unmatched
 from buildkit.support.reproduce.execution import Result
 from buildkit.support.reproduce.plan import ReproductionPlan
-from buildkit.support.reproduce.preview import patches_of, what_is_unmatched, what_is_used
+from buildkit.support.reproduce.preview import patches_of, summary, what_is_unmatched, what_is_used
 from buildkit.support.reproduce.verdict import FailureSummary
 
 _SHOWN = 15
-_HEADLINES = {
-    "same failure": "same failure at the same step",
-    "another failure": "another failure",
-    "works here": "it works here",
+_VERDICTS = {
+    "same failure": "The {step} step fails here as it did for the user.",
+    "another failure": "The {step} step fails here, but the user's files show no such failure.",
+    "works here": "Two ranks started and summed correctly.",
 }
 
 
-def print_preview(plan: ReproductionPlan, out: Console, *, in_full: bool) -> dict[str, Any]:
+def print_preview(
+    plan: ReproductionPlan, out: Console, *, lists_inputs: bool, in_full: bool
+) -> dict[str, Any]:
+    """`lists_inputs` shows all that will be run, which staff need in order to agree to it."""
     used, unmatched = what_is_used(plan), what_is_unmatched(plan)
+    _show(out, summary(plan).replace("\n", "\\n"), "bold")
+    _show(out, f"Workspace: {plan.workspace.folder}")
     _show_unmatched(out, unmatched)
-    for title, values in used.items():
-        _show_list(out, title.capitalize(), values)
-    _show_list(out, "Workspace", [str(plan.workspace.folder)])
+    if lists_inputs:
+        _show(out, "\nIt will fetch, compile or run the following, as you.")
+        for title, values in used.items():
+            _show_list(out, title.capitalize(), values)
     if in_full:
         for patch in patches_of(plan):
             _show_list(out, patch.name, patch.text.splitlines())
@@ -45,32 +51,28 @@ def print_preview(plan: ReproductionPlan, out: Console, *, in_full: bool) -> dic
 def print_verdict(plan: ReproductionPlan, result: Result, out: Console) -> dict[str, Any]:
     def described(failure: FailureSummary | None) -> list[str]:
         if not failure:
-            return ["no failure is recorded"]
+            return ["none is recorded"]
         heading = ": ".join(filter(None, [failure.step, failure.cause]))
         return [heading, *failure.text.splitlines()[:8]]
 
     ours, manifest = result.ours, plan.workspace.manifest
-    out.print()
+    meaning = _VERDICTS[result.verdict].format(step=ours and ours.step)
+    caveat = " The user's own program did not run to its end." if result.unmatched else ""
+    _show(out, f"\nVerdict: {result.verdict}. {meaning}{caveat}", "bold")
+    _show_unmatched(out, result.unmatched)
     _show_list(out, "The user's failure", described(result.theirs))
-    _show_list(out, "Here", [*described(ours), f"log: {ours.log}"] if ours else [])
+    _show_list(out, "The failure here", [*described(ours), f"log: {ours.log}"] if ours else [])
     listed = [f"{d.what}: {d.a or 'none'} -> {d.b or 'none'}" for d in result.differences]
     more = [f"and {len(listed) - _SHOWN} more, which --json lists"] if listed[_SHOWN:] else []
     _show_list(out, "Differences (the user's -> here)", [*listed[:_SHOWN], *more] or ["none found"])
     if plan.existing:
-        _show_list(
-            out, "To inspect the build", [shlex.join([".", str(plan.existing.activation_link)])]
-        )
+        command = shlex.join([".", str(plan.existing.activation_link)])
+        _show_list(out, "To use this build in your shell", [command])
     elif manifest.exists():
         which = ["--build", result.build.id] if result.build else ["--compile"]
         start = "env -u BUILDKIT_HOME " if "BUILDKIT_HOME" in os.environ else ""
-        _show_list(
-            out,
-            "To inspect the build",
-            [start + own_command("shell", "--site", str(manifest), *which)],
-        )
-    _show_unmatched(out, result.unmatched)
-    step = f" ({ours.step})" if ours else ", without the user's program" * bool(result.unmatched)
-    _show(out, f"Verdict: {_HEADLINES[result.verdict]}{step}.", "bold")
+        command = start + own_command("shell", "--site", str(manifest), *which)
+        _show_list(out, "To open a shell in this build", [command])
     return {
         "verdict": result.verdict,
         "theirs": result.theirs and dataclasses.asdict(result.theirs),
@@ -95,5 +97,5 @@ def _show_list(out: Console, title: str, lines: Sequence[str]) -> None:
 
 
 def _show_unmatched(out: Console, unmatched: Sequence[Unmatched]) -> None:
-    lines = [f"{one.what} Substitute: {one.substitute}." for one in unmatched]
-    _show_list(out, "Cannot be matched here", lines)
+    lines = [line for one in unmatched for line in (one.what, f"  fix: {one.substitute}")]
+    _show_list(out, "Not the same as for the user", lines)

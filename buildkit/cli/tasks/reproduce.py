@@ -51,7 +51,7 @@ def reproduce(
     out = console(stderr=json_)
     with open_ticket(absolute(bundle)) as ticket:
         plan = plan_reproduction(ticket, request, os.environ)
-        document = print_preview(plan, out, in_full=dry_run)
+        document = print_preview(plan, out, lists_inputs=dry_run or not yes, in_full=dry_run)
         if not dry_run:
             if not yes:
                 _confirm()

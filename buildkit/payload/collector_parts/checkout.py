@@ -92,7 +92,7 @@ class GitCheckout:
                 continue
             try:
                 if not (self.path / name / ".git").exists():
-                    raise ValueError("it is no checkout")
+                    raise ValueError("it is not a git checkout")
                 inner = GitCheckout(
                     self._collection, self.path / name, self.tree / name, self._scratch
                 )

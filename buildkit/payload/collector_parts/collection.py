@@ -68,7 +68,7 @@ class Collection:
 
     @contextlib.contextmanager
     def noting_unreadable(self) -> Iterator[None]:
-        """Ends the block with a note, and not the bundle with an error."""
+        """Turns an OSError in the block into a note, so that the bundle is still written."""
         try:
             yield
         except OSError as error:
@@ -120,7 +120,7 @@ class Collection:
         if not program:
             return ProgramResult(None, "", f"{words[0]} was not found")
         if self.seconds_left <= 0:
-            self.note("Some programs were not run, as the time was up. --seconds allows more.")
+            self.note("Time ran out before all programs had run. Raise --seconds.")
             return ProgramResult(None, "", "the time was up")
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
             try:
@@ -140,7 +140,7 @@ class Collection:
             try:
                 child.wait(self.seconds_left)
             except subprocess.TimeoutExpired:
-                self.note(f"{words[0]} did not finish in time. --seconds allows more.")
+                self.note(f"{words[0]} did not finish in time. Raise --seconds to wait longer.")
             status = child.returncode
             if status is None:
                 _kill_group(child.pid)
@@ -190,7 +190,7 @@ class Collection:
             for group in list(self._running):
                 _kill_group(group)
         if any(thread.is_alive() for thread in threads):
-            self.note("Some files could not be read in time. --seconds allows more.")
+            self.note("Some files could not be read in time. Raise --seconds to wait longer.")
 
     def write(self, output: Path) -> Dict[str, Any]:
         """Writes the archive atomically, and returns its index."""
@@ -229,7 +229,7 @@ class Collection:
             part.replace(output)
         except OSError as error:
             cause = f"Cannot write {output}: {error.strerror}."
-            raise RequestError(cause, "Name another place with --output.") from error
+            raise RequestError(cause, "Choose another folder with --output.") from error
         finally:
             with contextlib.suppress(OSError):
                 part.unlink()

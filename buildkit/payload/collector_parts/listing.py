@@ -22,7 +22,7 @@ def listing(index: Mapping[str, Any], output: Path) -> List[str]:
     names = [name for name in source.get("changed", []) if name not in source["left_out"]]
     if source.get("whole"):
         rows.append(
-            ("source/files/", "all of {}, as no shared remote has it".format(source["path"]))
+            ("source/files/", "all of {}, since staff cannot clone it".format(source["path"]))
         )
     elif names:
         rows.append(("source/files/", "your new and edited files: " + short_list(names)))
@@ -37,7 +37,8 @@ def listing(index: Mapping[str, Any], output: Path) -> List[str]:
     return [
         f"Wrote {output} ({size:,} KiB). It holds:",
         *lines,
-        f"Tokens and passwords read {REMOVED}. Nothing was sent: attach it to your ticket.",
+        f"Tokens and passwords were replaced by {REMOVED}.",
+        "Nothing was sent. Attach this file to your support ticket.",
     ]
 
 

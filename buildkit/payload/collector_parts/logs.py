@@ -29,7 +29,7 @@ def add_log(collection: Collection, path: Path, about: str = "a log", into: str 
     if os.path.isdir(str(path)):  # noqa: PTH112 (Path.is_dir raises in a closed folder)
         files = _files_by_age(collection, path)
         if len(files) > _MAX_LOGS:
-            collection.note(f"Of {path}, only the {_MAX_LOGS} newest files are here.")
+            collection.note(f"Only the {_MAX_LOGS} newest files in {path} are included.")
         for file in files[-_MAX_LOGS:]:
             add_log(collection, file, about, into)
         return
@@ -65,7 +65,7 @@ def _trimmed(block: str, log: io.TextIOWrapper, collection: Collection) -> str:
     while block:
         following = log.read(LOG_BLOCK) + log.readline(LOG_BLOCK)
         if following and collection.seconds_left < 2:
-            collection.note(f"A part of {log.name} was not read. --seconds allows more.")
+            collection.note(f"Time ran out while reading {log.name}. Raise --seconds.")
             following, raw = "[The rest was not searched]\n", log.buffer
             if isinstance(raw, io.BufferedReader) and log.encoding == "utf-8-sig":
                 raw.seek(-LOG_BLOCK // 4, os.SEEK_END)

@@ -25,10 +25,10 @@ from .source import add_source
 from .torch_install import add_torch
 
 HELP = {
-    "python": "The Python whose torch is in question, also if it fails on import.",
+    "python": "The Python whose torch has the problem. It may fail on `import torch`.",
     "script": "A job or install script. The Python files that it starts go in too. Repeatable.",
     "log": "A log, or a folder of logs. Long ones are trimmed around the errors. Repeatable.",
-    "source": "The checkout that torch was built in by hand. Default: where its install points.",
+    "source": "The checkout that you compiled torch in. Default: found from the install.",
     "job": "A job's id, for the scheduler's record, its script and its output. Default: this job.",
     "note": "Your own words: the smallest case that fails, when it last worked, what changed.",
     "output": "The .tar.gz to write. Default: a new name in this folder.",

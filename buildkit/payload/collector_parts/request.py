@@ -40,7 +40,7 @@ def user_name() -> str:
 
 
 def _is_in_closed_folder(path: Path) -> bool:
-    """Such a file is no typing error, and gets a note as any other that cannot be read."""
+    """Such a path may well be right, so it gets a note in the bundle instead of an error."""
     try:
         path.stat()
     except OSError as error:
@@ -56,9 +56,9 @@ def validated_request(request: BundleRequest, environ: Mapping[str, str]) -> Bun
         if not (is_right(str(absolute_path(text))) or _is_in_closed_folder(absolute_path(text))):
             raise RequestError(f"--{flag}: cannot read {text}.", "Check the path.")
     if request.job and not re.fullmatch(r"\d[\w.+\[\]-]*", request.job):
-        raise RequestError(f"--job {request.job} is no job id.", "Give one such as 4211.")
+        raise RequestError(f"--job {request.job} is not a job id.", "Give an id such as 4211.")
     if not request.seconds > 0:
-        raise RequestError("--seconds is not above 0.", "Give a number such as 120.")
+        raise RequestError("--seconds must be more than 0.", "Give a number such as 120.")
     python = request.python
     if python:
         is_prefix = (absolute_path(python) / "bin/python").exists()
@@ -73,8 +73,8 @@ def validated_request(request: BundleRequest, environ: Mapping[str, str]) -> Bun
     output = output / name if output.is_dir() else output
     is_empty = output.is_file() and not output.stat().st_size  # As mktemp leaves it.
     if os.path.lexists(str(output)) and not (is_empty or is_bundle(output)):
-        raise RequestError(f"{output} exists, and is no bundle.", "Name another file.")
+        raise RequestError(f"{output} exists, and is not a bundle.", "Give --output another name.")
     if not os.access(str(output.parent), os.W_OK):
         cause = f"Cannot write to {output.parent}."
-        raise RequestError(cause, "Name another place with --output.")
+        raise RequestError(cause, "Choose another folder with --output.")
     return request._replace(python=python and str(absolute_path(python)), output=str(output))

@@ -74,7 +74,7 @@ def add_source(
         if source["whole"]:
             names = every
         else:
-            collection.note(f"No shared remote has {path}, and it is too large to carry.")
+            collection.note(f"Staff cannot clone {path}, and it is too large to include whole.")
     _add_source_files(collection, tree, names, source)
     collection.index["source"] = source
 

@@ -18,6 +18,7 @@ class Unmatched:
     """Something in the user's setup that is not available here, and what staff can do."""
 
     what: str
+    #: The advice, as a sentence.
     substitute: str
 
 
@@ -40,24 +41,24 @@ class RankRunner:
 
     def confinement_problem(self, failed: Completed, allreduce: Sequence[str]) -> Unmatched | None:
         """Tells whether the program failed only because it was confined, which proves nothing."""
-        alone = "Only the allreduce is replayed."
-        elsewhere = "run this on hosts that allow user namespaces"
+        alone = "Only the allreduce test was run."
         if refusal := re.search(f"{REFUSAL}: (.*)", failed.output):
             return Unmatched(
-                f"The user's program was not run, because it cannot be confined: {refusal[1]}. "
-                + alone,
-                elsewhere,
+                f"The user's program was not run, because it cannot be confined to the workspace: "
+                f"{refusal[1]}. {alone}",
+                "Run this on hosts that allow user namespaces.",
             )
         if write := re.search(".*Read-only file system.*", failed.output):
             return Unmatched(
                 "The user's program was stopped when it wrote outside the workspace "
                 f"({write[0].strip()[-200:]}). {alone}",
-                f"--map THEIR_OUTPUT_FOLDER={self.folder}",
+                f"Add --map THEIR_OUTPUT_FOLDER={self.folder}",
             )
         works_confined = self.run(allreduce, confined=True, logged=False).ok
         if not works_confined and self.run(allreduce, confined=False, logged=False).ok:
             return Unmatched(
-                f"The user's program could not run, because this MPI fails when confined. {alone}",
-                "read the program, then run it yourself with `shell`",
+                "The user's program could not run, because this MPI fails when its ranks are "
+                f"confined to the workspace. {alone}",
+                "Read the program, then run it yourself in `buildkit shell`.",
             )
         return None

@@ -52,7 +52,7 @@ from buildkit.support.comparison import Difference, compare
 from buildkit.support.reproduce.confinement import Unmatched
 from buildkit.support.reproduce.manifest import write_manifest
 from buildkit.support.reproduce.plan import ReproductionPlan
-from buildkit.support.reproduce.replay import Replay, Replaying
+from buildkit.support.reproduce.replay import Replay, ReplayRunner
 from buildkit.support.reproduce.sources import pip_constraints, with_users_checkout
 from buildkit.support.reproduce.verdict import LAUNCH, FailureSummary, Verdict, failure_in, judge
 from buildkit.support.views import view_of
@@ -112,7 +112,10 @@ class _Reproduction:
                 self._replay(plan.replay, prefix)
         except BuildkitError as error:
             if error.exit_code == ProofUnavailableError.exit_code:
-                error.fix = "Run the same command where two ranks can start. The build is kept."
+                error.fix = (
+                    "Run the same command inside a job (salloc, idev or qsub -I), on GPU nodes if "
+                    "the build is for GPUs. It will reuse the build."
+                )
             is_lost = isinstance(error.__cause__, LostSourceError)
             if is_lost or error.exit_code in _NO_VERDICT or not (failure := self._last_failure()):
                 raise
@@ -143,7 +146,7 @@ class _Reproduction:
     def _use(self, build: Build, site_lock: SiteLock) -> Path:
         """Runs the proof's steps, unless a launch is replayed. Nothing is written to the build."""
         plan, self.build = self._plan, build
-        self._reporter.note(f"Using {build.prefix} as it is. To make it again, add --rebuild.")
+        self._reporter.note("To compile the build again instead of using it, add --rebuild.")
         if not plan.replay:
             self._require_job()
             environment = load_modules(plan.site.modules, self._environ)
@@ -161,7 +164,7 @@ class _Reproduction:
     def _require_job(self) -> None:
         plan = self._plan
         if plan.site.scheduler and not plan.request.here and not current_allocation(self._environ):
-            raise ProofUnavailableError("The build is made, and its launch needs a job.")
+            raise ProofUnavailableError("The build is ready, but its ranks must run inside a job.")
 
     def _rebuild(self, *, run_all_checks: bool) -> Path | None:
         plan = self._plan
@@ -228,11 +231,11 @@ class _Reproduction:
         self._require_job()
         toolchain = self.build.record.lock.toolchain if self.build else None
         site = self.build.record.lock.site if self.build else site
-        replaying = Replaying(replay, site, prefix, toolchain, plan.workspace.launch, self._environ)
-        env = replaying.environment(self._reporter)
+        runner = ReplayRunner(replay, site, prefix, toolchain, plan.workspace.launch, self._environ)
+        env = runner.environment(self._reporter)
         self._launched = (prefix, env)
         with self._step("proof", LAUNCH, ProofError.exit_code) as step:
-            step.detail = replaying.run(env, step.log, self.unmatched.append)
+            step.detail = runner.run(env, step.log, self.unmatched.append)
 
     def differences(self) -> list[Difference]:
         """How our build differs from the user's. Empty if ours stopped at preflight."""

@@ -16,7 +16,7 @@ from buildkit.support.reproduce.ticket import Ticket
 
 
 def find_build(ticket: Ticket, ours: Sequence[Path], environ: Mapping[str, str]) -> Build | None:
-    """An undamaged build of the ticket's inputs. `ours` are workspaces that staff vouch for."""
+    """An undamaged build of the ticket's inputs. `ours` are workspaces that staff trust."""
     lock = ticket.lock
     if not lock or lock.is_mutable or (ticket.bundle and not ticket.bundle.record):
         return None
@@ -26,7 +26,7 @@ def find_build(ticket: Ticket, ours: Sequence[Path], environ: Mapping[str, str])
         with contextlib.suppress(BuildkitError, OSError, ValueError):
             build = Build(prefix)
             if build.record_path.samefile(ticket.file):
-                return None  # Whoever names a build itself wants to see it made again.
+                return None  # Staff who name the build's own folder want it compiled again.
             if build.record.build_key == lock.build_key and not build.damage():
                 return build
     return None

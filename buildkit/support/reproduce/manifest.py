@@ -96,8 +96,8 @@ def choose_site(
     if not (data.get("source") or data["build"].get("torch") or is_overridden(overrides, "source")):
         raise InputError(
             f"{ticket.file} does not say which source was built.",
-            fix="Name it with --set source.git=URL --set source.ref=COMMIT, or ask for a bundle "
-            "made with --source. `diagnose` reads this one as it is.",
+            fix="Add --set source.git=URL --set source.ref=COMMIT, or ask the user for a bundle "
+            "made with --source. `buildkit diagnose --bundle` works without the source.",
         )
     # In a lock file every variable was expanded already, so ${NAME} there is plain text.
     escaped = _map_strings(data, literal) if ticket.lock else data
@@ -109,7 +109,7 @@ def choose_site(
         except InputError as error:
             raise InputError(
                 printable(error.message.replace(str(draft), f"{ticket.file.name}'s manifest")),
-                fix="Correct each with --set KEY=VALUE.",
+                fix="Override each of these keys with --set KEY=VALUE.",
             ) from error
 
 
@@ -147,7 +147,7 @@ def _pin_tools(data: Data, lock: LockFile, paths: PathMap, overrides: Sequence[s
     name(_section(data, "compilers"), "cxx", tools.cxx.path)
     if not (mpi.get("home") or mpi.get("cc") or is_overridden(overrides, "mpi")):
         name(mpi, "cc", tools.mpi.c.path)
-        if tools.mpi.built and mpi.get("cc"):  # The user's own is in reach, so none is compiled.
+        if tools.mpi.built and mpi.get("cc"):  # The user's MPI is readable, so compile none.
             data["mpi"] = {"cc": mpi["cc"]}
     if tools.toolkit:
         name(_section(data, "gpu"), "home", tools.toolkit.home)

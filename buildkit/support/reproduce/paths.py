@@ -84,6 +84,9 @@ def map_paths(
     for flag in flags:
         old, _, new = flag.partition("=")
         if not new or not old.startswith("/") or not old.rstrip("/"):
-            raise InputError(f"--map {flag} will not do.", fix="Write /THEIR/FOLDER=YOUR/FOLDER.")
+            raise InputError(
+                f"--map must be two folders, got '{flag}'.",
+                fix="Write --map /THEIR/FOLDER=YOUR/FOLDER. The first must be an absolute path.",
+            )
         given[old.rstrip("/")] = str(Path(new).expanduser().absolute())
     return PathMap(folders | given, frozenset(given))

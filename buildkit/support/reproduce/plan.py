@@ -49,7 +49,7 @@ class ReproductionPlan:
     fallback_caches: tuple[Path, ...]
     #: None if the usual smoke test runs instead.
     replay: Replay | None
-    #: The user's very build, if it is on this machine and nothing asks for another.
+    #: The user's build, if it is on this machine and need not be compiled again.
     existing: Build | None
 
     def overrides(self, *keys: str) -> bool:

@@ -33,6 +33,18 @@ _NEEDED_KEYS = re.compile(
 )
 
 
+def summary(plan: ReproductionPlan) -> str:
+    """One sentence on what the reproduction will do."""
+    if plan.existing:
+        build = f"use the user's build as it is, in {plan.existing.prefix}"
+    elif version := plan.ticket.stock_version:
+        build = f"install torch {version} with pip"
+    else:
+        build = "compile the user's build again"
+    program = "the user's program" if plan.replay and plan.replay.program else "an allreduce test"
+    return f"Plan: {build}, then run {program} on two ranks."
+
+
 def what_is_used(plan: ReproductionPlan) -> dict[str, list[str]]:
     """The lines to show, by heading. Every value of the manifest appears under some heading."""
     used: dict[str, list[str]] = {
@@ -92,7 +104,9 @@ def _patches(plan: ReproductionPlan) -> Iterator[str]:
         yield from (f"edited: {name}" for name in source.changed if name not in source.left_out)
         yield from (f"deleted: {name}" for name in source.deleted)
     for extra in plan.ticket.lock.extras if plan.ticket.lock else ():
-        yield from [f"extras.{extra.name}: a check of the user's own"] if extra.check else []
+        yield from (
+            [f"extras.{extra.name}: a check script that the user wrote"] if extra.check else []
+        )
 
 
 def _packages(plan: ReproductionPlan) -> Iterator[str]:
@@ -100,7 +114,7 @@ def _packages(plan: ReproductionPlan) -> Iterator[str]:
         pins = (f"{p.name} {p.version}" for one in package_sets(lock) for p in one.packages)
         yield from filter(None, [", ".join(dict.fromkeys(pins))])
     elif (torch := plan.ticket.torch) and torch.packages:
-        yield f"those that are needed, in the user's versions ({len(torch.packages)} are known)"
+        yield f"the user's version of each that is needed (the bundle lists {len(torch.packages)})"
 
 
 def what_is_unmatched(plan: ReproductionPlan) -> list[Unmatched]:
@@ -115,30 +129,30 @@ def _files(plan: ReproductionPlan) -> Iterator[Unmatched]:
         is_ours = value.startswith(str(plan.workspace.folder))
         if _NEEDED_KEYS.match(key) and value[:1] == "/" and not (is_ours or is_readable(value)):
             yield Unmatched(
-                f"{key}: there is no {value}.", f"--set {key}=PATH, or --map THEIRS=OURS"
+                f"{key} is {value}, which cannot be read here.",
+                f"Add --set {key}=PATH, or --map THEIR_FOLDER=YOUR_FOLDER.",
             )
     tools = ticket.lock.toolchain if ticket.lock else None
     torch = ticket.torch
     version = tools.python.version if tools else torch.python_version if torch else ""
     if version and not site.python and not plan.overrides("modules"):
         yield Unmatched(
-            f"The user's Python {version} is not in reach, so python3 takes its place.",
-            "--set python=PATH",
+            f"The user's Python {version} was not found here, so python3 is used.",
+            "Add --set python=PATH.",
         )
     if lacks_mpi(ticket, plan.paths) and ticket.bundle:
-        hidden = " Its library is then hidden from the ranks." * bool(
-            plan.replay and plan.replay.gone
-        )
+        is_hidden = plan.replay and plan.replay.gone
+        hidden = " It is hidden from the ranks, to repeat the failure." if is_hidden else ""
         yield Unmatched(
             f"{ticket.bundle.contents.lost[0]} is gone, here as on the user's machine, so the "
-            f"build takes another MPI.{hidden}",
-            "--set mpi.home=FOLDER",
+            f"build uses another MPI.{hidden}",
+            "To choose that MPI, add --set mpi.home=FOLDER.",
         )
     elif tools:
         named = {"compilers.cxx": tools.cxx.path, "mpi.cc": tools.mpi.c.path}
         for key, path in named.items():
             if not is_readable(plan.paths.inputs(path)) and not plan.overrides(key.split(".")[0]):
-                yield Unmatched(f"The user's {path} is not in reach.", f"--set {key}=PATH")
+                yield Unmatched(f"The user's {path} cannot be read here.", f"Add --set {key}=PATH.")
 
 
 def _modules(plan: ReproductionPlan) -> Iterator[Unmatched]:
@@ -151,7 +165,7 @@ def _modules(plan: ReproductionPlan) -> Iterator[Unmatched]:
         if not (found := list(filter(is_readable, paths))):
             yield Unmatched(
                 f"Module {name} is not on MODULEPATH.",
-                "`module use FOLDER` first, or --set modules=[A,B]",
+                "Run `module use FOLDER` first, or add --set 'modules=[A,B]'.",
             )
         elif any(map(_extends_module_path, found)):
             return  # In a hierarchy, only loading this one would show what it offers.
@@ -167,40 +181,47 @@ def _machine(plan: ReproductionPlan) -> Iterator[Unmatched]:
     machine = ticket.bundle.contents.machine if ticket.bundle else None
     recorded = ticket.lock.toolchain.platform.partition(" ")[0] if ticket.lock else None
     if (theirs := recorded or (machine and machine.architecture) or ours) != ours:
-        yield Unmatched(f"The user's CPU is {theirs}, and this is {ours}.", f"run this on {theirs}")
+        yield Unmatched(
+            f"The user's CPU is {theirs}, but this host's is {ours}.", f"Run this on {theirs}."
+        )
     if machine and machine.container:
-        yield Unmatched(f"The user was in the image {machine.container}.", "run this inside it")
+        yield Unmatched(f"The user ran in the image {machine.container}.", "Run this inside it.")
     if plan.site.scheduler and not plan.overrides("scheduler.account") and not plan.request.here:
         yield Unmatched(
-            "The user's account is not charged.", "--set scheduler.account=YOURS, or --here"
+            "The jobs will not be charged to the user's account.",
+            "Add --set scheduler.account=YOURS, or --here to submit no jobs.",
         )
     if ticket.stock_version and ticket.torch and ticket.torch.installer == "conda":
-        yield Unmatched("The user's torch is conda's, and pip's is taken.", "none")
+        yield Unmatched(
+            "The user installed torch with conda, but pip's torch is used here.",
+            "If it works here, try conda's torch by hand.",
+        )
 
 
 def _left_out(plan: ReproductionPlan) -> Iterator[Unmatched]:
     for key in missing_secrets(plan.ticket, plan.site):
-        yield Unmatched(f"{key} held a secret, which was removed.", f"--set {key}=VALUE")
+        yield Unmatched(f"{key} held a secret, which was removed.", f"Add --set {key}=VALUE.")
     if (source := plan.ticket.source) and source.left_out:
         yield Unmatched(
             f"The bundle left out {', '.join(source.left_out[:5])}"
             f"{' and more' * bool(source.left_out[5:])}.",
-            f"copy them into {plan.workspace.source} afterwards, and run this again",
+            f"After this run, copy them into {plan.workspace.source} and run it again.",
         )
     is_known = plan.ticket.stock_version or (source and (source.whole or source.commit))
     if plan.ticket.is_by_hand and not is_known and not plan.overrides("source"):
         yield Unmatched(
             "The bundle does not hold the user's checkout, so the source is a guess.",
-            "--set source.git=URL --set source.ref=COMMIT",
+            "Add --set source.git=URL --set source.ref=COMMIT.",
         )
     torch, record = plan.ticket.torch, plan.ticket.bundle and plan.ticket.bundle.record
     if record and torch and torch.prefix and Path(torch.prefix).name != record.id:
         yield Unmatched(
-            f"The user ran in {torch.prefix}. The replay has only the build's own packages.",
-            "`env --venv FOLDER`, and install there what `diff` lists",
+            f"The user ran in {torch.prefix}. Here the ranks get only the build's own packages.",
+            "Make a venv with `buildkit env --venv FOLDER`, and install the packages that "
+            "`buildkit diff` lists.",
         )
     if plan.replay and plan.replay.left_out:
         yield Unmatched(
-            f"The launch goes without `{shlex.join(plan.replay.left_out)}`.",
-            "run it yourself afterwards, with `shell`",
+            f"This part of the user's command is not run: {shlex.join(plan.replay.left_out)}",
+            "Run it yourself afterwards, in `buildkit shell`.",
         )

@@ -1,4 +1,4 @@
-"""The user's launch again, on two ranks: with their modules, variables and launcher."""
+"""Repeats the user's launch on two ranks, with their modules, variables and launcher."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ _PYTHON = re.compile(r"python[\d.]*")
 @dataclass(frozen=True)
 class Replay:
     modules: list[str]
-    #: Whether they go on top of `variables`, and not beneath.
+    #: Whether the modules' variables override `variables`.
     modules_win: bool
     variables: dict[str, str]
     #: What the script exports.
@@ -155,7 +155,7 @@ def _split_program(command: list[str], files: set[str]) -> tuple[list[str], list
 
 
 @dataclass(frozen=True)
-class Replaying:
+class ReplayRunner:
     replay: Replay
     site: Site
     #: Of the environment that holds the torch.
@@ -170,12 +170,14 @@ class Replaying:
         try:
             modules = load_modules(replay.modules, self.environ)
         except PreflightError as error:
-            reporter.note(f"The launch goes without the user's modules. {error.message}")
+            reporter.note(
+                f"Launching without the user's modules, which do not load: {error.message}"
+            )
             modules = Environment(self.environ)
         own = run_time_paths(self.toolchain) if self.toolchain and not replay.variables else {}
         env = run_time_variables(own, modules) | replay.variables
         env = overlay(env, dict(modules.from_modules)) if replay.modules_win else env
-        known = dict(env)  # What the script's values name, and only its modules set.
+        known = dict(env)  # The script's values may use variables that its modules set.
         exports = {
             name: UNEXPANDED.sub(lambda unset: known.get(unset[1], ""), value)
             for name, value in replay.exports.items()
@@ -187,17 +189,17 @@ class Replaying:
     def run(self, env: Mapping[str, str], log: Path, tell: Callable[[Unmatched], None]) -> str:
         """Raises what went wrong. Otherwise returns a line on what ran.
 
-        `tell` hears if the user's program had to be left out.
+        `tell` is called if the user's program had to be left out.
         """
         self._fill_folder()
         runner, allocation = Runner(env, log, self.folder), current_allocation(self.environ)
         vendor, launcher = gpu_vendor(self.site), self._launcher(runner)
         if launcher.needs_allocation and not allocation:
-            raise ProofUnavailableError(f"{launcher.path} needs an allocation, and this is none.")
+            raise ProofUnavailableError(f"{launcher.path} only works inside a scheduler's job.")
         if vendor and not (allocation or vendor.visible_gpus(Environment(self.environ))):
-            raise ProofUnavailableError("The build is for GPUs, and none is in reach here.")
+            raise ProofUnavailableError("The build is for GPUs, but this host has none.")
         exported = [name for name in env if not is_pass_through(name)]
-        python = [*self._hiding(), str(self.prefix / "bin/python")]
+        python = [*self._hide_libraries(), str(self.prefix / "bin/python")]
         start = launcher.two_ranks(allocation, exported)
         ranks = RankRunner(start, python, self.folder, runner, self.site.launch.timeout)
         payload = [str(shipped.PAYLOAD / "run.py"), "allreduce", "gpu" if vendor else "cpu"]
@@ -238,7 +240,7 @@ class Replaying:
         return done.checked().output
 
     def _launcher(self, runner: Runner) -> Launcher:
-        """The one that the user's PATH leads to, be it another MPI's."""
+        """The launcher that the user's PATH finds, even if it belongs to another MPI."""
         name, toolchain = self.replay.launcher, self.toolchain
         if not name and toolchain:
             modules = Environment(self.environ, {"PATH": runner.env["PATH"]})
@@ -246,20 +248,20 @@ class Replaying:
         name = name or self.site.launch.launcher
         if not (path := shutil.which(name, path=runner.env["PATH"])):
             raise PreflightError(
-                f"{name} is not on the user's PATH, as that is here.",
-                fix="Add --map THEIRS=OURS for the folder that holds it.",
+                f"{name} was not found here in any folder of the user's PATH.",
+                fix="Add --map THEIR_FOLDER=YOUR_FOLDER for the folder that holds it.",
             )
-        said = runner.unlogged().capture([path, "--version"], timeout=20, check=False).output
+        version = runner.unlogged().capture([path, "--version"], timeout=20, check=False).output
         is_cray = toolchain and toolchain.mpi.flavor == "cray"
-        is_open_mpi = "Open MPI" in said or "OpenRTE" in said
+        is_open_mpi = "Open MPI" in version or "OpenRTE" in version
         flavor = "openmpi" if is_open_mpi else "cray" if is_cray else "mpich"
         # Under `srun --pty bash`, a further step would wait for the shell's to end.
         overlap = ["--overlap"] * (Path(path).name == "srun" and "SLURM_STEP_ID" in self.environ)
         launch = Launch.model_construct(launcher=path, args=(*overlap, *self.replay.arguments))
         return presumed_launcher(launch, FAMILIES[flavor], None)
 
-    def _hiding(self) -> list[str]:
-        """The build needed an MPI, so the loader is kept from it, as the user's is."""
+    def _hide_libraries(self) -> list[str]:
+        """Hides our libmpi from the ranks' loader, because the user's libmpi is gone."""
         if not self.replay.gone or not (toolchain := self.toolchain):
             return []
         stems = set(self.replay.gone)

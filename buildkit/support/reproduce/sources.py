@@ -29,7 +29,7 @@ def with_users_checkout(plan: ReproductionPlan, access: Access, reporter: Report
     if not (theirs and bundle and (site.source.git or site.source.path == str(checkout))):
         return site
     if checkout.exists():
-        reporter.note(f"{checkout} is taken as it stands. Remove it to have the bundle's again.")
+        reporter.note(f"Using {checkout} as it is. Delete it to restore the user's version.")
     else:
         with scratch_beside(checkout) as tree:
             if site.source.git:
@@ -66,7 +66,8 @@ def pip_constraints(plan: ReproductionPlan, reporter: Reporter) -> dict[str, str
             name = canonicalize_name(requirement.name)
             if name in versions and not requirement.specifier.contains(versions[name], True):
                 reporter.note(
-                    f"The build needs {requirement}, so not the user's {versions.pop(name)}."
+                    f"The build needs {requirement}, so the user's version, {versions.pop(name)}, "
+                    "is not used."
                 )
         lines = (f"{name}=={version}\n" for name, version in sorted(versions.items()))
         write_atomically(
