@@ -166,24 +166,23 @@ rules:
       - "{Requested time limit is invalid|Memory specification can not be satisfied|Node count specification invalid}"
       - "{Job violates accounting/QOS policy|Job violates queue and/or server resource limits|Job exceeds queue resource limits}"
       - "{sbatch|salloc|srun}: error: {QOSM*|AssocM*|Invalid feature specification}"
-      - "qsub: {would exceed|Unknown resource}"
+      - "qsub: would exceed"
       - any:
           - "{Batch job submission failed|Unable to allocate resources|Unable to create step for job|Job not submitted}"
         level: broad
       - "{Requested partition configuration not available|Invalid GRES specification|Requested GRES option unsupported}"
       - "{Job request does not match any supported policy|Invalid node name specified}"
-      - "{Can Never Run|Cannot exceed queue's hard limit|Too many processors requested|Bad resource requirement syntax}"
-      - "qsub: {Illegal attribute or resource value|Job rejected by all possible destinations}"
+      - "{Can Never Run|Cannot exceed queue's hard limit|Too many processors requested}"
+      - "qsub: Job rejected by all possible destinations"
       - "Step requested GRES * not found in the job"
       - "{Memory required by task is not available|{Task count|CPU count|Task distribution} specification invalid|Requested reservation {is invalid|not usable now}|Job size specification needs|Invalid license specification|Job dependency problem}"
-      - "qsub: {Maximum number of jobs|Resource limit exceeds|Queue does not allow|Invalid Job Dependency|Illegal value for|directive error|Insufficient amount of resource}"
+      - "qsub: {Maximum number of jobs|Resource limit exceeds|Queue does not allow|Invalid Job Dependency|Insufficient amount of resource}"
       - "{Step limit reached for this job|Insufficient GRES available in allocation|Time limit specification required|Requested more tasks than available processors|Cannot request more threads per core}"
-      - "{sbatch|salloc|srun}: error: {invalid number of {tasks|nodes|cpus}|Invalid --{time|mem|gres} specification|Invalid node list}"
-      - "qsub: {*cannot be used with \"select\"|Resource invalid in|Cannot have \"place\" without|Array job exceeds|node(s) specification error|Mutually exclusive values|request rejected as filter hook}"
+      - "qsub: {Array job exceeds|request rejected as filter hook}"
       - "CPU count per node can not be satisfied"
     explanation: >-
-      The scheduler refused the request: no node has what it asks for, or it is over a limit of
-      the partition or QOS.
+      The scheduler refused the request. Usually no node has what it asks for, or it exceeds a limit
+      of the partition or QOS.
     fix: >-
       Compare the nodes, GPUs, memory and time that you asked for with `sinfo -o "%P %l %c %m %G"`
       and `sacctmgr show qos` (PBS: `qstat -Qf`; LSF: `bqueues -l`). Ask for less, or choose another
@@ -465,8 +464,22 @@ rules:
       - any:
           - "Slurmd could not {create a batch|chown or chmod a batch|set up environment|set UID or GID|spawn I/O thread|fork job|connect IO}"
           - "{User not found on host|Group ID not found on host|Job epilog failed}"
+          - "error: {container_g_{join|create}*|container_p_{join|create}*|job_container*|switch_g_job_*|job_manager: exiting abnormally}"
+          - "{spank: required plugin * failed|Failed to invoke spank plugin stack|Plugin initialization failed}"
         needs_failure: true
     explanation: Slurm's daemon on a compute node could not start or finish the job.
     fix: >-
       Submit again without that node (--exclude). If it happens again, send the administrators the
       job id.
+
+  - id: scheduler-syntax
+    match:
+      - "{sbatch|salloc|srun}: error: {invalid number of {tasks|nodes|cpus}|Invalid --{time|mem|gres|array|signal|begin|mail-type} specification|Invalid node list|Invalid numeric value|Invalid directive found in batch script}"
+      - "{Invalid job array specification|Duplicate generic resource (gres) specification|Invalid time-min specification|Bad resource requirement syntax}"
+      - "qsub: {*cannot be used with \"select\"|Resource invalid in|Cannot have \"place\" without|node(s) specification error|Mutually exclusive values}"
+      - "qsub: {Illegal attribute or resource value|Illegal value for|illegal -* value|directive error|Unknown resource}"
+    explanation: The scheduler did not understand an option or a directive of this job.
+    fix: >-
+      Check the option named here against the site's example scripts. Slurm, PBS Pro (-l select=)
+      and Torque (-l nodes=) each have their own syntax, and a shell variable is not expanded in a
+      directive.

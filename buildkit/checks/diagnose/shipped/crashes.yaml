@@ -13,6 +13,7 @@ rules:
 
   - id: crashed
     level: symptom
+    explains: [mpi-call-failed]
     match:
       - "{Segmentation fault|Caught signal 11|died from signal 11|SIGSEGV}"
       - "{double free or corruption|free(): invalid pointer|corrupted size vs. prev_size}"
@@ -27,6 +28,7 @@ rules:
 
   - id: bus-error
     level: symptom
+    explains: [mpi-call-failed]
     match:
       - "{Bus error|SIGBUS}"
       - "{exitcode: -7|exit code -7|return code = -7}"

@@ -167,6 +167,7 @@ successes:
     unless: ["{FAIL|FAILED}"]
 
 milestones:
+  - "Submitted batch job <n>"
   - "Install the project..."
   # An older CMake also says this after an error that left them useless.
   - any: ["Build files have been written to"]
@@ -195,7 +196,7 @@ progress:
     without: ["{make|gmake}{|[<n>]}: * Error <n>"]
 
 harmless:
-  - "{(ignored)|error ignored|: ignored.}"
+  - "{(ignored)|error ignored|: ignored.|, ignoring<end>|, ignoring.|, ignored<end>}"
   - "-- {Performing Test|Looking for|Checking for|Check for|Check size of}"
   - "checking {for|whether|if} *... "
   # setup.py asks git for a version, also in a tree that came from an archive.

@@ -185,7 +185,7 @@ rules:
   - id: cuda-version-mismatch
     match:
       - "The detected CUDA version (*) mismatches the version"
-      - "FindCUDA says CUDA version is"
+      - "FindCUDA says CUDA version is <n>"
       - "Found two conflicting CUDA installs"
       - "PyTorch requires {CUDA|cuDNN|ROCm} * or {above|newer|higher}"
       - "CUDA compiler and CUDA toolkit headers are incompatible"
@@ -251,6 +251,7 @@ rules:
 
   - id: cuda-api-mismatch
     level: broad
+    explains: [library-not-found]
     match:
       - 'error: namespace "{thrust|cub|at_cuda_detail::cub}" has no member'
       - 'error: identifier "{cuda*|CUDA_*|CUBLAS*|CUSPARSE_*|CU_*|cusparse*|cublas*}" is undefined'
@@ -258,12 +259,14 @@ rules:
       - "struct cudaDeviceProp* has no member named"
       - any: ["CUDA_cublas_device_LIBRARY (ADVANCED)"]
         with: ["set to NOTFOUND"]
+      - any: ["error: *{has no member|no member named|was not declared|has not been declared|does not name a type|unknown type name|undeclared identifier|is undefined}"]
+        regex: '(\b(struct|union|enum|class) |[''"])(CU[a-z]\w+|cu[A-Z]\w+|cuda[A-Z]\w+|cu(blas|sparse|solver|fft|dnn|pti)(Lt|Dn)?[A-Z]\w+|nvml[A-Z]\w+)[''"]'
     explanation: >-
-      This source uses a name that this CUDA toolkit lacks: the toolkit is newer or older than the
-      release supports.
+      The source uses a name that this CUDA toolkit lacks. The toolkit is probably newer or older
+      than the source supports.
     fix: >-
-      Load a CUDA version that this PyTorch was released for, or check out a PyTorch that knows this
-      toolkit. Check that CUDA_HOME and `which nvcc` agree, and delete the build directory.
+      Load a CUDA version that this release supports, or use a release that supports this toolkit.
+      Check that CUDA_HOME and `which nvcc` agree, and delete the build directory.
 
   - id: nvcc-broken
     level: broad
@@ -307,7 +310,7 @@ rules:
       - "{cannot find|unable to find library} -l{cublas|cublasLt|cusparse|cusolver|cufft|curand|culibos|cupti|nvJitLink|cufile|nvrtc}"
       - "{cicc|ptxas|fatbinary|cudafe++}: {command not found|not found|No such file}"
       - any: ["CUDA_*_LIBRARY (ADVANCED)", "CUDA::{cublas|cublasLt|cudart|cufft|curand|cusparse|cusolver|nvrtc}<end>"]
-        unless: ["cublas_device"]
+        unless: ["CUDA_cublas_device_LIBRARY"]
         with: ["{set to NOTFOUND|but the target was not found}"]
     explanation: >-
       The part of CUDA named here is missing from the toolkit that the build uses, or is kept in

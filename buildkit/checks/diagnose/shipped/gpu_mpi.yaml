@@ -162,7 +162,7 @@ rules:
 
   - id: memory-registration-failed
     level: symptom
-    explains: [mpi-init-failed]
+    explains: [mpi-init-failed, mpi-call-failed]
     match:
       - any: ["{cxil_map: write error|Open MPI failed to register your buffer|failed to register user buffer datatype|OFI memory registration failed}", "UCX * {failed to register region|Failed to allocate memory pool}"]
         needs_failure: true

@@ -56,11 +56,12 @@ rules:
         at_least: 2
       - any: ["{Initializing distributed|initializing ddp}: GLOBAL_RANK", "{distributed init (rank|Initializing TorchBackend in DeepSpeed|initializing process group|init_process_group|init_distributed] cdb=None}"]
         waiting: true
-        with: &time-limit ["{DUE TO TIME LIMIT|job killed: walltime|TERM_RUNLIMIT}"]
       - any: ["{in _store_based_barrier|_store_based_barrier (|in _create_c10d_store|_create_c10d_store (|in _env_rendezvous_handler|in next_rendezvous}"]
         with: *dump
         without: *crash
-    explanation: The ranks that started are waiting for others that never joined the process group.
+    explanation: >-
+      The output stops while the process group is being set up. The ranks that started are waiting
+      for others, or cannot reach them.
     fix: >-
       Start exactly WORLD_SIZE ranks (with Lightning, --ntasks-per-node must equal devices), give all
       the same MASTER_ADDR and MASTER_PORT, and look in each rank's output for an early exit.
@@ -101,7 +102,7 @@ rules:
         at_least: 3
       - any: ["waiting {for|on|to}"]
         waiting: true
-        with: *time-limit
+        with: ["{DUE TO TIME LIMIT|job killed: walltime|TERM_RUNLIMIT}"]
       - any: ["in {pthread_cond_wait*|__lll_lock_wait|pthread_mutex_lock|futex_wait} (", "Timeout (<n>:<n>:<n>)!"]
         with: *dump
         without: *crash

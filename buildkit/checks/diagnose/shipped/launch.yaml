@@ -59,6 +59,11 @@ rules:
         at_least: 2
         with: *launcher
         without: *another-rank
+      - any: ["rank 0 {pid|group <n> pid|on host|running on|is running on|is on}"]
+        level: silent
+        at_least: 2
+        with: *launcher
+        without: *another-rank
       - "Invalid rank has value <n> but must be nonnegative and less than 1"
       - any: ["{suspicious MPI execution environment|singletons will be started}"]
         in_warnings: true
@@ -69,8 +74,8 @@ rules:
       - "The MPI backend cannot start: * but MPI says that this is rank 0 of 1"
     explanation: >-
       Each process started alone, as rank 0 of 1 (a singleton), so the ranks exchange nothing
-      although the job may exit with 0. Either the launcher belongs to another MPI than the library,
-      or srun was given the wrong --mpi option.
+      although the job may exit with 0. The launcher belongs to another MPI than the library, srun
+      was given the wrong --mpi option, or the program was built without MPI.
     fix: >-
       Use the mpirun of the MPI that torch was linked with: compare `which mpirun` with `ldd
       libtorch_cpu.so`, as conda's often comes first. With srun, pass --mpi=pmix for Open MPI or
@@ -206,7 +211,8 @@ rules:
       - "execvp error ("
       - any: ["error: * on *: {No such file or directory|Permission denied|Exec format error}<end>"]
         regex: '^error: \S+ on \S+: '
-    explanation: The program, or the launcher's own daemon, was not found on a node.
+    explanation: >-
+      The program, or the launcher's own daemon, was not found or could not be executed on a node.
     fix: >-
       Give absolute paths on a file system that all nodes share. For the daemon, call mpirun by
       its absolute path or pass --prefix, since shells started over ssh do not load your modules.
@@ -297,7 +303,7 @@ rules:
 
   - id: pmi-failed
     level: symptom
-    explains: [mpi-init-failed]
+    explains: [mpi-init-failed, mpi-call-failed]
     match:
       - any: ["{PMIX ERROR|PMI ERROR|PMI2 ERROR|mpi/pmix: ERROR}:", "mpi/{pmix*|pmi2}: *{failed|timeout|unexpected contrib}", "invalid host/port description in business card"]
         needs_failure: true

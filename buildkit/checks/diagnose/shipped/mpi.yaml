@@ -303,3 +303,14 @@ rules:
       - "{Buffers must not be aliased|memcpy argument memory ranges overlap}"
     explanation: One buffer was given to MPI as both input and output.
     fix: Use separate tensors, or MPI_IN_PLACE.
+
+  - id: mpi-call-failed
+    level: symptom
+    follows_errors: true
+    match:
+      - any: ["{Fatal error in|An error occurred in} {MPI|PMPI|internal}_*"]
+        unless: ["{MPI|PMPI|internal}_Init*"]
+    explanation: An MPI call failed. Often another rank had died first, or the network failed.
+    fix: >-
+      Read the last line of MPI's error stack, and look for an earlier error in the other ranks'
+      output. If there is none, try another transport or MPI version.

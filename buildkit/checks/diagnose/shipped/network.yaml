@@ -155,6 +155,7 @@ rules:
 
   - id: fabric-error
     level: symptom
+    explains: [mpi-call-failed]
     match:
       - "{Transport retry count exceeded|IBV_WC_RETRY_EXC_ERR|RETRY EXCEEDED ERROR}"
       - "NET/IB*Got completion*{error|status}"
@@ -178,13 +179,8 @@ rules:
       - "{insufficient shared memory (shm)|out of shared memory}"
       - "unable to {write to file|allocate shared memory(shm) for file} </torch_*"
       - "Not enough memory to write total of * /dev/shm"
-      - "{It appears as if there is not enough space for|Unable to allocate shared memory|Error while attaching to shared memory segment}"
+      - "{It appears as if there is not enough space for|Unable to allocate shared memory}"
       - "{shmget|posix_fallocate|shm_open}*{No space left on device|Cannot allocate memory}"
-      - any: ["{could not set up shared memory segment|Error opening remote shared memory object}"]
-        needs_failure: true
-      - any:
-          - "{A system call failed during {shared memory|sm BTL|vader shared memory BTL} initialization|unable to attach to shared memory|unable to open shared memory object}"
-        needs_failure: true
     explanation: /dev/shm is too small or full. Docker gives a container only 64 MB by default.
     fix: >-
       Enlarge it (--shm-size=16g or --ipc=host), remove your leftover files from /dev/shm, or use
@@ -223,3 +219,18 @@ rules:
     explanation: UCX's TCP connections were dropped because the peer's listen queue is too short.
     fix: >-
       Use the fabric in place of TCP (UCX_TLS), or ask the administrators to raise net.core.somaxconn.
+
+  - id: shared-memory-failed
+    explains: [no-network-provider, bus-error]
+    match:
+      - "Error while attaching to shared memory segment"
+      - any:
+          - "{could not set up shared memory segment|Error opening remote shared memory object}"
+          - "{A system call failed during {shared memory|sm BTL|vader shared memory BTL} initialization|unable to {attach to|remove} shared memory|unable to open shared memory object}"
+        needs_failure: true
+    explanation: >-
+      A process could not use a shared memory segment. /dev/shm may be full, something deleted the
+      segment, or the ranks do not share /dev/shm.
+    fix: >-
+      Check `df /dev/shm` and `ulimit -n`. Give containers --ipc=host, and ask the administrators
+      whether systemd's RemoveIPC is on.

@@ -48,3 +48,37 @@ rules:
     explanation: The shell cannot parse the script, which may be written for bash and run by sh.
     fix: >-
       Start it with #!/bin/bash, and check it with `bash -n`.
+
+  - id: tensor-shape-mismatch
+    match:
+      - "{The size of tensor a (*) must match the size of tensor b|mat1 and mat2 shapes cannot be multiplied|Sizes of tensors must match except|stack expects each tensor to be equal size}"
+      - "{shape '*' is invalid for input of size|doesn't match the broadcast shape|Given groups=<n>, weight of size|Expected input batch_size (*) to match|The expanded size of the tensor}"
+    explanation: An operation was given tensors whose shapes do not fit together.
+    fix: >-
+      Print the shapes at the traceback's last line in your own code. If it happens only with
+      several GPUs, check for a last batch that is smaller or empty.
+
+  - id: tensor-type-mismatch
+    match:
+      - "RuntimeError: {expected scalar type * but found|mat1 and mat2 must have the same dtype|Expected object of scalar type|Found dtype * but expected}"
+      - "Error: \"*\" not implemented for '{Half|BFloat16|Long|Int|Bool|Double|Float}'"
+    explanation: An operation was given a tensor of a type that it does not take.
+    fix: Convert the tensor with .to(dtype), or run the step under torch.autocast.
+
+  - id: autograd-misuse
+    match:
+      - "{has been modified by an inplace operation|Trying to backward through the graph a second time|does not require grad and does not have a grad_fn}"
+    explanation: >-
+      The backward pass lacks something that it needs from the forward pass. The marked line says
+      what.
+    fix: >-
+      Rerun with torch.autograd.set_detect_anomaly(True). Look for in-place operations, a second
+      backward(), and detach() or no_grad().
+
+  - id: not-picklable
+    match:
+      - "{TypeError|AttributeError|PicklingError}: {Can't pickle|cannot pickle|Can't get local object}"
+    explanation: An object that was to be sent to another process, or saved, cannot be pickled.
+    fix: >-
+      Define the function or class at the top level of a module, and open files and connections
+      inside the worker.

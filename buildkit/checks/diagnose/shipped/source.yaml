@@ -12,7 +12,7 @@ rules:
       - "{submodule|submodules}{ | * }{not initialized|not checked out|uninitialized}"
       - "Missing submodule"
       - "{No url found for submodule path|Failed to recurse into submodule path|Unable to checkout '*' in submodule path}"
-      - "fatal error: {|'}{pybind11/pybind11.h|cpuinfo.h|fmt/format.h|fmt/core.h|ideep.hpp|ck/ck.hpp|cute/tensor.hpp|sleef.h|xnnpack.h|onnx/onnx_pb.h|fp16.h|psimd.h|fxdiv.h|pthreadpool.h|gloo/algorithm.h|cutlass/cutlass.h|Eigen/Core|flatbuffers/flatbuffers.h|cudnn_frontend.h|nlohmann/json.hpp|httplib.h|pocketfft_hdronly.h}"
+      - "fatal error: {|'}{cpuinfo.h|ideep.hpp|ck/ck.hpp|cute/tensor.hpp|sleef.h|xnnpack.h|onnx/onnx_pb.h|fp16.h|psimd.h|fxdiv.h|pthreadpool.h|gloo/algorithm.h|cutlass/cutlass.h|flatbuffers/flatbuffers.h|cudnn_frontend.h|httplib.h|pocketfft_hdronly.h}"
       - "No module named '{peachpy|opcodes}"
       - any:
           - "{Could not access submodule|Cannot update submodule|Submodule '*' could not be updated|No submodule mapping found in .gitmodules|Could not find remote branch in submodule|Needed a single revision}"
@@ -20,6 +20,9 @@ rules:
       - any: ["does not {contain a CMakeLists.txt file|appear to contain CMakeLists.txt}", "No download info given for"]
         with: ["{(add_subdirectory)|ExternalProject_Add|_ep_add_download_command|Building wheel torch-*}"]
         without: ["{c10/hip|ATen/hip|src/THH}"]
+      # Other projects take these from the system.
+      - any: ["fatal error: {|'}{pybind11/pybind11.h|fmt/format.h|fmt/core.h|Eigen/Core|nlohmann/json.hpp}"]
+        with: ["{Building wheel torch-*|torch_cpu.dir|torch_python.dir|c10.dir}"]
     explanation: >-
       The submodules under third_party are missing, incomplete or at the wrong commits. A plain
       clone and GitHub's automatic archives do not include them, and a checkout does not move them.

@@ -202,7 +202,9 @@ rules:
   - id: header-not-found
     level: broad
     match:
-      - "fatal error: {*.h|*.hpp|*.cuh}: No such file"
+      - any: ["fatal error: *: No such file"]
+        regex: ':\d+: fatal error: |\.(h|hpp|cuh): No such'
+      - "catastrophic error: cannot open source file"
       - "fatal error: '*' file not found"
     explanation: The compiler cannot find the header named here.
     fix: >-
@@ -340,3 +342,16 @@ rules:
     fix: >-
       Find the compiler's error in that rank's output, or delete the torch_extensions folder and run
       one process alone to see it.
+
+  - id: torch-api-mismatch
+    level: broad
+    match:
+      - any: ["error: *{has no member|no member named|is not a member of|no type named|has not been declared|no matching function|does not name a type}"]
+        regex: '[''" ](at|c10|c10d|torch|caffe2)(::|[''"])'
+        without: ["{torch_cpu.dir|torch_cuda.dir|torch_hip.dir|torch_python.dir|Building wheel torch-*}"]
+    explanation: >-
+      The code uses a C++ name that this PyTorch lacks. It was probably written for another PyTorch
+      version.
+    fix: >-
+      Check which PyTorch versions this package supports, and use a matching release of one or the
+      other.

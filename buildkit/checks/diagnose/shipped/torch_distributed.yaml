@@ -39,6 +39,7 @@ rules:
 
   - id: peer-lost
     level: symptom
+    explains: [mpi-call-failed]
     match:
       - "{Connection closed by peer|Connection reset by peer|Connection closed by remote peer}"
       - "{ncclRemoteError|remote process exited or there was a network error}"
