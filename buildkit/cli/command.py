@@ -27,6 +27,8 @@ _COMMON_HELP = {
     "source": "Build this local checkout or git URL.",
     "strategy": "full compiles all of PyTorch; backend only the MPI backend, for a prebuilt torch.",
     "account": "The account that the scheduler charges.",
+    "skip": "Skip this `doctor` check. Repeatable.",
+    "nodes": "How many hosts to use. Default: all.",
     "promote": "Make the build current even though --ref, --source, --set or --strategy was used.",
 }
 Body = Callable[..., None]

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from buildkit.errors import InputError
@@ -94,6 +95,10 @@ def parse_count(text: str, flag: str, most: int = 100_000) -> int | None:
             f"{flag} must be a whole number from 1 to {most}, got '{text}'.", fix=f"Correct {flag}."
         )
     return int(text) if text else None
+
+
+def absolute_path(text: str) -> Path:
+    return Path(text).expanduser().absolute()
 
 
 def program_words() -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from buildkit.files import digest_of
 from buildkit.lock.keys import extra_key, toolchain_inputs
-from buildkit.lock.lockfile import LockFile, PackageSet, SourcePin
+from buildkit.lock.lockfile import LockFile, PackageSet
 from buildkit.migrations import comparable_locks
 from buildkit.payload.secret_patterns import REMOVED
 
@@ -80,10 +80,8 @@ def _toolchain(lock: LockFile) -> _Inputs:
     mpi, toolkit, python = toolchain.mpi, toolchain.toolkit, toolchain.python
     yield "MPI", part(f"{mpi.flavor} {mpi.version} in {mpi.home}", "mpi")
     if toolkit:
-        yield (
-            "GPU toolkit",
-            part(f"{toolkit.vendor} {toolkit.version} in {toolkit.home}", "toolkit"),
-        )
+        shown = f"{toolkit.vendor} {toolkit.version} in {toolkit.home}"
+        yield "GPU toolkit", part(shown, "toolkit")
     for title, name, found in (("C++", "cxx", toolchain.cxx), ("C", "c", toolchain.c)):
         yield f"{title} compiler", part(f"{found.version} at {found.path}", name)
     yield "Python", part(f"{python.version} at {python.base}", "python")
@@ -99,7 +97,8 @@ def _source(lock: LockFile) -> _Inputs:
     if pin.commit:
         yield "commit", _Value(pin.commit[:12], pin.commit)
     if pin.snapshot:
-        yield _snapshot_name(pin), _Value(f"content {pin.snapshot[:12]}", pin.snapshot)
+        name = "local edits" if pin.dirty else "source files"
+        yield name, _Value(f"content {pin.snapshot[:12]}", pin.snapshot)
     for download in pin.downloads:
         yield f"download {download.path}", _Value(download.sha256[:12], download.sha256)
     for submodule in [*pin.submodules, *pin.clones]:
@@ -108,10 +107,6 @@ def _source(lock: LockFile) -> _Inputs:
         yield f"patch {patch.name}", _Value(f"content {digest_of(patch.text)[:12]}", patch.text)
     if lock.payload:
         yield "buildkit's backend sources", _Value(f"content {lock.payload[:12]}", lock.payload)
-
-
-def _snapshot_name(pin: SourcePin) -> str:
-    return "local edits" if pin.dirty else "source files"
 
 
 def _variables(lock: LockFile) -> _Inputs:

@@ -25,8 +25,7 @@ def with_secret_digests(lock: LockFile, host_probe: HostProbe, layout: Layout) -
     redactor = redactor_of(host_probe.site, host_probe.environment)
 
     def digest(variables: Mapping[str, str]) -> str | None:
-        cleaned = redactor.variables(variables)
-        found = {name: value for name, value in variables.items() if value != cleaned[name]}
+        found = _with_secrets(variables, redactor)
         return digest_of([_salt(layout), found]) if found else None
 
     # In a job, the extras' values were removed on the login node, whose digests stay.
@@ -65,15 +64,13 @@ def without_secret_values(lock: LockFile, host_probe: HostProbe) -> LockFile:
 
 def environ_with_secrets(host_probe: HostProbe) -> dict[str, str]:
     """This process's variables, and the secrets that are kept out of the lock file."""
-    environment = host_probe.environment
-    variables = build_variables(
-        host_probe.site, host_probe.toolchain(), dict(environment.from_modules)
-    )
-    for own in (
-        host_probe.site.cache.env,
-        *(extra.env for extra in host_probe.site.extras.values()),
-    ):
+    site, environment = host_probe.site, host_probe.environment
+    variables = build_variables(site, host_probe.toolchain(), dict(environment.from_modules))
+    for own in (site.cache.env, *(extra.env for extra in site.extras.values())):
         variables = own | variables
-    cleaned = redactor_of(host_probe.site, environment).variables(variables)
-    removed = {name: value for name, value in variables.items() if value != cleaned[name]}
-    return {**environment.environ, **removed}
+    return {**environment.environ, **_with_secrets(variables, redactor_of(site, environment))}
+
+
+def _with_secrets(variables: Mapping[str, str], redactor: Redactor) -> dict[str, str]:
+    cleaned = redactor.variables(variables)
+    return {name: value for name, value in variables.items() if value != cleaned[name]}

@@ -33,8 +33,7 @@ from buildkit.pipeline.runner import run_build
 from buildkit.process import Runner
 from buildkit.site.layout import Layout
 from buildkit.site.manifest import Manifest, load_manifest, with_account
-from buildkit.site.model import Site
-from buildkit.site.nightly import Nightly
+from buildkit.site.model import Nightly, Site
 from buildkit.site.search import SUFFIXES
 from buildkit.site.values import wall_seconds
 from buildkit.store.builds import Builds

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,9 @@ from buildkit.launch.runtime import open_runtime
 from buildkit.machine.environment import Environment
 from buildkit.payload.redactor import Redactor
 from buildkit.pipeline.jobs.scripts import refuse_secret_options
-from buildkit.plan.charges import charge_of
 from buildkit.plan.plan import Plan
-from buildkit.schedulers import batch_system
+from buildkit.schedulers import SCHEDULERS, batch_system
+from buildkit.schedulers.base import JobShape, clock
 from buildkit.site.manifest import Manifest
 from buildkit.site.source import NO_SOURCE
 from buildkit.source.addresses import without_credentials
@@ -68,3 +69,31 @@ def _launch_line(plan: Plan, manifest: Manifest, environ: Mapping[str, str]) -> 
     nodes, per_node = 2 if site.scheduler else 1, site.gpu.per_node
     hostfile = None if launcher.kind == "srun" else Path("HOSTS")
     return [*launcher.command(RankRequest(nodes * per_node, nodes, per_node, hostfile)), "PROGRAM"]
+
+
+def charge_of(shape: JobShape, kind: str, environ: Mapping[str, str]) -> dict[str, object]:
+    """What the scheduler will read from the job's script. None stands for its default."""
+    system = SCHEDULERS[kind]
+    options = [" ".join(words) for words in system.options(shape)]
+    # The site's own options come last in a script, so they override the manifest's keys.
+    given = {
+        key: match[1]
+        for key, pattern in system.option_patterns.items()
+        for option in options
+        if (match := re.search(pattern, option))
+    }
+
+    def chosen(key: str) -> str | None:
+        own: str | None = getattr(shape.settings, key)
+        # An exported variable overrides the script, but submission unsets it if the manifest sets
+        # the key.
+        exported = None if own else system.exported_setting(key, environ)
+        return exported or given.get(key) or own
+
+    return {
+        "name": shape.name.removeprefix("buildkit-"),
+        **{key: chosen(key) for key in ("partition", "account", "qos")},
+        "nodes": int(given.get("nodes", shape.nodes)),
+        "time": given.get("time") or clock(shape.seconds),
+        "options": options,
+    }

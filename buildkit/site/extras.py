@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator, field_validator, model_validator
 
-from buildkit.site.document import Document, Text, Value
+from buildkit.site.document import Document, Text
 from buildkit.site.section import Section
 from buildkit.site.source import Source
 from buildkit.site.values import Many, PathText, PipRequirement, Series, VariableName
@@ -124,13 +124,9 @@ def align_extras(base: Document, over: Document) -> tuple[Document, Document]:
         if isinstance(item, Text):
             named |= {Text(name, item.origin): {} for name in re.findall(r"[^\s,]+", item)}
         elif isinstance(item, dict):
-            named |= {name: _or_empty(value, name in inherited) for name, value in item.items()}
+            named |= {n: {} if v is None and n not in inherited else v for n, v in item.items()}
         elif item:
             return base, over  # For the model to refuse.
     if not isinstance(written, dict):
         base = {**base, key: {name: value for name, value in inherited.items() if name in named}}
     return base, {**over, key: named}
-
-
-def _or_empty(settings: Value, is_inherited: bool) -> Value:
-    return {} if settings is None and not is_inherited else settings

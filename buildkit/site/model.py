@@ -9,10 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_serializer, field_validator, model_validator
 
 from buildkit.site.archs import ARCH_SYNTAX, vendor_of
-from buildkit.site.cache import Cache
-from buildkit.site.clean import Clean
 from buildkit.site.extras import Extras
-from buildkit.site.nightly import Nightly
 from buildkit.site.publishing import Module, Permissions
 from buildkit.site.scheduler import Scheduler
 from buildkit.site.section import Section
@@ -32,7 +29,9 @@ from buildkit.site.values import (
     Sha256,
     TorchChoice,
     VariableName,
+    WallTime,
     Word,
+    matching,
 )
 from buildkit.site.variables import UNEXPANDED
 
@@ -41,6 +40,10 @@ Flavor = Literal["openmpi", "mpich", "mvapich", "mvapich-plus", "cray", "intel"]
 BackendName = Literal["source", "buildkit"]
 #: Ohio State's fork by its address or, in a mirror, by its refs.
 _FORK_ADDRESS, _FORK_REF = re.compile(r"(?i)osu-nowlab"), re.compile(r"(?i)hidl|hpc_ai")
+#: scrontab has no quoting that all its releases read alike.
+_ScrontabOption = Annotated[
+    str, matching(r"--\w[\w-]*(=[^\s\"'#\\]+)?", "--NAME=VALUE without spaces, quotes or #")
+]
 
 #: Variables that follow from other keys. Setting one directly would defeat the checks on it.
 MANAGED_VARIABLES = {
@@ -242,6 +245,40 @@ class Launch(Section):
         except re.error as error:
             raise ValueError(f"is not a regular expression ({error}); correct it") from None
         return pattern
+
+
+class Cache(Section):
+    wheels: PathText | None = None
+    """A folder of finished wheels that a group shares. Whoever can write there is trusted."""
+    compiler: Annotated[Literal["auto", "ccache", "sccache", "none"], AnyCase] = "auto"
+    """`auto` takes ccache, or sccache if an `SCCACHE_` variable is set or ccache is missing."""
+    env: dict[VariableName, str] = {}
+    """Settings for ccache or sccache, such as `CCACHE_REMOTE_STORAGE`. Exported variables
+    override them."""
+    trees: PathText | None = None
+    """A folder on the compiling node's own disk, to compile in. Default: the workspace."""
+
+
+class Clean(Section):
+    keep: Count = 3
+    """How many proved builds to keep, newest first."""
+    grace: WallTime | None = None
+    """How long to keep a former `current`. Default: `scheduler.longest`, else 48 hours."""
+    log_days: Count = 30
+    """How many days to keep logs."""
+
+
+class Nightly(Section):
+    queue: WallTime = "12:00:00"
+    """How long one job may wait in the queue before the night counts as not run."""
+    lost_nights: Count = 3
+    """Send a mail after this many nights in a row could not be run."""
+    clean: bool = True
+    """Whether each night ends with `clean`."""
+    table: Annotated[Literal["auto", "crontab", "scrontab"], AnyCase] = "auto"
+    """Where `--install-cron` writes. `auto` takes scrontab if crontab is missing or refuses."""
+    scrontab: Many[_ScrontabOption] = ()
+    """Options for scrontab's own job, such as `--qos=cron`."""
 
 
 class Doctor(Section):

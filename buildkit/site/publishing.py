@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from typing import Annotated, Literal
 
-from pydantic import field_validator, model_validator
+from pydantic import model_validator
 
 from buildkit.site.section import Section
-from buildkit.site.values import AnyCase
-from buildkit.site.variables import UNEXPANDED
+from buildkit.site.values import AnyCase, matching
 
 Readers = Literal["world", "group", "user"]
+_ModuleName = Annotated[
+    str, matching(r"[A-Za-z0-9][A-Za-z0-9_.+-]*", "letters, digits and _ . + -")
+]
 
 
 class Permissions(Section):
@@ -28,14 +29,7 @@ class Permissions(Section):
 
 
 class Module(Section):
-    name: str = "pytorch-mpi"
+    name: _ModuleName = "pytorch-mpi"
     """The name to give `module load`."""
     help: str = ""
     """Your own text for `module help`, such as where to get support. Shown as it is written."""
-
-    @field_validator("name")
-    @classmethod
-    def _is_plain(cls, name: str) -> str:
-        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.+-]*", UNEXPANDED.sub("x", name)):
-            raise ValueError(f"`{name}` is not a module name; write letters, digits and _ . + -")
-        return name

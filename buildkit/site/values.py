@@ -29,7 +29,7 @@ def _on_text(convert: Callable[[str], object]) -> BeforeValidator:
     return BeforeValidator(lambda value: convert(value) if isinstance(value, str) else value)
 
 
-def _matching(pattern: str, advice: str) -> AfterValidator:
+def matching(pattern: str, advice: str) -> AfterValidator:
     def check(value: str) -> str:
         if not re.fullmatch(pattern, UNEXPANDED.sub("x", value)):
             raise ValueError(f"`{value}` is not valid; write {advice}")
@@ -143,8 +143,8 @@ Count = Annotated[int, BeforeValidator(lambda value: _count(value))]
 Jobs = Annotated[int | Literal["auto"], BeforeValidator(_jobs)]
 TorchChoice = Annotated[str, _on_text(_torch)]
 PipRequirement = Annotated[str, AfterValidator(_requirement)]
-VariableName = Annotated[str, _matching(NAME, "a variable name: letters, digits and _")]
-Word = Annotated[str, _matching(r"\w[\w.+:,=@/-]*", "one word that does not start with -")]
-Ref = Annotated[str, _matching(r"(?!.*\.\.)\w[\w./+@-]*", "a branch, a tag or a commit")]
-Sha256 = Annotated[str, AnyCase, _matching(r"[0-9a-f]{64}", "the 64 digits that sha256sum prints")]
-WallTime = Annotated[str, _matching(f"{WALL_TIME}|x", "a time such as 4:00:00")]
+VariableName = Annotated[str, matching(NAME, "a variable name: letters, digits and _")]
+Word = Annotated[str, matching(r"\w[\w.+:,=@/-]*", "one word that does not start with -")]
+Ref = Annotated[str, matching(r"(?!.*\.\.)\w[\w./+@-]*", "a branch, a tag or a commit")]
+Sha256 = Annotated[str, AnyCase, matching(r"[0-9a-f]{64}", "the 64 digits that sha256sum prints")]
+WallTime = Annotated[str, matching(f"{WALL_TIME}|x", "a time such as 4:00:00")]

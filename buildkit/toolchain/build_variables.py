@@ -33,12 +33,12 @@ SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "CMAKE_PREFI
 def intended_variables(site: Site) -> dict[str, str]:
     """Returns the build variables that follow from the manifest alone."""
     vendor, c, cxx = gpu_vendor(site), site.compilers.c, site.compilers.cxx
-    has_gpu = vendor is not None
+    uses_gpu = "1" if vendor else "0"
     variables = {
         **_ALWAYS,
-        **{each.use_variable: _flag(each is vendor) for each in VENDORS.values()},
-        "USE_CUDA_MPI": _flag(has_gpu),
-        "USE_NCCL": _flag(has_gpu),
+        **{each.use_variable: "1" if each is vendor else "0" for each in VENDORS.values()},
+        "USE_CUDA_MPI": uses_gpu,
+        "USE_NCCL": uses_gpu,
         "CC": c,
         "CXX": cxx,
         "CMAKE_C_COMPILER": c,
@@ -59,10 +59,6 @@ def intended_variables(site: Site) -> dict[str, str]:
 def is_true(value: str | None) -> bool:
     """As CMake reads a switch."""
     return (value or "").strip().upper() in ("1", "ON", "TRUE", "YES", "Y")
-
-
-def _flag(is_on: bool) -> str:
-    return "1" if is_on else "0"
 
 
 def _is_own_prefix(home: str | None) -> bool:

@@ -160,7 +160,7 @@ def test_a_renamed_module_has_the_sites_help_and_its_old_name_still_works(site, 
 
 @pytest.mark.parametrize("name", ["a/b", "a b", "-a", "..", "a;b"])
 def test_a_name_that_no_module_can_have_is_refused(site, name):
-    with pytest.raises(InputError, match="not a module name"):
+    with pytest.raises(InputError, match="write letters, digits and"):
         site.manifest(f"module.name={name}")
 
 

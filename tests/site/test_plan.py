@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from buildkit.errors import PreflightError
-from buildkit.plan.charges import charge_of
 from buildkit.plan.plan import make_plan
+from buildkit.plan.summary import charge_of
 from buildkit.schedulers import SCHEDULERS
 from buildkit.schedulers.base import JobShape
 from buildkit.site.manifest import load_manifest

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from buildkit.checks.doctor import (
-    backend,
     container,
     gpu,
     headers,
@@ -15,7 +13,6 @@ from buildkit.checks.doctor import (
     minimums,
     mpi_link,
     paths,
-    permissions,
     ranks,
     settings,
     storage,
@@ -24,7 +21,7 @@ from buildkit.checks.doctor import (
 )
 from buildkit.checks.doctor.context import CheckContext
 from buildkit.checks.doctor.verdict import Verdict
-from buildkit.errors import InputError
+from buildkit.errors import InputError, did_you_mean
 
 
 @dataclass(frozen=True)
@@ -68,7 +65,7 @@ CHECKS = (
     Check("gpu-aware", gpu.gpu_aware),
     Check("gpu-allreduce", ranks.gpu_allreduce, is_for_compile=True),
     Check("gpu-refusal", tree.gpu_refusal, is_for_compile=True, reads_source=True),
-    Check("backend", backend.backend),  # `fetch` checks it again with the source.
+    Check("backend", tree.backend),  # `fetch` checks it again with the source.
     Check("libraries", gpu.libraries),
     Check("nccl", gpu.nccl, is_for_compile=True),
     Check("submodules", tree.submodules, is_for_compile=True),
@@ -76,7 +73,7 @@ CHECKS = (
     Check("cmake", tree.cmake, is_for_compile=True, reads_source=True),
     Check("downloads", tree.downloads, reads_source=True),
     Check("paths", paths.paths),
-    Check("permissions", permissions.permissions),
+    Check("permissions", storage.permissions),
     Check("disk", storage.disk),
     Check("quota", storage.quota),
     Check("file-locks", storage.file_locks, is_for_compile=True),
@@ -90,8 +87,5 @@ def refuse_unknown_checks(names: Iterable[str], origin: str) -> None:
     known = [check.name for check in CHECKS]
     for name in names:
         if name not in known:
-            close = difflib.get_close_matches(name.lower(), known, n=1)
-            raise InputError(
-                f"{origin}: there is no check named `{name}`.",
-                fix=f"Did you mean `{close[0]}`?" if close else f"Use one of {', '.join(known)}.",
-            )
+            fix = did_you_mean(name.lower(), known) or f"Use one of {', '.join(known)}."
+            raise InputError(f"{origin}: there is no check named `{name}`.", fix=fix)

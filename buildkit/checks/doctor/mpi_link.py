@@ -50,13 +50,8 @@ def link_with_mpi(
 
 
 @once
-def _allreduce_code(ctx: CheckContext) -> Completed:
-    return compile_allreduce(ctx, "allreduce.o")
-
-
-@once
 def _allreduce_program(ctx: CheckContext) -> Completed:
-    compiled = _allreduce_code(ctx)
+    compiled = compile_allreduce(ctx, "allreduce.o")
     return link_with_mpi(ctx, "allreduce.o", "allreduce") if compiled.ok else compiled
 
 

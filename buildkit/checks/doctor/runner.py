@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from buildkit.checks.doctor import CHECKS, Check
 from buildkit.checks.doctor.context import CheckContext
 from buildkit.checks.doctor.verdict import Verdict, VerdictError
-from buildkit.errors import CommandError, SourceError
+from buildkit.errors import CommandError, PreflightError, SourceError
 from buildkit.process import end_tagged, own_tag
 
 
@@ -24,6 +24,8 @@ def examine(
             return check.run(ctx)
         except VerdictError as ended:
             return ended.verdict
+        except PreflightError as error:
+            return Verdict("fail", error.message, error.fix)
         except CommandError as error:
             return Verdict(
                 "warn",

@@ -1,4 +1,4 @@
-"""Checks of bytes, files and quota, and of storage that gets purged."""
+"""Checks of free space, quota, file locks, permissions, and storage that gets purged."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from buildkit.checks.doctor.context import CheckContext
 from buildkit.checks.doctor.probes import nearest_existing, run_compiler, temporary_folder
 from buildkit.checks.doctor.verdict import Status, Verdict, combine, not_tested
 from buildkit.files import is_inside
+from buildkit.releases.access import access_error, outside_needs
 from buildkit.schedulers.capacity import GIB
 
 _MIB = 1024**2
@@ -78,11 +79,7 @@ def _needs(ctx: CheckContext) -> list[_Need]:
         work, files, least = installed // 2, 1000, (0, 256 * _MIB * is_stock)
     if any(layout.trees.glob("*")) or any(layout.builds.glob("*")):
         # An earlier build has already written most of the files.
-        work, files, least = (
-            work // 5,
-            files // 5,
-            (0, 0),
-        )
+        work, files, least = work // 5, files // 5, (0, 0)
     by_device: dict[int, _Need] = {}
     for need in (
         _Need(("workspace",), layout.workspace, work, files, least[0]),
@@ -209,3 +206,14 @@ def purge(ctx: CheckContext) -> Verdict:
             "Set `releases` to a folder that is kept, such as one in $WORK or project space.",
         )
     return Verdict("pass", f"{releases} does not look like scratch space.")
+
+
+def permissions(ctx: CheckContext) -> Verdict | None:
+    """Whether the users whom `permissions` names can reach what a build needs."""
+    if not ctx.site.permissions:
+        return None
+    host = ctx.host_probe  # Other checks report its problems.
+    outside = [] if host.problems else outside_needs(host.toolchain(), host.environment)
+    if error := access_error(ctx.layout, ctx.site, outside):
+        return Verdict("fail", error.message, error.fix)
+    return Verdict("pass", f"File permissions allow `read: {ctx.site.permissions.read}`.")

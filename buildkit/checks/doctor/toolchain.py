@@ -26,6 +26,7 @@ from buildkit.checks.doctor.probes import (
 )
 from buildkit.checks.doctor.storage import is_whole_pytorch
 from buildkit.checks.doctor.verdict import Status, Verdict, combine, not_tested
+from buildkit.machine.tools import Python
 from buildkit.process import Completed
 from buildkit.toolchain.build_variables import is_true
 
@@ -75,11 +76,10 @@ def load_in_python(ctx: CheckContext, library: Path) -> Completed:
 def python(ctx: CheckContext) -> Verdict:
     ctx.report_missing("python")
     found = ctx.need(ctx.host_probe.python, "the modules and variables")
-    return combine(_python_faults(ctx), f"Python {found.version}, {found.base}")
+    return combine(_python_faults(ctx, found), f"Python {found.version}, {found.base}")
 
 
-def _python_faults(ctx: CheckContext) -> Iterator[Verdict]:
-    found = ctx.need(ctx.host_probe.python, "the Python")
+def _python_faults(ctx: CheckContext, found: Python) -> Iterator[Verdict]:
     other = "or set `python` to a complete Python."
     for name in _python_facts(ctx)["missing"]:
         package = "python3-venv" if name == "venv" else "its whole standard library"

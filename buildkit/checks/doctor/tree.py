@@ -13,10 +13,16 @@ from buildkit.checks.doctor.context import CheckContext, compile_runner, rank_ru
 from buildkit.checks.doctor.known_source import torch_release
 from buildkit.checks.doctor.minimums import unmet_minimums
 from buildkit.checks.doctor.verdict import Status, Verdict, VerdictError, combine, not_tested
+from buildkit.errors import SourceError
 from buildkit.gpu.official_builds import official_toolkits
 from buildkit.machine.environment import Environment
 from buildkit.mpi.openmpi import declares_support
-from buildkit.source.backend_choice import readable_patches, wanted_backend, why_unsupported
+from buildkit.source.backend_choice import (
+    readable_patches,
+    refuse_backend,
+    wanted_backend,
+    why_unsupported,
+)
 from buildkit.source.build_downloads import find_build_downloads
 from buildkit.source.project import names_of
 
@@ -176,3 +182,16 @@ def downloads(ctx: CheckContext) -> Verdict | None:
         for name, fix in wanted.items()
     )
     return combine(verdicts, "`fetch` downloads everything that the compile is known to need.")
+
+
+def backend(ctx: CheckContext) -> Verdict | None:
+    if ctx.is_full and ctx.site.build.backend != "buildkit":
+        return None  # Any source can be built with its own backend.
+    release = torch_release(ctx.site, ctx.source)
+    try:
+        refuse_backend(ctx.site, release, ctx.source.project)
+    except SourceError as error:
+        return Verdict("fail", error.message, error.fix)
+    if not release:
+        raise not_tested("PyTorch's release is not known yet. `fetch` checks it.")
+    return Verdict("pass", f"PyTorch {release} is new enough for the MPI backend's wheel.")

@@ -29,7 +29,8 @@ def show_failure(error: BuildkitError) -> None:
         if error.findings:
             show_finding(out, error.findings[0])
         if not error.findings or error.findings[0].cause == "unknown":
-            out.print("The last lines were:" if error.tail else "", end="\n" if error.tail else "")
+            if error.tail:
+                out.print("The last lines were:")
             _quote(out, error.tail)
     elif isinstance(error, CommandError):
         _quote(out, error.output.splitlines()[-10:])

@@ -29,10 +29,8 @@ def run_and_show(
     cells: Sequence[Cell] = (),
 ) -> None:
     """`cells` is filled while the operation runs, by `smoke --full`."""
-    site_flags = [
-        *(["--site", site] if site else []),
-        *(w for o in overrides for w in ("--set", o)),
-    ]
+    site_flags = ["--site", site] if site else []
+    site_flags += [word for override in overrides for word in ("--set", override)]
     try:
         outcome = operation(ConsoleReporter(console(stderr=as_json)))
     except UnprovedError as error:

@@ -14,7 +14,6 @@ from buildkit.errors import InputError, ProofError
 
 @command(
     build="The build's id. Default: the active one, else the current one.",
-    nodes="How many hosts to use. Default: all.",
     per_node="Ranks on each host. Default: one for each GPU, and at least two in all.",
     hosts="Hosts, such as a:2,b:2. Default: the job's hosts, else this host.",
     operation="Measure only this operation, such as allreduce. Repeatable.",

@@ -1,9 +1,9 @@
+import functools
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from buildkit.cli.command import command
-from buildkit.cli.flags import open_site
+from buildkit.cli.flags import absolute_path, open_site
 from buildkit.errors import InputError
 
 
@@ -14,8 +14,6 @@ from buildkit.errors import InputError
     detach="Submit the jobs and return at once. `status --follow` shows their progress.",
     offline="Use no network, only what `fetch` has downloaded.",
     from_="Build offline from this folder, which `fetch --to` wrote on another machine.",
-    promote="Make the build current even though --ref, --source, --set or --strategy was used.",
-    skip="Skip this `doctor` check. Repeatable.",
 )
 def build(
     site: str = "",
@@ -61,15 +59,10 @@ def build(
         detach=detach,
         submit=detach and current_allocation(os.environ) is not None,
         offline=offline or bool(from_),
-        carried=Path(from_).expanduser().absolute() if from_ else None,
+        carried=absolute_path(from_) if from_ else None,
         trial=bool(set_ or ref or source or strategy),
         promote=promote,
         skip=tuple(skip),
     )
-    run_and_show(
-        lambda reporter: build_site(manifest, os.environ, options, reporter),
-        manifest,
-        site,
-        set_,
-        json_,
-    )
+    operation = functools.partial(build_site, manifest, os.environ, options)
+    run_and_show(operation, manifest, site, set_, json_)

@@ -10,8 +10,7 @@ from buildkit.errors import PreflightError
 
 
 @command(
-    skip="Skip the check with this name. Repeatable.",
-    container="Also check that the site's launcher can start the MPI inside this container image.",
+    container="Also check that the site's launcher can start the MPI inside this container image."
 )
 def doctor(
     site: str = "",

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from buildkit.cli.command import command
-from buildkit.cli.flags import open_site, site_in_use
+from buildkit.cli.flags import absolute_path, open_site, site_in_use
 from buildkit.cli.render.output import console
 from buildkit.errors import InputError
 
@@ -45,12 +45,12 @@ def env(
     venv = venv or (os.environ.get("VIRTUAL_ENV", "") if move or export else "")
     if not venv and (move or export or restore):
         raise InputError("No environment was given.", fix="Add --venv FOLDER.")
-    folder = _path(venv) if venv else None
+    folder = absolute_path(venv) if venv else None
     reporter = ConsoleReporter(console(stderr=True))
     if folder and export:
-        venvs.export_to_file(reporter, folder, _path(export))
+        venvs.export_to_file(reporter, folder, absolute_path(export))
         return
-    exported = ExportedVenv.read(_path(restore)) if restore else None
+    exported = ExportedVenv.read(absolute_path(restore)) if restore else None
     known = Build(Path(exported.prefix)) if exported else base_build_of(folder) if folder else None
     manifest = open_site(site or site_in_use(known), set_)
     if folder and move:
@@ -60,7 +60,3 @@ def env(
             manifest, os.environ, reporter, folder, exported, build_id=build, may_compile=bool(site)
         )
     print(activation_for(manifest, os.environ, reporter, build_id=build, venv=folder), end="")
-
-
-def _path(text: str) -> Path:
-    return Path(text).expanduser().absolute()

@@ -1,18 +1,13 @@
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from buildkit.cli.command import command
-from buildkit.cli.flags import open_site
+from buildkit.cli.flags import absolute_path, open_site
 from buildkit.cli.render.output import console, own_command, print_json, size_text
 from buildkit.errors import InputError
-
-if TYPE_CHECKING:
-    from buildkit.offline.export import Destination
-    from buildkit.site.manifest import Manifest
 
 
 @command(
@@ -44,40 +39,26 @@ def fetch(
     Example: buildkit fetch --site frontier
     """
     from buildkit.cli.render.outcome import run_and_show
-    from buildkit.offline.export import Destination
+    from buildkit.cli.render.progress import ConsoleReporter
+    from buildkit.offline.export import Destination, fetch_to
     from buildkit.pipeline.operations import build_site
     from buildkit.pipeline.options import BuildOptions
+    from buildkit.site.search import site_folders
 
     manifest = open_site(site, set_, ref=ref, source=source, strategy=strategy)
     destination = Destination(tuple(arch), tuple(python), toolkit, glibc, with_tool)
-    if to or destination != Destination():
-        _fetch_to_folder(to, manifest, destination, as_json=json_)
-        return
-    options = BuildOptions(until="fetch")
-    run_and_show(
-        lambda reporter: build_site(manifest, os.environ, options, reporter),
-        manifest,
-        site,
-        set_,
-        json_,
-    )
-
-
-def _fetch_to_folder(
-    to: str, manifest: Manifest, destination: Destination, *, as_json: bool
-) -> None:
-    from buildkit.cli.render.progress import ConsoleReporter
-    from buildkit.offline.export import fetch_to
-    from buildkit.site.search import site_folders
-
-    if not to:
+    if not to and destination != Destination():
         raise InputError(
             "--arch, --python, --toolkit, --glibc and --with-tool need --to.",
             fix="Add --to FOLDER.",
         )
-    folder, out = Path(to).expanduser().absolute(), console(stderr=as_json)
+    if not to:
+        operation = functools.partial(build_site, manifest, os.environ, BuildOptions(until="fetch"))
+        run_and_show(operation, manifest, site, set_, json_)
+        return
+    folder, out = absolute_path(to), console(stderr=json_)
     packed = fetch_to(folder, manifest, os.environ, destination, ConsoleReporter(out))
-    if as_json:
+    if json_:
         print_json({"folder": folder, "bytes": packed.size, **packed.contents.model_dump()})
         return
     targets = " and ".join(map(str, packed.contents.targets))

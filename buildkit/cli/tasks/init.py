@@ -24,7 +24,6 @@ _SHOWN_WIDTH = 100
     name="The new site's name. Default: that of the host, the extended site or the script.",
     output="Write to this file, or - for stdout. Default: your config folder.",
     mpi="The folder in which the MPI is installed.",
-    account="The scheduler's account to charge.",
     workspace="The folder for sources and caches.",
     releases="The folder for finished builds.",
 )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from invoke.exceptions import Exit
 
 from buildkit.cli.command import command
-from buildkit.cli.flags import open_site, parse_count, program_words, site_in_use
+from buildkit.cli.flags import absolute_path, open_site, parse_count, program_words, site_in_use
 from buildkit.cli.render.output import console
 from buildkit.errors import InputError, Interrupted
 from buildkit.process import end_tagged, own_tag
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 @command(
     build="The build's id. Default: the active environment or build, else the current one.",
-    nodes="How many hosts to use. Default: all.",
     per_node="Ranks on each host. Default: the count in --hosts or --hostfile, else one for each "
     "GPU.",
     hosts="Hosts, such as a:2,b:2 or n[01-04]. Default: the job's hosts, else this host.",
@@ -133,7 +132,7 @@ def launch(
         container=container or None,
         skip_checks=skip_checks,
         dry_run=dry_run,
-        log_dir=Path(log_dir).expanduser().absolute() if log_dir else None,
+        log_dir=absolute_path(log_dir) if log_dir else None,
         stdin=int(stdin) if stdin else None,
         foreground=True,
     )

@@ -15,9 +15,7 @@ _DEFAULT_TIME = "02:00"
 @command(
     site="The site's name, or the path of its manifest. Repeatable. Default: $BUILDKIT_SITE, else "
     "the site whose `hosts` matches this host.",
-    account="The scheduler's account to charge.",
     promote="Make the build current even though --set was used.",
-    skip="Skip this `doctor` check. Repeatable.",
     hook="A shell command that gets each mail as JSON on its standard input.",
     webhook="An address to POST each mail to, as JSON. Default: $BUILDKIT_WEBHOOK.",
     mail_to="Also send each mail to this address, through sendmail. Repeatable.",

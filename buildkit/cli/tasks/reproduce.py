@@ -2,9 +2,9 @@ import dataclasses
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from buildkit.cli.command import command
+from buildkit.cli.flags import absolute_path
 from buildkit.cli.render.output import console, print_json
 from buildkit.errors import BuildkitError, InputError
 
@@ -42,14 +42,11 @@ def reproduce(
     from buildkit.support.reproduce.plan import ReproductionRequest, plan_reproduction
     from buildkit.support.reproduce.ticket import open_ticket
 
-    def absolute(path: str) -> Path:
-        return Path(path).expanduser().absolute()
-
-    folder = absolute(workspace) if workspace else None
-    borrowed = [absolute(path) for path in borrow]
+    folder = absolute_path(workspace) if workspace else None
+    borrowed = [absolute_path(path) for path in borrow]
     request = ReproductionRequest(folder, set_, map_, borrowed, here, rebuild)
     out = console(stderr=json_)
-    with open_ticket(absolute(bundle)) as ticket:
+    with open_ticket(absolute_path(bundle)) as ticket:
         plan = plan_reproduction(ticket, request, os.environ)
         document = print_preview(plan, out, lists_inputs=dry_run or not yes, in_full=dry_run)
         if not dry_run:
