@@ -54,18 +54,18 @@ def upgrade_manifest(manifest: dict[Any, Any], *, extends_local: bool) -> list[s
 
     `manifest` is merged, but not yet validated.
     """
-    beneath, entries = [], manifest.get("patches") or []
+    defaults, entries = [], manifest.get("patches") or []
     entries = entries if isinstance(entries, list) else [entries]
     kept = [entry for entry in entries if str(entry).rstrip("/") != "mpi-backend" or _is_own(entry)]
     if kept != entries:
         manifest["patches"] = kept
-        beneath.append("build: {backend: buildkit}")
+        defaults.append("build: {backend: buildkit}")
     build = found if isinstance(found := manifest.get("build"), dict) else {}
     strategy, backend = (str(build.get(key, "auto")).lower() for key in ("strategy", "backend"))
     is_prebuilt = strategy == "backend" and backend in ("auto", "buildkit") and "torch" in build
     if extends_local and ("source" in manifest or kept or not is_prebuilt):
-        beneath.append(_LOCAL_SOURCE)
-    return beneath
+        defaults.append(_LOCAL_SOURCE)
+    return defaults
 
 
 def _is_own(series: Any) -> bool:

@@ -21,7 +21,7 @@ from buildkit.extras.requirements import (
     Resolve,
     declared_dependencies,
     name_of,
-    resolve_beside,
+    resolve_missing,
 )
 from buildkit.files import read_user_text, scratch_beside
 from buildkit.lock.lockfile import ExtraPin, PackageSet, Patch, SourcePin
@@ -64,7 +64,7 @@ class ExtraPinner:
     #: Whether to take the newest versions instead of those in `earlier`.
     take_newest: bool = False
     #: Sources from an offline folder, which have been copied into the workspace.
-    carried: Mapping[str, SourcePin] = field(default_factory=dict)
+    offline_sources: Mapping[str, SourcePin] = field(default_factory=dict)
     #: The extras of a build that is being repeated. Their sources, patches and checks are reused.
     repeated: Sequence[ExtraPin] = ()
     reporter: Progress = field(kw_only=True)
@@ -75,11 +75,13 @@ class ExtraPinner:
         for name, extra in extras.items():
             with about_extra(name):
                 drafts[name] = self._draft(name, extra)
-        provided = {name: _valid(version) for name, version in self.torch.packages.items()}
+        provided = {
+            name: _version_or_unknown(version) for name, version in self.torch.packages.items()
+        }
         # Mark the extras as provided, so pip does not fetch one as another's dependency.
         for draft in drafts.values():
             if source := draft.pin.source:
-                provided[draft.pin.name] = _valid(source.ref or "")
+                provided[draft.pin.name] = _version_or_unknown(source.ref or "")
         pins = []
         for name in _in_order(drafts):
             with about_extra(name):
@@ -137,8 +139,8 @@ class ExtraPinner:
         )
 
     def _pin(self, name: str, origin: Source | str | None) -> SourcePin:
-        if name in self.carried:
-            return self.carried[name]
+        if name in self.offline_sources:
+            return self.offline_sources[name]
         if isinstance(origin, Source):
             return pin_source(origin, self.access)
         sources = (pin.source for pin in self.earlier if pin.name == name and not self.take_newest)
@@ -175,13 +177,13 @@ class ExtraPinner:
         needs_torch = pin.needs_torch or "torch" in named or bool(after)
         # An extra may have its own build tools, but must compile against its run-time packages.
         shared = {"torch", "numpy", *after} if needs_torch else set()
-        beneath = {name: version for name, version in others.items() if name in shared}
-        beside = others if is_prebuilt else provided
+        for_compile = {name: version for name, version in others.items() if name in shared}
+        for_running = others if is_prebuilt else provided
         update = {
             "after": after,
             "needs_torch": needs_torch,
-            "build_packages": resolve_beside(draft.requires, beneath, self.resolve, cache),
-            "run_packages": resolve_beside(draft.dependencies, beside, self.resolve, cache),
+            "build_packages": resolve_missing(draft.requires, for_compile, self.resolve, cache),
+            "run_packages": resolve_missing(draft.dependencies, for_running, self.resolve, cache),
         }
         return pin.model_copy(update=update)
 
@@ -196,7 +198,7 @@ def _read_files(extra: Extra, release: str) -> tuple[list[Patch], str | None]:
     return choose_patches(extra.patches, release), check
 
 
-def _valid(version: str) -> str:
+def _version_or_unknown(version: str) -> str:
     try:
         return str(Version(version))
     except InvalidVersion:

@@ -43,8 +43,10 @@ def install_extras(
     installed: dict[str, InstalledExtra] = {}
     for extra in ctx.lock.extras:
         earlier = (installed[name].compiled for name in extra.after if name in installed)
-        beneath = [torch if extra.needs_torch else None, *(c.wheel for c in earlier if c)]
-        key = extra_wheel_key(ctx.lock, extra, [wheel.sha256 for wheel in beneath if wheel])
+        compiled_against = [torch if extra.needs_torch else None, *(c.wheel for c in earlier if c)]
+        key = extra_wheel_key(
+            ctx.lock, extra, [wheel.sha256 for wheel in compiled_against if wheel]
+        )
         with about_extra(extra.name):
             installed[extra.name] = _install(ctx, extra, key, log, reporter, force)
     return list(installed.values())

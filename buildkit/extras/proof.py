@@ -21,11 +21,11 @@ from buildkit.store.runs import Proof
 def check_extras(build: Build, proof: Proof, runner: Runner, timeout: int) -> str:
     """Checks each extra with the proof's launcher command. Returns text for the summary."""
     launcher = proof.command[: proof.command.index(str(build.python))]
-    said = []
+    results = []
     for extra in build.record.lock.extras:
         with about_extra(extra.name):
-            said.append(_check(build, extra, launcher, proof.device != "cpu", runner, timeout))
-    return f"; {', '.join(said)}" if said else ""
+            results.append(_check(build, extra, launcher, proof.device != "cpu", runner, timeout))
+    return f"; {', '.join(results)}" if results else ""
 
 
 def _check(

@@ -33,7 +33,7 @@ def declared_dependencies(project: Project) -> list[str]:
     return [line for line in listed if "extra ==" not in str(Requirement(line).marker)]
 
 
-def resolve_beside(
+def resolve_missing(
     requirements: Iterable[str], provided: Mapping[str, str], resolve: Resolve, cache: Path
 ) -> PackageSet:
     """Pins the requirements, except the packages in `provided`, which the build already has."""
@@ -52,14 +52,16 @@ def resolve_beside(
                 fix="Choose a version or source of it that suits this build.",
             )
     folder = cache / "packages" / "stand-ins"
-    stand_ins = [_stand_in(folder, *pair) for pair in sorted(provided.items())] if wanted else []
+    wheels = (
+        [_placeholder_wheel(folder, *pair) for pair in sorted(provided.items())] if wanted else []
+    )
     # Relative paths keep the request the same in every workspace.
-    pins = resolve([*wanted, *(f"../{folder.name}/{wheel.name}" for wheel in stand_ins)], ())
+    pins = resolve([*wanted, *(f"../{folder.name}/{wheel.name}" for wheel in wheels)], ())
     new = [package for package in pins.packages if package.name not in provided]
     return pins.model_copy(update={"packages": new})
 
 
-def _stand_in(folder: Path, name: str, version: str) -> Path:
+def _placeholder_wheel(folder: Path, name: str, version: str) -> Path:
     """An empty wheel that makes pip treat the package as provided. It is never installed."""
     stem = f"{name.replace('-', '_')}-{version}"
     wheel = folder / f"{stem}-py3-none-any.whl"

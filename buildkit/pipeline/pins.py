@@ -157,7 +157,7 @@ def pin_inputs(ctx: LockContext, log: Path) -> LockFile:
         resolve,
         earlier=[extra for old in recorded.values() for extra in old.extras],
         take_newest=take_newest,
-        carried=folder.contents.extras if folder else {},
+        offline_sources=folder.contents.extras if folder else {},
         repeated=repeat.extras if repeat else (),
         reporter=reporter,
     )

@@ -58,8 +58,8 @@ def _allreduce_program(ctx: CheckContext) -> Completed:
 def host_program(ctx: CheckContext) -> Path:
     if not (done := _allreduce_program(ctx)).ok:
         verdict = failure(ctx, done, "", "")
-        is_excused = verdict.status == "not tested"
-        raise VerdictError(verdict) if is_excused else not_tested("It needs an MPI that links.")
+        lacks_driver = verdict.status == "not tested"
+        raise VerdictError(verdict) if lacks_driver else not_tested("It needs an MPI that links.")
     return scratch(ctx) / "allreduce"
 
 

@@ -71,7 +71,7 @@ def _start_two(ctx: CheckContext, program: Path) -> Completed:
     return run_as_rank(ctx, [*_launcher(ctx).two_ranks(ctx.allocation, needed), program])
 
 
-def _judge(ctx: CheckContext, done: Completed, memory: str, fix: str) -> Verdict:
+def _verdict_on_ranks(ctx: CheckContext, done: Completed, memory: str, fix: str) -> Verdict:
     launcher = _launcher(ctx).path
     reports = [tuple(map(int, numbers)) for numbers in _REPORT.findall(done.stdout)]
     seen = [(rank, size) for rank, size, *_ in reports]
@@ -99,7 +99,9 @@ def _judge(ctx: CheckContext, done: Completed, memory: str, fix: str) -> Verdict
 def launch(ctx: CheckContext) -> Verdict:
     _launcher(ctx)  # Reports a missing launcher even if nothing compiles.
     done = _start_two(ctx, host_program(ctx))
-    return _judge(ctx, done, "host memory", "Check launch.launcher, launch.args and launch.env.")
+    return _verdict_on_ranks(
+        ctx, done, "host memory", "Check launch.launcher, launch.args and launch.env."
+    )
 
 
 def gpu_allreduce(ctx: CheckContext) -> Verdict | None:
@@ -127,7 +129,7 @@ def gpu_allreduce(ctx: CheckContext) -> Verdict | None:
         raise no_gpu
     fix = f"Use an MPI built for {ctx.vendor}, and switch its GPU support on in launch.env."
     fix += "" if ctx.mpi.built else " " + offer_to_build(ctx.site.mpi)
-    return _judge(ctx, done, "GPU memory", fix)
+    return _verdict_on_ranks(ctx, done, "GPU memory", fix)
 
 
 def ssh(ctx: CheckContext) -> Verdict | None:
