@@ -1,7 +1,5 @@
 """Every failure that the tool explains. The class fixes the exit code."""
 
-from __future__ import annotations
-
 import difflib
 import signal
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """File helpers: reading users' text files, hashing, and atomic writes."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import hashlib

@@ -1,7 +1,5 @@
 """Versioned JSON documents: everything that the tool stores and reads back."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import ClassVar, TypeVar

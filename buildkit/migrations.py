@@ -5,8 +5,6 @@ This module works on plain JSON data, because it lies below the classes that des
 The earlier forms of the cache keys are in lock/keys.py.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any

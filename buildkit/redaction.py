@@ -3,8 +3,6 @@
 What counts as a secret is in payload/secret_patterns.py, because the collector needs it too.
 """
 
-from __future__ import annotations
-
 import functools
 import os
 import threading

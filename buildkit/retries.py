@@ -1,7 +1,5 @@
 """Trying a network operation again after a temporary failure."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TypeVar
 

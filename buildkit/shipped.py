@@ -1,7 +1,5 @@
 """Where the sites, patches and payloads that come with the tool are."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent

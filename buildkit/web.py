@@ -1,7 +1,5 @@
 """HTTP requests. Import this inside the function that needs it, since `requests` loads slowly."""
 
-from __future__ import annotations
-
 from typing import Any
 from urllib.parse import unquote_to_bytes, urlsplit
 

@@ -1,7 +1,5 @@
 """Declares a task, and turns its errors and signals into exit codes."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import os

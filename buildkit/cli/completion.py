@@ -1,7 +1,5 @@
 """Tab completion of tasks, flags, and the values that are known without doing any work."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping, Sequence

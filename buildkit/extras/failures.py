@@ -1,7 +1,5 @@
 """Says which extra an error is about."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """At `fetch`: each extra's source, patches and packages, so that its compile needs no network."""
 
-from __future__ import annotations
-
 import ast
 import graphlib
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """At `install`: each extra is compiled, unless its wheel is kept, and put into the build."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 

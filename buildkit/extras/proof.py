@@ -1,7 +1,5 @@
 """In the proof: two ranks use each extra, and it must bring no MPI but the build's."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """What an extra needs from pip, without letting pip bring another torch."""
 
-from __future__ import annotations
-
 import email
 import zipfile
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The GPU vendors. All that differs between them is behind `GpuVendor`."""
 
-from __future__ import annotations
-
 from buildkit.gpu.base import GpuVendor
 from buildkit.gpu.cuda import Cuda
 from buildkit.gpu.rocm import Rocm

@@ -1,7 +1,5 @@
 """What the tool needs to know about a GPU vendor."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """NVIDIA's GPUs and the CUDA toolkit."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path

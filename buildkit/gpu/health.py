@@ -1,7 +1,5 @@
 """Tells a machine that has no GPU from one whose GPU is broken."""
 
-from __future__ import annotations
-
 import re
 
 from buildkit.errors import PreflightError

@@ -1,7 +1,5 @@
 """GPU architectures, from the names that a cluster gives its GPUs."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

@@ -3,8 +3,6 @@
 A source build often works with others, so these choose wheels and warn; they never refuse.
 """
 
-from __future__ import annotations
-
 from packaging.version import Version
 
 from buildkit.gpu.base import GpuVendor

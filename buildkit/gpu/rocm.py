@@ -1,7 +1,5 @@
 """AMD's GPUs and the ROCm toolkit."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path

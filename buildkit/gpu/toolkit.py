@@ -1,7 +1,5 @@
 """A GPU vendor's toolkit, as it is found on this host and stored in a lock file."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 from pathlib import Path

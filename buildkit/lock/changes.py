@@ -1,7 +1,5 @@
 """Explains why two lock files have different keys. The most important inputs come first."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Keeps secrets out of the lock file, and still passes them to the build."""
 
-from __future__ import annotations
-
 import os
 import secrets
 from collections.abc import Mapping

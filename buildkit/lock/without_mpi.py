@@ -1,7 +1,5 @@
 """The key for compiled objects. It leaves out the MPI, so changing the MPI keeps most objects."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What a library holds code for and what it depends on, read from the file itself."""
 
-from __future__ import annotations
-
 import mmap
 import re
 import struct

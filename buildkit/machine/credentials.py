@@ -4,8 +4,6 @@ Every user of a machine can read a command line with `ps`. Only its owner can re
 process's environment and open files, so the logins travel there.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -1,7 +1,5 @@
 """Which of the user's variables reach a child process."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

@@ -1,7 +1,5 @@
 """Loading Lmod or Environment Modules as a fresh login would, and capturing the result."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Mapping, Sequence

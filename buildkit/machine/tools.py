@@ -1,7 +1,5 @@
 """The Python and the compilers: finding them, and identifying their versions."""
 
-from __future__ import annotations
-
 import json
 import re
 import sys

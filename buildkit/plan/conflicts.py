@@ -1,7 +1,5 @@
 """Settings that cannot work together, as far as the manifest alone shows it."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Iterator

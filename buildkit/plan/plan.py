@@ -1,7 +1,5 @@
 """The plan: what a build is asked to do. It needs no network, modules or cluster."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A plan as a bash script: the same commands and variables, without the caches and the store."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from buildkit import shipped

@@ -1,7 +1,5 @@
 """A plan as plain data without secrets: what `plan --json` prints, and what its table shows."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """How each vendor's GPU architectures may be written in a manifest."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Loading a manifest: `extends`, then `--set`, then variables, then the model."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The manifest's `scheduler`."""
 
-from __future__ import annotations
-
 import re
 from typing import Annotated, Literal
 

@@ -1,7 +1,5 @@
 """Finding a manifest by name or path."""
 
-from __future__ import annotations
-
 import fnmatch
 import socket
 from collections.abc import Mapping, Sequence

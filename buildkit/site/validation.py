@@ -1,7 +1,5 @@
 """Validates a manifest, and turns pydantic's errors into advice for its author."""
 
-from __future__ import annotations
-
 import difflib
 import re
 import typing

@@ -1,7 +1,5 @@
 """The types of manifest values. Each converts text, and its error says what to write instead."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

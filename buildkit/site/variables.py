@@ -1,7 +1,5 @@
 """`$NAME`, `${NAME}` and `${NAME:-default}` in manifest values. A doubled `$` is a literal one."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """The settings for fetching a source of any kind."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Fetches what PyTorch's build would download, and puts it into the source tree."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

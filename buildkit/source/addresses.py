@@ -1,7 +1,5 @@
 """Repository addresses."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 

@@ -1,7 +1,5 @@
 """An archive with its checksum."""
 
-from __future__ import annotations
-
 import tarfile
 import zipfile
 from collections.abc import Sequence

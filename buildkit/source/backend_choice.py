@@ -1,7 +1,5 @@
 """Chooses between buildkit's MPI backend and the source's own, and says what each needs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 
 from packaging.version import Version

@@ -1,7 +1,5 @@
 """What PyTorch's own build would download, read from the tree without running it."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """A Debian source package, through the machine's own apt mirror and with private apt state."""
 
-from __future__ import annotations
-
 import platform
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Downloading one file under a time limit. It is tried again after a temporary failure."""
 
-from __future__ import annotations
-
 import time
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """A git source: the commit and its nested submodules, or a few of its files."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor

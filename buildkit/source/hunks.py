@@ -4,8 +4,6 @@
 here, and git is given a patch whose line numbers are exact.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Pinning any kind of source, reading its files, and writing it out as a tree."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import shutil

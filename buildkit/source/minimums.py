@@ -1,7 +1,5 @@
 """The oldest versions that a PyTorch tree accepts, read from the checks in its own files."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Brings the archive that `mpi.build` compiles into the workspace."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Choosing the patches that suit a release, and applying them."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import functools

@@ -3,8 +3,6 @@
 The text goes into the lock file and the record, and the patched code into the tree and the wheel.
 """
 
-from __future__ import annotations
-
 import shlex
 import stat
 from collections.abc import Iterable, Sequence

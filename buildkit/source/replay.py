@@ -1,7 +1,5 @@
 """Fetches the same source and Python packages that an earlier build used."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

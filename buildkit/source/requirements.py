@@ -1,7 +1,5 @@
 """The requirements of the wheel that a source will build, asked of its own build backend."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping, Sequence

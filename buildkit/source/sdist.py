@@ -1,7 +1,5 @@
 """A release's source from pip's index, through pip and so with the user's settings for it."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from packaging.utils import parse_sdist_filename

@@ -1,7 +1,5 @@
 """Copies of sources that are not in a mirror, kept under the digest of their content."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os

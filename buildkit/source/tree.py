@@ -4,8 +4,6 @@ Patches and hipify run on a fresh copy, the staging folder, and only the finishe
 into the tree. So a failed patch changes nothing, and hipify never runs on its own output.
 """
 
-from __future__ import annotations
-
 import contextlib
 import filecmp
 import os

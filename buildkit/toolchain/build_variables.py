@@ -1,7 +1,5 @@
 """The build variables, under the names that PyTorch's build really reads."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from buildkit.gpu import VENDORS, gpu_vendor

@@ -1,7 +1,5 @@
 """The MPI of `mpi.build` on this host: its key, its place, and whether it is there yet."""
 
-from __future__ import annotations
-
 import platform
 import re
 from dataclasses import replace

@@ -4,8 +4,6 @@ FindMPI ignores MPI_C_COMPILER in the environment, and follows the first mpiexec
 Even with the right wrapper it takes mpi.h from any prefix on CMAKE_PREFIX_PATH.
 """
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

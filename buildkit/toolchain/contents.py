@@ -1,7 +1,5 @@
 """The files behind a compiler, an MPI or a toolkit, which can change while its version stays."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from pathlib import Path

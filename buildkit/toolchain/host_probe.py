@@ -1,7 +1,5 @@
 """Resolves a manifest against this machine once, and collects everything that is missing."""
 
-from __future__ import annotations
-
 import platform
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

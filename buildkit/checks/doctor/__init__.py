@@ -1,7 +1,5 @@
 """The checks of `doctor`, which find out in seconds whether a site's build would fail."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Whether the site's launcher can start the MPI inside an image."""
 
-from __future__ import annotations
-
 from buildkit.checks.doctor.context import CheckContext, rank_runner
 from buildkit.checks.doctor.probes import scratch
 from buildkit.checks.doctor.verdict import Verdict, not_tested

@@ -1,7 +1,5 @@
 """What the checks examine: the host, the site's folders, and what is known of the source."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import threading

@@ -1,7 +1,5 @@
 """Checks of the GPU toolkit, its libraries, and the MPI's support for it."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Checks that the compile will find the right headers, which CMake does not check."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Checks that the compile fits the job's memory and its remaining time."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import time

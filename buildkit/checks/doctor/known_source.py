@@ -1,7 +1,5 @@
 """What can be known of the source without fetching it."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from dataclasses import dataclass

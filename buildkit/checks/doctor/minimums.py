@@ -1,7 +1,5 @@
 """The check that this machine's tools are as new as the source demands."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Checks that the MPI links, and that it is the one that the Python then loads."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from pathlib import Path

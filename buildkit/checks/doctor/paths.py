@@ -1,7 +1,5 @@
 """A check of the characters in the folders that a build hands to other programs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from buildkit.checks.doctor.context import CheckContext

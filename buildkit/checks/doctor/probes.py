@@ -1,7 +1,5 @@
 """Compiling and running the small programs in payload/probes, and wording their failures."""
 
-from __future__ import annotations
-
 import io
 import os
 import shlex

@@ -1,7 +1,5 @@
 """Checks that two ranks start and sum, on host memory and on a GPU's."""
 
-from __future__ import annotations
-
 import re
 import resource
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Runs the checks of `doctor`."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 

@@ -1,7 +1,5 @@
 """Checks of the manifest against its surroundings: modules, variables and tuning."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Checks of free space, quota, file locks, permissions, and storage that gets purged."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

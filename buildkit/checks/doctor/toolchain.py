@@ -1,7 +1,5 @@
 """Checks of the Python and the compilers."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import re

@@ -1,7 +1,5 @@
 """Checks of the source tree against the site. Most can be answered only after `fetch`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import replace

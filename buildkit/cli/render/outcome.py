@@ -1,7 +1,5 @@
 """Runs a build or a proof with a progress display, and prints its outcome."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import sys

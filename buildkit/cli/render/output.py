@@ -1,7 +1,5 @@
 """The two consoles. Results go to stdout; with --json, all but the document goes to stderr."""
 
-from __future__ import annotations
-
 import io
 import json
 import os

@@ -1,7 +1,5 @@
 """The table that `plan` prints."""
 
-from __future__ import annotations
-
 import itertools
 import shlex
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Shows a run's progress: a live bar on a terminal, and a few plain lines anywhere else."""
 
-from __future__ import annotations
-
 import time
 
 from rich.console import Console
