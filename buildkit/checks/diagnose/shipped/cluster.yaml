@@ -197,9 +197,8 @@ rules:
       - any: ["{Invalid job credential|Job credential expired|Expired credential|Credential replayed|Munge decode failed|Zero Bytes were transmitted or received}"]
         needs_failure: true
       - any:
-          - "{Incompatible versions of client and server code|Protocol authentication error|Slurm backup controller in standby mode|Can't find an address, check slurm.conf|Could not connect to batch server|trqauthd unable to authenticate|Failed in an LSF library call|Could not establish a configuration source}"
+          - "{Incompatible versions of client and server code|Protocol authentication error|Slurm backup controller in standby mode|Could not connect to batch server|trqauthd unable to authenticate|Failed in an LSF library call}"
         needs_failure: true
-      - "I/O error writing script/environment to file"
     explanation: >-
       The scheduler did not answer, or its daemons rejected each other's credentials.
     fix: >-
@@ -456,8 +455,11 @@ rules:
   - id: scheduler-closed
     match:
       - "{System submissions disabled|Partition in DOWN state|Unable to create job record, try again}"
-    explanation: The scheduler is not accepting jobs at the moment.
-    fix: Check `sinfo -s` and the site's notices, and submit again later.
+      - "{I/O error writing script/environment to file|Slurm internal error, contact system administrator|Slurm temporarily unable to accept job}"
+    explanation: The scheduler cannot accept jobs at the moment. The fault is not in the job.
+    fix: >-
+      Check `sinfo -s` and the site's notices, and submit again later. If it lasts, tell the
+      administrators.
 
   - id: node-cannot-start-job
     match:
@@ -483,3 +485,13 @@ rules:
       Check the option named here against the site's example scripts. Slurm, PBS Pro (-l select=)
       and Torque (-l nodes=) each have their own syntax, and a shell variable is not expanded in a
       directive.
+
+  - id: scheduler-not-configured
+    match:
+      - "{s_p_parse_file: {unable to|file * is empty}|Unable to process configuration file|Could not establish a configuration source}"
+      - any: ["{Can't find an address, check slurm.conf|Parse error in file *slurm.conf|pbsconf error|Unable to open */lsf.conf}"]
+        needs_failure: true
+    explanation: The scheduler's configuration file is missing or unusable on this host.
+    fix: >-
+      Submit from a login node of the cluster, outside any container, with the scheduler's module
+      loaded. Check SLURM_CONF (PBS_CONF_FILE, LSF_ENVDIR).

@@ -19,7 +19,8 @@ rules:
       - "{double free or corruption|free(): invalid pointer|corrupted size vs. prev_size}"
       - "{exitcode: -11|exit code -11|return code = -11|exit code 139|EXIT CODE: 139|EXIT CODE: 11}"
       - "{stack smashing detected|malloc(): corrupted|munmap_chunk(): invalid pointer|malloc(): invalid}"
-    explanation: A process crashed on a bad memory access. The log does not show why.
+      - "{<signal handler called>|terminated with signal 11|exited on signal 11|killed by signal 11|Segmentation violation}"
+    explanation: A process crashed, usually on a bad memory access. The log does not show why.
     fix: >-
       Rerun with PYTHONFAULTHANDLER=1 to see where it crashes. If that is a collective on GPU
       tensors, try CPU tensors. If those work, the MPI is not GPU-aware (CUDA-aware or ROCm-aware),

@@ -167,7 +167,6 @@ successes:
     unless: ["{FAIL|FAILED}"]
 
 milestones:
-  - "Submitted batch job <n>"
   - "Install the project..."
   # An older CMake also says this after an error that left them useless.
   - any: ["Build files have been written to"]

@@ -14,8 +14,6 @@ rules:
       - "clang version must be less than"
       - "{GCC|Clang} * is not supported {by|with} {CUDA|nvcc}"
       - "CUDA * is not compatible with {GCC|Clang}"
-      - any: ["include/c++/*/{type_traits|c++config.h}(<n>): error"]
-        level: broad
       - "{gcc|clang} {versions|version} * and up are not supported"
       - "{allow-unsupported-compiler' can be used|nvcc cannot find a supported version}"
       - 'error: identifier "{__builtin_dynamic_object_size|__builtin_ia32_*|__is_array|__is_pointer|__type_pack_element|__ieee128|_Float16|__bf16}" is undefined'
@@ -27,6 +25,8 @@ rules:
       - "of the host compiler * is not supported"
       - "unsupported {Intel ICX compiler|xlC version}"
       - 'error: identifier "{__is_reference|__is_function|__is_const|__remove_cv|__remove_reference|__is_nothrow_convertible|__reference_constructs_from_temporary|__builtin_is_constant_evaluated}" is undefined'
+      - any: ["include/c++/*/{type_traits|c++config.h}(<n>): error"]
+        level: broad
     explanation: The host compiler is newer than this CUDA toolkit's nvcc accepts.
     fix: >-
       Load a newer CUDA, or an older GCC: at most GCC 11 for CUDA 11.8, GCC 12 up to CUDA 12.3, GCC

@@ -196,10 +196,11 @@ rules:
   - id: gpu-library-failed
     level: symptom
     match:
-      - "{CUBLAS_STATUS_{NOT_INITIALIZED|EXECUTION_FAILED|INTERNAL_ERROR}|CUDNN_STATUS_{NOT_INITIALIZED|EXECUTION_FAILED|INTERNAL_ERROR}|Unable to find a valid cuDNN algorithm}"
+      - "{CUBLAS_STATUS_{NOT_INITIALIZED|EXECUTION_FAILED|INTERNAL_ERROR|INVALID_VALUE|NOT_SUPPORTED|MAPPING_ERROR}|CUDNN_STATUS_{NOT_INITIALIZED|EXECUTION_FAILED|INTERNAL_ERROR|BAD_PARAM|NOT_SUPPORTED|MAPPING_ERROR}|Unable to find a valid cuDNN algorithm}"
+      - "{{CUSOLVER|CUSPARSE}_STATUS_{INTERNAL_ERROR|EXECUTION_FAILED|NOT_INITIALIZED}|CUFFT_INTERNAL_ERROR|was unable to find an engine to execute this computation}"
     explanation: >-
-      cuBLAS or cuDNN failed. Common reasons are a nearly full GPU, a bad index in an earlier
-      kernel, and another version of the library on LD_LIBRARY_PATH.
+      A CUDA library (cuBLAS, cuDNN or the like) failed. Common reasons are another version of it on
+      LD_LIBRARY_PATH, a nearly full GPU, and a bad index in an earlier kernel.
     fix: >-
       Rerun with CUDA_LAUNCH_BLOCKING=1 and a smaller batch, and check with `ldd` which library is
       loaded.

@@ -234,3 +234,15 @@ rules:
     fix: >-
       Check `df /dev/shm` and `ulimit -n`. Give containers --ipc=host, and ask the administrators
       whether systemd's RemoveIPC is on.
+
+  - id: transport-failed
+    level: broad
+    match:
+      - any:
+          - "{OFI MTL is aborting the MPI job|Error returned from fi_cq_read*|OFI BTL is aborting|fi_{tsend*|trecv*|tinject*|cq_read*|writemsg|readmsg} failed}"
+          - "{MTL|mtl} {PSM|PSM2|psm2}*{error|failed}"
+        needs_failure: true
+    explanation: Open MPI's libfabric (OFI) or PSM transport failed during the run.
+    fix: >-
+      Rule out an earlier error on another rank. Then use another transport (--mca pml ucx, or --mca
+      mtl ^ofi,psm2 --mca btl ^ofi) or provider (FI_PROVIDER).

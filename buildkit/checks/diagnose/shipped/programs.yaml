@@ -82,3 +82,11 @@ rules:
     fix: >-
       Define the function or class at the top level of a module, and open files and connections
       inside the worker.
+
+  - id: index-out-of-range
+    match:
+      - "{Assertion `srcIndex < srcSelectDimSize` failed|Assertion `t >= 0 && t < n_classes` failed|\"index out of bounds\"` failed|IndexError: index out of range in self|IndexError: Target <n> is out of bounds}"
+    explanation: An index or a class label is outside the size of the tensor that it selects from.
+    fix: >-
+      Compare the largest token id or label with the embedding's size or the number of classes.
+      Running on the CPU shows the exact line.

@@ -92,7 +92,8 @@ rules:
     match:
       - any: ["{ModuleNotFoundError|ImportError}: No module named"]
       - "Missing build dependency: Unable to"
-      - "{ImportError|RuntimeError}: * is not installed<end>"
+      - "{ImportError|ModuleNotFoundError|RuntimeError}: *{not found in your environment|is not installed|seems to be not installed|must be installed|Please install|please run `pip install|Run `pip install}"
+      - "{DistributionNotFound: The|PackageNotFoundError:}"
     explanation: The package named here is not installed for the Python that ran.
     fix: >-
       Check `which python` where it ran, and activate the right environment. Install the package
@@ -178,9 +179,58 @@ rules:
     match:
       - any: ["ImportError: cannot import name", "AttributeError: module '*' has no attribute"]
         unless: ["partially initialized"]
+      - "{ImportError|RuntimeError|ValueError}: *{is required for a normal functioning of this module|requires * version * or {newer|higher|later}}"
+      - "VersionConflict: ("
     explanation: >-
-      This module lacks a name that the code uses. Usually the installed version is newer or older
-      than the code expects.
+      A package lacks a name or a version that the code needs. Usually the installed version is
+      newer or older than the code expects.
     fix: >-
       Compare `pip show PACKAGE` with the code's requirements, and check that no file of yours has the
       module's name.
+
+  - id: call-signature-mismatch
+    level: broad
+    match:
+      - "TypeError: *{got an unexpected keyword argument|missing <n> required positional|positional arguments but <n> {were|was} given|incompatible function arguments}"
+    explanation: >-
+      A function was called with arguments that it does not take. The call is wrong, or was written
+      for another version of the package.
+    fix: >-
+      Compare the call with the installed version's documentation (`pip show PACKAGE`), or install
+      the version that the code asks for.
+
+  - id: extension-needs-rebuild
+    match:
+      - any: ["{has the wrong size, try recompiling|size changed, may indicate binary incompatibility}"]
+        unless: ["numpy"]
+    explanation: >-
+      This extension was compiled against another version of the package named here. For mpi4py,
+      that often means another MPI.
+    fix: >-
+      Rebuild both with the modules that you run with (`pip install --no-cache-dir --no-binary :all:
+      --force-reinstall --no-deps NAME`).
+
+  - id: python-installation-broken
+    level: broad
+    explains: [python-package-missing]
+    match:
+      - "{No module named 'encodings'|failed to get the Python codec of the filesystem encoding|SRE module mismatch}"
+      - "Error while loading conda plugins"
+    explanation: >-
+      Python could not load its own standard library or conda's files, or loaded another
+      installation's.
+    fix: >-
+      Unset PYTHONHOME and PYTHONPATH, set PYTHONNOUSERSITE=1, and load only one Python module. If
+      that does not help, create the environment again.
+
+  - id: python-syntax
+    level: broad
+    match:
+      - any: ["{SyntaxError|IndentationError|TabError}: "]
+        regex: '^\s*\w+Error: '
+    explanation: >-
+      Python cannot parse this file. It has a typing error, or was written for a newer Python than
+      the one that ran.
+    fix: >-
+      Check `python --version` where it ran: without a module or an environment, `python` may be the
+      system's old one.

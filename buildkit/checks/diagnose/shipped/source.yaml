@@ -217,3 +217,13 @@ rules:
     fix: >-
       Run `git submodule sync && git submodule update --init --recursive`, take other copies (conda's,
       /usr/local's) off the include path, and delete the build directory.
+
+  - id: download-not-authorised
+    explains: [offline-download]
+    level: broad
+    match:
+      - any: ["{GatedRepoError|Cannot access gated repo|401 Client Error|403 Client Error|HTTP Error {401|403}|returned error: {401|403}}"]
+        unless: ["proxy"]
+        needs_failure: true
+    explanation: The server refused the download, because it needs a login or an accepted licence.
+    fix: Check the address, and give the job a token that may read it (for Hugging Face, HF_TOKEN).

@@ -297,6 +297,8 @@ rules:
       - "ninja: error: * missing and no known rule to make it"
       - "No rule to make target * needed by"
       - "{Cannot find source file|include could not find {requested|load} file|which is not an existing directory}"
+      - "{file {INSTALL|COPY} cannot find|failed to open for reading (No such file|includes non-existent path|references the file<end>}"
+      - "{gcc|g++|cc|c++|clang|clang++|cc1|cc1plus|ld}: {error|fatal error}: {*: No such file or directory<end>|no such file or directory:}"
     explanation: A file or folder that the build names does not exist.
     fix: >-
       If it is a library, load the module that had it at configure time. If it is part of the source,
@@ -355,3 +357,15 @@ rules:
     fix: >-
       Check which PyTorch versions this package supports, and use a matching release of one or the
       other.
+
+  - id: configure-dependency-missing
+    level: broad
+    match:
+      - "configure: error: *{not found|cannot find|can't find|could not find|couldn't find|unable to find|cannot locate|unable to locate|requested but|is required|are required|not available|missing}"
+      - "{was not found in the pkg-config search path|No package '*' found|A required package was not found|The following required packages were not found}"
+    explanation: >-
+      The configure step did not find a library or tool that the build needs, or that an option
+      asked for.
+    fix: >-
+      Load its module or install its development package, and check the path in the --with option
+      and PKG_CONFIG_PATH. config.log shows the test that failed.
