@@ -108,7 +108,9 @@ def fetch_to(
     toolkit = _toolkit(site, destination)
     glibc = int(_checked("--glibc", destination.glibc or "2.28", r"2\.\d\d", "2.28")[2:])
     if site.gpu.vendor == "auto":
-        reporter.note("gpu.vendor is auto, so this is for a CPU. For a GPU, set gpu.archs.")
+        reporter.note(
+            "gpu.vendor is auto, so this is for a CPU. For a GPU, set gpu.vendor and gpu.archs."
+        )
         site = site.model_copy(update={"gpu": site.gpu.model_copy(update={"vendor": "none"})})
     claim_folder(folder)
     # The manifest's folders are on the cluster, and these runs must stay out of its history.

@@ -31,8 +31,8 @@ def fetch_openmpi(wanted: Mpi, access: Access, offline_folder: Path | None = Non
     if offline_folder:
         raise SourceError(
             f"{offline_folder} lacks the Open MPI archive that this build needs, or it is damaged.",
-            fix="Run `fetch --to` again with --set mpi.build=openmpi. To build for the CPU "
-            "instead, add --set gpu.vendor=none.",
+            fix="Run `fetch --to` again with --set mpi.build=openmpi, and with gpu.vendor and "
+            "gpu.archs set. To build for the CPU instead, add --set gpu.vendor=none.",
         )
     failures = []
     for location, sha256 in _locations(wanted, access):
