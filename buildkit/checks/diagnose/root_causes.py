@@ -89,12 +89,10 @@ class LogAnalysis:
         if error and self._is_mere_ending(error):
             self._ending, error = _earliest(self._ending, error), None
         matches = self._with_hang(matches)
-        doubts: list[_Match] = []
         if not (error or self._ending or any(map(_shows_failure, matches))):
-            doubts = [match for match in matches if self._is_last_word(match)]
-            matches = [m for m in matches if not m.sign.needs_failure or m in doubts]
+            matches = [match for match in matches if not match.sign.needs_failure]
         matches = _best_for_each_line(matches)
-        asides = [m for m in matches if m in doubts or self._is_aside(m, matches)]
+        asides = [match for match in matches if self._is_aside(match, matches)]
         suspects = [match.as_suspect(self._file, is_aside=match in asides) for match in matches]
         matches = [match for match in matches if match not in asides]
         if any(match.seen.line == (error and error.line) for match in asides):
@@ -215,15 +213,6 @@ class LogAnalysis:
                     matches.append(_Match(timed, rule.match[0], silence[0]))
         hang = _earliest(*(match.seen for match in matches if match.rule.outcome == "hung"))
         return [m for m in matches if not (hang and m in cuts and hang.line < m.seen.line)]
-
-    def _is_last_word(self, match: _Match) -> bool:
-        """Whether the output stops at a message that is no proof of failure, as in a hang."""
-        last = self._evidence.last_line
-        # A site that wrote `needs_failure` was promised no finding without one.
-        if not (last and match.sign.needs_failure and is_shipped(match.rule)):
-            return False
-        is_firm = match.level == "cause" and not _WARNING.search(match.seen.text)
-        return is_firm and match.sign.is_in(last.text)
 
     def _is_aside(self, match: _Match, matches: list[_Match]) -> bool:
         """Whether a message that runs can outlive is followed by a failure that needs no help."""

@@ -131,6 +131,7 @@ rules:
       - "{Sending Ctrl-C to processes|SignalException: Process|ctrl-c again within|forwarding signal <n> to job}"
       - "{User defined signal 2|Received <n> death signal|process killed (SIGTERM)}"
       - "srun: {Cancelled pending job step|interrupt (one more|sending Ctrl-C}"
+      - "ERROR: Operation cancelled by user"
     explanation: >-
       The run was stopped by a signal: Ctrl-C, a closed terminal, or a scheduler ending the job,
       often at its time limit.
@@ -477,6 +478,7 @@ rules:
   - id: scheduler-syntax
     match:
       - "{sbatch|salloc|srun}: error: {invalid number of {tasks|nodes|cpus}|Invalid --{time|mem|gres|array|signal|begin|mail-type} specification|Invalid node list|Invalid numeric value|Invalid directive found in batch script}"
+      - "{is not a valid node count|error: invalid node count}"
       - "{Invalid job array specification|Duplicate generic resource (gres) specification|Invalid time-min specification|Bad resource requirement syntax}"
       - "qsub: {*cannot be used with \"select\"|Resource invalid in|Cannot have \"place\" without|node(s) specification error|Mutually exclusive values}"
       - "qsub: {Illegal attribute or resource value|Illegal value for|illegal -* value|directive error|Unknown resource}"

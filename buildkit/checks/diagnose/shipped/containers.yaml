@@ -56,7 +56,7 @@ rules:
       - "{Failed to create user namespace|Requesting capability set}"
       - "pyxis: {couldn't start container|failed to import}"
       - "FATAL: *{while mounting|mount source * doesn't exist|No setuid installation found|failed to find loop device|executable file not found}"
-      - "{OCI runtime create failed|nvidia-container-cli: *error|could not select device driver}"
+      - "{OCI runtime create failed|nvidia-container-cli: *error}"
       - "FAILED to {setup image|setup user-requested mounts|find user volume|lookup * image}"
       - "FATAL: *{no such file or directory: *.sif|image format not recognized|kernel too old|user namespace disabled|while extracting}"
       - "{Failed to set mount propagation|Failed to unshare root file system|Could not write info to setgroups|cannot find newuidmap}"
@@ -77,3 +77,11 @@ rules:
     fix: >-
       Point APPTAINER_TMPDIR and APPTAINER_CACHEDIR at a large, existing, node-local directory,
       check the image's name, and build with --fakeroot on a node with memory and network access.
+
+  - id: container-gpu-support-missing
+    match:
+      - "could not select device driver * with capabilities"
+    explanation: >-
+      Docker was asked for GPUs, but the NVIDIA Container Toolkit is not installed or not
+      configured.
+    fix: Ask the administrators to install nvidia-container-toolkit and restart Docker.

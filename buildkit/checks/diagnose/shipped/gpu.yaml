@@ -40,7 +40,7 @@ rules:
       - "Unknown CUDA {arch|Architecture Name}"
       - "{invalid target ID|unsupported HIP gpu architecture|unsupported CUDA gpu architecture}"
       - "{invalid offload arch combinations|cannot find ROCm device library for}"
-      - "'gfx*' is not a recognized processor"
+      - "'{gfx|sm_}*' is not a recognized processor"
       - "{Unsupported offload arch|unknown target CPU 'gfx*|unknown GPU architecture}"
       - "ptxas*{is not defined for option 'gpu-name'|does not support .target}"
       - "Invalid GPU architecture"

@@ -104,6 +104,8 @@ rules:
       - any:
           - "{couldn't communicate with the NVIDIA driver|NVML Shared Library Not Found|NVML: Driver Not Loaded|amdgpu not found in modules|no CUDA-capable device is available}"
         needs_failure: true
+      - any: ["{No supported GPU(s) detected|But your machine only has: []|No supported gpu backend found|No GPU devices found}"]
+        needs_failure: true
     explanation: >-
       No GPU or GPU driver is visible here. This may be a login node, or a job that asked for no
       GPUs.

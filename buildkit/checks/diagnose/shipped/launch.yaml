@@ -143,7 +143,9 @@ rules:
       - "{Cannot place all ranks|exceeds available resources|would result in oversubscri*}"
       - "{requested number of processes exceeds the allocated|There are no available nodes allocated}"
       - "{unable to allocate enough resources to start your application|requested number of empty hosts was not available|No slots were found in the Grid Engine|more processes than we can launch}"
-    explanation: More ranks were asked for than the allocation or the host list has slots for.
+    explanation: >-
+      The launcher counted fewer free slots in the allocation or the host list than the ranks that
+      were asked for.
     fix: >-
       Start fewer ranks, or ask for one task for each rank (--ntasks or --ntasks-per-node in Slurm,
       mpiprocs in PBS, -n in LSF). --cpus-per-task adds no slots. In a host list, write host:N or

@@ -75,7 +75,7 @@ rules:
       - "NCCL error*{unhandled system error|unhandled cuda error|internal error|invalid usage}"
       - "{ncclSystemError|ncclUnhandledCudaError|ncclInternalError|ncclInvalidUsage}:"
       - "{NCCL error in: *, {invalid argument|unhandled error}|ncclInvalidArgument:|NCCL communicator was aborted|NCCL Error <n>:}"
-      - "{Test NCCL failure|NCCL WARN Cuda failure|NCCL WARN HIP failure}"
+      - "{Test NCCL failure|NCCL failure *:<n> '*'|NCCL error in: *:<n>,|NCCL WARN Cuda failure|NCCL WARN HIP failure}"
     explanation: NCCL failed. It gives the reason only with more logging.
     fix: >-
       Rerun with NCCL_DEBUG=INFO and read the first NCCL WARN. The usual causes are the wrong
