@@ -52,7 +52,7 @@ FAILURES = {
     "launcher-mismatch": (
         "mpicc.mpich mpirun.openmpi",
         f"mpicc.mpich hello.c; {OPEN_MPI} --oversubscribe -n 2 ./a.out",
-        "mpirun from",
+        "mpirun of the MPI",
     ),
     "mpi-setting-unknown": (
         "mpicc.mpich",
@@ -118,7 +118,7 @@ def test_volta_with_nvcc_13(tmp_path):
     require(b"compute_70" not in known, "nvcc 13 or later")
     (finding,) = findings_in(output_of("touch k.cu; nvcc -arch=sm_70 -c k.cu", tmp_path, "nvcc"))
     assert finding.cause == "unsupported-gpu-arch"
-    assert "CUDA 12 for a V100" in finding.fix
+    assert "V100 needs CUDA 12" in finding.fix
 
 
 def test_a_missing_module(tmp_path):
