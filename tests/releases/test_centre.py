@@ -1,11 +1,13 @@
 """Staff under umask 077 publish a module, and a user who shares no group with them works in it.
 
-The staff member is `daemon` and the user is `nobody`. Neither can enter the other's home.
+The staff member is `daemon`, the user is `nobody` and her colleague is `games`. None of them can
+enter another's home.
 """
 
 import json
 import os
 import pwd
+import shutil
 import subprocess
 import sysconfig
 
@@ -23,7 +25,9 @@ from tests import components
 from tests.launch.conftest import QUIET
 from tests.releases.conftest import FakeSite, ago
 from tests.releases.small_builds import small_build, wheel
+from tests.support.test_module_tickets import other_mpi
 
+JOB = "buildkit launch --submit --nodes 2 --time 20 -- python train.py"
 TRAIN = """\
 import socket, torch, torch.distributed as dist, tqdm
 
@@ -45,7 +49,7 @@ dist.destroy_process_group()
 class Account:
     def __init__(self, name, folder):
         self.entry, self.home = pwd.getpwnam(name), folder / name
-        self.home.mkdir(0o700)
+        self.home.mkdir(0o700, exist_ok=True)
         self.own(self.home)
 
     def own(self, path):
@@ -56,6 +60,10 @@ class Account:
     def write(self, name, text):
         (self.home / name).write_text(text)
         self.own(self.home / name)
+
+    def receive(self, path):
+        """As an attachment to a mail."""
+        self.own(shutil.copy(path, self.home))
 
     def bash(self, script, host=(), code=0):
         """In a fresh login, under umask 077. Returns both outputs as one."""
@@ -154,11 +162,11 @@ def test_a_users_job_on_real_torch_outlasts_three_nights_and_clean(public, clust
     activate = f'{load}eval "$(buildkit env --venv ~/env)"\n'
 
     def train():
-        job = "buildkit launch --submit --nodes 2 --time 20 -- python train.py"
-        lines = user.bash(activate + job, cluster.on()).splitlines()
+        lines = user.bash(activate + JOB, cluster.on()).splitlines()
         return sorted(line.split(maxsplit=1)[1] for line in lines if line.startswith("trained"))
 
     first = night()
+    assert "buildkit launch --submit" in user.bash(f"{load}module help pytorch-mpi/2.13.0")
     assert "env --venv" in user.bash(f"{load}pip install tqdm", code=1)
     user.bash(f"{activate}pip install tqdm")
     assert "`extras`" in user.bash(f"{activate}pip install torchvision", code=1)
@@ -182,8 +190,36 @@ def test_a_users_job_on_real_torch_outlasts_three_nights_and_clean(public, clust
     done = json.loads(staff.bash("./buildkit clean --site centre.yaml --json"))
     assert {item["name"] for item in done["removed"]} == {build.name for build in builds[1:3]}
     assert train() == expected
+
+    user.bash(f"{activate}buildkit env --export env.json")
+    (colleague := Account("games", public)).receive(user.home / "env.json")
+    restore = f'{load}eval "$(buildkit env --restore env.json --venv ~/env)"\n'
+    where = "python -c 'import torch, tqdm; print(torch.__file__)'"
+    assert colleague.bash(restore + where).endswith(f"{torch}\n")
+    user.bash(f"{activate}buildkit unpin --build {first.name}")
+    colleague.bash(f"{load}rm -r env; buildkit unpin --build {first.name}")
+
+    with_uv = f"{activate}pip install uv; uv pip install torchmetrics; {where}"
+    assert user.bash(with_uv).endswith(f"{torch}\n")
     moved = f"""{activate}eval "$(buildkit env --move)"; python -c 'import six, torch, tqdm'"""
     assert builds[3].name in user.bash(moved)
     staff.bash("./buildkit clean --site centre.yaml")
     assert list(home.glob("builds/*")) == [builds[3]]
-    assert "Traceback" not in user.bash(f"{activate}buildkit bundle", cluster.on())
+
+    def ticket(name, job):
+        """The user runs a job and sends its bundle. Returns what the staff's `diagnose` finds."""
+        user.write("job.sh", activate + job)
+        bundle = f"buildkit bundle --seconds 600 --script job.sh --log job.out --output {name}"
+        user.bash(f"set +e; . ./job.sh >job.out 2>&1; {bundle}", cluster.on())
+        staff.receive(user.home / name)
+        found = json.loads(staff.bash(f"./buildkit diagnose --bundle {name} --json 2>err || true"))
+        print(name, found["findings"][:1])
+        return [finding["cause"] for finding in found["findings"]]
+
+    assert ticket("healthy.tgz", JOB) == []
+    assert (user.home / "job.out").read_text().count("trained n") == 2
+    conda = other_mpi(public / "conda")
+    wrong_mpi = f"export PATH={conda}:$PATH\nmpirun -n 2 python train.py"
+    assert ticket("path.tgz", wrong_mpi)[0] == "launcher-mismatch"
+    user.bash(f"{activate}pip install --force-reinstall --no-deps --no-compile torch")
+    assert ticket("replaced.tgz", JOB)[0] == "torch-replaced"
