@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +18,8 @@ TIMED_OPERATIONS = (
 _SECONDS_AN_OPERATION = 1800
 #: --tune does not recommend an algorithm that gains less than this, even above the noise.
 _LEAST_GAIN = 0.05
+#: How NCCL and RCCL refuse two ranks on one GPU, which is what a workstation gets by default.
+_SHARED_GPU = re.compile("Duplicate GPU detected|Multiple Ranks are using the same GPU")
 #: The name of the series that is measured with the site's own settings.
 AS_SET = "as set"
 
@@ -61,6 +64,10 @@ def measure(
         "timing", arguments, timeout=_SECONDS_AN_OPERATION * len(operations)
     )
     found = [_measurement(series, report, size) for report in reports]
+    if not found and _SHARED_GPU.search(done.output):
+        return [
+            Measurement(series, operations[0], 0, "unsupported", "it needs a GPU for each rank")
+        ]
     if not done.ok or not found:
         last = found[-1].operation if found else operations[0]
         found.append(Measurement(series, last, 0, "crashed", f"see {ranks.log}"))

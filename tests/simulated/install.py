@@ -17,7 +17,7 @@ def install(folder):
     package = shutil.copytree(
         HERE / "torch_simulated", folder / "torch_simulated", dirs_exist_ok=True
     )
-    compiler = [*filter(None, [shutil.which("ccache")]), "g++", "-std=c++20", "-fPIC", "-DNDEBUG"]
+    compiler = ["g++", "-std=c++20", "-fPIC", "-DNDEBUG"]
     objects = {source: package / f"{source.stem}.o" for source in HERE.glob("device/*.cpp")}
     for source, target in objects.items():
         command = [*compiler, "-isystem", torch / "include", "-c", source, "-o", target]

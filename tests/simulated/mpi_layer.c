@@ -1,10 +1,14 @@
 /* Goes in front of a real MPI with LD_PRELOAD. SIMULATED_MPI says what that MPI then is:
 
-   aware     takes the simulated device's pointers, and says so. It never waits for a stream.
-             Like Open MPI, it refuses them in non-blocking collectives.
-   aware-all takes them in non-blocking collectives too, like MPICH.
-   unaware   says that it does not take them, and crashes on one.
-   claims    says that it takes them, and crashes on one. */
+   aware      takes the simulated device's pointers, and says so. It never waits for a stream.
+              Like Open MPI, it refuses them in non-blocking collectives.
+   aware-all  takes them in non-blocking collectives too, like MPICH.
+   aware-late returns from an allreduce while the result's copy is still queued on a stream of its
+              own. No MPI may do that, but a source's backend may.
+   unaware    says that it does not take them, and crashes on one.
+   claims     says that it takes them, and crashes on one. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -60,8 +64,6 @@ WRAP(Irecv, 0, (void *out, int n, Type t, int from, int tag, MPI_Comm c, MPI_Req
 WRAP(Imrecv, 0, (void *out, int n, Type t, MPI_Message *m, MPI_Request *r), (OUT, n, t, m, r))
 
 COLLECTIVE(Bcast, Ibcast, (void *out, int n, Type t, int root), (OUT, n, t, root))
-COLLECTIVE(Allreduce, Iallreduce, (const void *in, void *out, int n, Type t, MPI_Op op),
-           (IN, OUT, n, t, op))
 COLLECTIVE(Reduce, Ireduce, (const void *in, void *out, int n, Type t, MPI_Op op, int root),
            (IN, OUT, n, t, op, root))
 COLLECTIVE(Reduce_scatter_block, Ireduce_scatter_block,
@@ -80,3 +82,16 @@ COLLECTIVE(Alltoall, Ialltoall, (const void *in, int n, Type t, void *out, int m
 COLLECTIVE(Alltoallv, Ialltoallv,
            (const void *in, Ints n, Ints from, Type t, void *out, Ints m, Ints to, Type u),
            (IN, n, from, t, OUT, m, to, u))
+WRAP(Iallreduce, 1,
+     (const void *in, void *out, int n, Type t, MPI_Op op, MPI_Comm c, MPI_Request *r),
+     (IN, OUT, n, t, op, c, r))
+
+int MPI_Allreduce(const void *in, void *out, int n, Type t, MPI_Op op, MPI_Comm c) {
+  int size, status = PMPI_Allreduce(buffer(in, NULL), buffer(out, NULL), n, t, op, c);
+  PMPI_Type_size(t, &size);
+  if (is_mode("aware-late") && is_on_device(out)) {
+    void (*write_late)(void *, size_t) = dlsym(RTLD_DEFAULT, "simulated_write_late");
+    write_late(out, (size_t)n * size);
+  }
+  return status;
+}

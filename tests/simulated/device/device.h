@@ -37,9 +37,4 @@ bool is_pinned(const void* address);
 // Once freed, the block is not reused until `stream` has done the work that it had by then.
 void record_stream(const c10::DataPtr& data, c10::Stream stream);
 
-// call_sites.cpp
-
-// Whether the trial of removed waits wants this call to do nothing.
-bool is_ignored(const char* call);
-
 }  // namespace simulated

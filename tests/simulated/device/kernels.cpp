@@ -53,8 +53,7 @@ Tensor& copy(Tensor& to, const Tensor& from, bool non_blocking) {
   if (other != stream) wait_on_stream(other, mark(stream));
 
   if (pinned) record_stream(host->storage().data_ptr(), stream);
-  bool blocks = pinned ? !non_blocking && !is_ignored("copy_") : to.is_cpu() || (host && !non_blocking);
-  if (blocks) mark(stream).wait();
+  if (host && (!non_blocking || (to.is_cpu() && !pinned))) mark(stream).wait();
   return to;
 }
 
@@ -205,7 +204,7 @@ struct Hooks final : at::PrivateUse1HooksInterface {
 };
 
 void record_tensor(Tensor& tensor, c10::Stream stream) {
-  if (!is_ignored("record_stream")) record_stream(tensor.storage().data_ptr(), stream);
+  record_stream(tensor.storage().data_ptr(), stream);
 }
 
 }  // namespace

@@ -3,11 +3,13 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include <condition_variable>
+#include <cstring>
 #include <deque>
 #include <mutex>
 #include <random>
 #include <thread>
 
+#include "addresses.h"
 #include "device.h"
 
 namespace simulated {
@@ -15,7 +17,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 constexpr int kDevices = 2;
-constexpr int kStreams = 33;  // The default stream, and a pool as large as CUDA's.
+constexpr int kPool = 32;            // As in CUDA.
+constexpr int kStreams = kPool + 2;  // The default stream, the pool, and the MPI layer's.
 
 int setting(const char* name, int otherwise) {
   const char* value = std::getenv(name);
@@ -117,7 +120,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   c10::Stream getDefaultStream(c10::Device device) const override { return stream_of(device, 0); }
   c10::Stream getStreamFromGlobalPool(c10::Device device, bool) const override {
     static std::atomic<unsigned> taken = 0;
-    return stream_of(device, 1 + taken++ % (kStreams - 1));
+    return stream_of(device, 1 + taken++ % kPool);
   }
   c10::Stream getNewStream(c10::Device device, int) const override {
     return getStreamFromGlobalPool(device, false);
@@ -137,25 +140,25 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     delete static_cast<Marker*>(event);
   }
   void block(void* event, const c10::Stream& stream) const override {
-    if (event && !is_ignored("block")) wait_on_stream(stream, *static_cast<Marker*>(event));
+    if (event) wait_on_stream(stream, *static_cast<Marker*>(event));
   }
   bool queryEvent(void* event) const override {
-    return !event || is_ignored("queryEvent") || poll(*static_cast<Marker*>(event));
+    return !event || poll(*static_cast<Marker*>(event));
   }
   bool queryStream(const c10::Stream& stream) const override {
-    return is_ignored("queryStream") || poll(mark(stream));
+    return poll(mark(stream));
   }
   void synchronizeEvent(void* event) const override {
-    if (event && !is_ignored("synchronizeEvent")) static_cast<Marker*>(event)->wait();
+    if (event) static_cast<Marker*>(event)->wait();
   }
   void synchronizeStream(const c10::Stream& stream) const override {
-    if (!is_ignored("synchronizeStream")) mark(stream).wait();
+    mark(stream).wait();
   }
   void synchronizeDevice(c10::DeviceIndex device) const override {
-    if (!is_ignored("synchronizeDevice")) synchronize(device < 0 ? device_now : device);
+    synchronize(device < 0 ? device_now : device);
   }
   void recordDataPtrOnStream(const c10::DataPtr& data, const c10::Stream& stream) const override {
-    if (!is_ignored("recordDataPtrOnStream")) record_stream(data, stream);
+    record_stream(data, stream);
   }
 
   static bool poll(const Marker& marker) {
@@ -199,6 +202,14 @@ extern "C" int simulated_device_count() { return Guard().deviceCount(); }
 extern "C" void simulated_sleep(int64_t microseconds) {
   enqueue(current_stream(current_device()),
           [=] { std::this_thread::sleep_for(std::chrono::microseconds(microseconds)); });
+}
+
+// Takes a finished result back, and has a stream that the caller does not know write it again.
+extern "C" void simulated_write_late(void* address, size_t bytes) {
+  auto* data = static_cast<char*>(accessible(address));
+  std::string result(data, bytes);
+  std::memset(data, 0, bytes);
+  enqueue(stream_of(current_device(), kStreams - 1), [=] { result.copy(data, bytes); });
 }
 
 }  // namespace simulated

@@ -14,8 +14,7 @@ NAME = "simulated"
 _CYCLES_PER_MICROSECOND = 2000
 _MEMORY_BYTES = 2**30
 
-library = ctypes.CDLL(str(Path(__file__).with_name("device.so")))
-library.simulated_call_sites.restype = ctypes.c_char_p
+library = ctypes.CDLL(str(Path(__file__).with_name("device.so")), mode=ctypes.RTLD_GLOBAL)
 
 device_count = library.simulated_device_count
 Stream, Event = torch.Stream, torch.Event

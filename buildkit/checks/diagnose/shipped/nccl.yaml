@@ -62,7 +62,7 @@ rules:
 
   - id: nccl-duplicate-gpu
     match:
-      - any: ["Duplicate GPU detected"]
+      - any: ["Duplicate GPU detected", "Multiple Ranks are using the same GPU"]
         in_warnings: true
     explanation: Two ranks use the same GPU, which NCCL and RCCL do not allow.
     fix: >-
