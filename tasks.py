@@ -61,12 +61,15 @@ def test(slow: bool = False, gpu: bool = False, match: str = "", quick: bool = F
 
 @command()
 def lint() -> None:
-    """Run ruff on all code, strict mypy and import-linter on the source, and check the manual.
+    """Run ruff, strict mypy, import-linter and clang-format, and check the manual's links.
 
     Example: ./invoke lint
     """
     checks = [("ruff", "check"), ("ruff", "format", "--check"), ("mypy",), ("mkdocs", "build")]
     codes = [_python(*check) for check in checks]
+    cxx = sorted(ROOT.glob("buildkit/payload/backend/csrc/**/*.[ch]pp"))
+    formatter = Path(sys.executable).with_name("clang-format")
+    codes.append(subprocess.run([formatter, "--dry-run", "-Werror", *cxx], check=False).returncode)
     if not (linter := Path(sys.executable).with_name("lint-imports")).exists():
         raise InputError("import-linter needs Python 3.11.", fix="Lint with a newer Python.")
     layers = subprocess.run([linter, "--no-logo"], cwd=ROOT, check=False)

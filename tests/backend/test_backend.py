@@ -1,6 +1,7 @@
 """The MPI backend, on real torch and real MPIs. The programs are in tests/ranks."""
 
 import re
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -8,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests import components
-from tests.backend.ranks import PROGRAMS, run_activated, run_ending, run_ranks
+from tests.backend.ranks import PROGRAMS, SHARED_CORES, run_activated, run_ending, run_ranks
+from tests.driver import COMMAND
 
 MPIS = ["openmpi", "mpich", "openmpi5", "mvapich"]
 TIMED_OUT = 124
@@ -107,3 +109,17 @@ def test_fifty_starts_and_exits_on_a_loaded_machine(real_build, mpi):
     with ThreadPoolExecutor(3) as jobs:
         for result in jobs.map(lambda _: run_ending(kit, "leaves_work_behind"), range(50)):
             assert_passed(result, 1)
+
+
+@pytest.mark.slow
+def test_accelerate_lightning_and_deepspeed(real_build, tmp_path):
+    kit = real_build("openmpi")
+    activate = kit.run("env", "--site=test", "--venv", tmp_path / "env").stdout
+    script = f"""{activate}
+        pip install --quiet accelerate lightning deepspeed
+        {COMMAND} launch --site test --per-node 2 -- python {PROGRAMS}/frameworks.py 2
+    """
+    env = kit.env | SHARED_CORES | {"DS_ACCELERATOR": "cpu", "TORCH_EXTENSIONS_DIR": str(tmp_path)}
+    done = subprocess.run(["bash", "-ec", script], env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert {"ok accelerate", "ok lightning", "ok deepspeed_zero"} < set(done.stdout.splitlines())

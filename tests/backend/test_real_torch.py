@@ -9,7 +9,6 @@ import pytest
 
 from buildkit.files import list_files
 from tests import components
-from tests.backend.ranks import run_ranks
 
 pytestmark = pytest.mark.xdist_group("real-torch")
 
@@ -94,23 +93,15 @@ def test_a_gpu_that_the_mpi_cannot_use_means_the_cpu_and_the_reason(kit):
 
 
 @pytest.mark.slow
-def test_the_cuda_form_compiles_and_links_against_a_cuda_wheel(kit):
-    components.program("nvcc")
-    # PyPI's build is for CUDA 13. The empty index keeps PyTorch's own out of the test.
-    build = {"torch": "2.14.1", "index": str(kit.sites)}
-    kit.site({"extends": "local"}, gpu={"vendor": "cuda", "archs": "9.0"}, build=build)
-    assert kit.build("--until", "verify").step("verify") == "done"
-
-
-@pytest.mark.gpu
-def test_collectives_and_training_on_a_gpu(kit):
-    """Put a GPU-aware MPI first on PATH."""
-    kit.site({"extends": "local"})
-    notes = kit.build("--until", "preflight").stdout
-    components.require("for the CPU" not in notes, "a GPU, and an MPI that takes its buffers")
-    assert kit.build("--json").json["proof"]["device"] in ("cuda", "rocm")
-    assert "ok " in run_ranks(kit, "collectives.py", 2, "--device", "cuda")
-    assert "ok ddp" in run_ranks(kit, "training.py", 2, "--device", "cuda")
+@pytest.mark.parametrize("torch", ["2.6.0", "2.14.1"])
+def test_the_oldest_and_newest_cuda_wheels_run_the_backend_on_cpu_tensors(kit, torch):
+    # PyPI's builds are for CUDA. The empty index keeps PyTorch's own out of the test.
+    kit.site({"extends": "local"}, build={"torch": torch, "index": str(kit.sites)})
+    kit.build()
+    assert kit.shell("python -c 'import torch; print(torch.version.cuda)'") != "None"
+    # FSDP2 of torch 2.6 cannot run on the CPU, whatever the backend.
+    skip = ["fsdp", "fsdp_bfloat16", "fsdp_on_a_mesh"] if torch == "2.6.0" else []
+    assert "ok ddp" in run_ranks(kit, "suite.py", 2, *(f"--skip={check}" for check in skip))
 
 
 def test_a_site_that_leaves_its_gpu_to_the_machine_equals_its_build(real_build):

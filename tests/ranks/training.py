@@ -7,6 +7,7 @@ from torch import nn
 
 STEPS = 3
 ROWS_PER_RANK = 4
+LEARNING_RATE = 0.5
 
 
 def make_model(device, seed=0):
@@ -15,17 +16,21 @@ def make_model(device, seed=0):
     return nn.Sequential(nn.Linear(5, 7), nn.Tanh(), nn.Linear(7, 3)).to(device)
 
 
-def train(model, device, rows):
+def batches(device, rows):
     generator = torch.Generator().manual_seed(1)
     total = ROWS_PER_RANK * dist.get_world_size()
     for _ in range(STEPS):
         inputs = torch.randn(total, 5, generator=generator)[rows].to(device)
-        targets = torch.randn(total, 3, generator=generator)[rows].to(device)
+        yield inputs, torch.randn(total, 3, generator=generator)[rows].to(device)
+
+
+def train(model, device, rows):
+    for inputs, targets in batches(device, rows):
         model.zero_grad()
         nn.functional.mse_loss(model(inputs).float(), targets).backward()
         with torch.no_grad():
             for parameter in model.parameters():
-                parameter -= 0.5 * parameter.grad
+                parameter -= LEARNING_RATE * parameter.grad
 
 
 def own_rows():

@@ -34,7 +34,7 @@ std::string timedOutAfter(std::chrono::milliseconds timeout) {
 }
 
 Wait::Wait(const Operation& operation, int64_t bytes)
-    : operation_(operation), backoff_(/*maySleep=*/bytes < 256 * 1024) {}
+    : operation_(operation), backoff_(/*maySleep=*/bytes < (256 << 10)) {}
 
 Clock::duration Wait::pause() {
   const Clock::duration waited = backoff_.pause();

@@ -53,8 +53,11 @@ void watch() {
     for (BlockingCall* call : watched.calls) {
       inspect(*call);
     }
-    if (watched.planned && (watched.planned->delay -= kTick) < 0s) {
-      abortJob(watched.planned->status, watched.planned->message);
+    if (watched.planned) {
+      watched.planned->delay -= kTick;
+      if (watched.planned->delay < 0s) {
+        abortJob(watched.planned->status, watched.planned->message);
+      }
     }
   }
 }
