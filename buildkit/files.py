@@ -63,6 +63,15 @@ def file_digest(path: Path) -> str:
     return digest.hexdigest()
 
 
+def have_same_bytes(one: str | Path, other: str | Path) -> bool:
+    """Several times faster than filecmp, which reads 8 kB at a time and caches its answers."""
+    with open(one, "rb", 0) as first, open(other, "rb", 0) as second:  # noqa: PTH123
+        while (chunk := first.read(1 << 16)) == second.read(1 << 16):
+            if not chunk:
+                return True
+    return False
+
+
 def digest_of(value: object) -> str:
     """The SHA-256 of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

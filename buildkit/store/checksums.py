@@ -19,6 +19,7 @@ CHECKSUMS = "checksums.json"
 #: A .pyc starts with its magic number, its flags, and its source's time and size.
 _HEADER_BYTES = 16
 _READERS = 4
+_BATCH_FILES = 50
 
 
 class Checksums(Stored):
@@ -56,9 +57,13 @@ class Checksums(Stored):
             return False
 
     def damaged_files(self, prefix: Path, sizes: Mapping[str, int]) -> list[str]:
+        def damaged_among(names: list[str]) -> list[str]:
+            return [name for name in names if not self.is_intact(prefix / name, name, sizes[name])]
+
+        names = list(sizes)
+        batches = [names[at : at + _BATCH_FILES] for at in range(0, len(names), _BATCH_FILES)]
         with ThreadPoolExecutor(_READERS) as pool:
-            intact = pool.map(lambda name: self.is_intact(prefix / name, name, sizes[name]), sizes)
-            return [name for name, is_intact in zip(sizes, intact, strict=True) if not is_intact]
+            return [name for damaged in pool.map(damaged_among, batches) for name in damaged]
 
     def is_bad_bytecode(self, name: str, code: bytes) -> bool:
         """Python writes a .pyc anew when its source's time changes, and then the header differs."""

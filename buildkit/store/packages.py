@@ -23,6 +23,9 @@ from buildkit.store.locks import exclusive
 from buildkit.store.origins import read_origins, stamp
 from buildkit.store.wheel_install import unpack_wheel
 
+#: A smaller file can be written again within one tick of the clock, and is quick to hash anyway.
+_LARGE_WHEEL_BYTES = 64 << 20
+
 
 class Resolution(Stored):
     FORMAT = "buildkit-packages"
@@ -36,9 +39,21 @@ class OfferedPins(PackageSet):
     """Pins from a colleague's shared wheel. They are used if this user's index has them."""
 
 
+#: By device, inode, size and time. One run checks a wheel of a gigabyte at several steps.
+_wheel_digests: dict[tuple[int, ...], str] = {}
+
+
+def _wheel_digest(path: Path) -> str:
+    status = path.stat()
+    identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
+    if status.st_size < _LARGE_WHEEL_BYTES or identity not in _wheel_digests:
+        _wheel_digests[identity] = file_digest(path)
+    return _wheel_digests[identity]
+
+
 def describe_wheel(path: Path) -> Package:
     name, version, _, _ = parse_wheel_filename(path.name)
-    return Package(name=name, version=str(version), file=path.name, sha256=file_digest(path))
+    return Package(name=name, version=str(version), file=path.name, sha256=_wheel_digest(path))
 
 
 def pip(python: str | Path) -> list[str | Path]:
@@ -56,7 +71,7 @@ class Wheelhouse:
         return self.cache / "packages" / package.sha256[:16] / package.file
 
     def holds(self, package: Package) -> bool:
-        return self.path(package).is_file() and file_digest(self.path(package)) == package.sha256
+        return self.path(package).is_file() and _wheel_digest(self.path(package)) == package.sha256
 
     def keep(self, wheel: Path) -> Package:
         """Moves a wheel into the store."""
@@ -158,12 +173,12 @@ class Wheelhouse:
         self.runner.run([self.python.base, "-I", "-m", "venv", "--without-pip", folder])
         self.install(folder, list(packages))
 
-    def install(self, venv: Path, packages: Sequence[Package]) -> None:
-        """Installs exactly these wheels, without bytecode."""
+    def install(self, venv: Path, packages: Sequence[Package], earlier: Path | None = None) -> None:
+        """Installs exactly these wheels, without bytecode. It links to `earlier`'s equal files."""
         self.require(packages)
         for package in packages:
             self.runner.note(f"Installing {package.file}")
-            unpack_wheel(self.path(package), venv)
+            unpack_wheel(self.path(package), venv, earlier=earlier)
 
     def require(self, packages: Sequence[Package]) -> None:
         if damaged := next((package for package in packages if not self.holds(package)), None):

@@ -8,19 +8,17 @@ Shared files are read-only, and are replaced but never rewritten.
 
 from __future__ import annotations
 
-import contextlib
-import filecmp
 import itertools
 import os
 import re
 import shutil
-import stat
 from collections.abc import Sequence
 from pathlib import Path
 
 from buildkit.files import digest_of, list_files, remove, scratch_beside
 from buildkit.lock.lockfile import Package
 from buildkit.store.checksums import CHECKSUMS, Checksums
+from buildkit.store.hard_links import make_read_only
 from buildkit.store.inventory import Inventory
 from buildkit.store.locks import exclusive
 from buildkit.store.packages import Wheelhouse
@@ -100,15 +98,13 @@ def _fill(
     (folder / "bin/python").symlink_to(wheelhouse.python.base)
     for package in packages:
         wheelhouse.runner.note(f"Installing {package.file}")
-        unpack_wheel(wheelhouse.path(package), folder, part="shared")
-    if old:
-        link_identical(folder, old)
+        unpack_wheel(wheelhouse.path(package), folder, part="shared", earlier=old)
     write_bytecode(folder, wheelhouse.runner, jobs, old)
     remove(folder / "bin")
     share_tree(folder)
     names = list_files(folder)
     for name in names:
-        _protect(folder / name)
+        make_read_only(f"{folder}/{name}")
     inventory = Inventory.take(folder, names=names)
     Checksums.take(folder, inventory.files, names).save(folder / CHECKSUMS)
     inventory.save(folder / _INVENTORY)
@@ -132,29 +128,3 @@ def foreign_file(folder: Path) -> str | None:
         return None
     extra = set(list_files(folder)) - {*inventory.files, _INVENTORY, CHECKSUMS}
     return min((name for name in extra if "__pycache__/" not in name), default=None)
-
-
-def link_identical(new: Path, old: Path) -> None:
-    """Replaces each file of `new`'s packages by a hard link to `old`'s, if they are the same."""
-    share_tree(new / "lib")  # Only files of one mode and group can be one file.
-    for name in list_files(new / "lib"):
-        ours, theirs = new / "lib" / name, old / "lib" / name
-        # Bytecode that is already there is valid only for its source's present time.
-        if name.endswith((".pth", ".pyc")) or ours.with_name("__pycache__").exists():
-            continue
-        with contextlib.suppress(OSError):  # Some file systems have no such links.
-            if _kind(ours) == _kind(theirs) and filecmp.cmp(ours, theirs, shallow=False):
-                os.link(theirs, part := ours.with_name(".link.part"), follow_symlinks=False)
-                part.replace(ours)
-                _protect(ours)
-
-
-def _kind(path: Path) -> tuple[int, ...]:
-    status = path.lstat()
-    return status.st_mode & ~0o222, status.st_size, status.st_uid, status.st_gid
-
-
-def _protect(path: Path) -> None:
-    """So that an editor does not change several builds at once without a word."""
-    if not stat.S_ISLNK(mode := path.lstat().st_mode):
-        path.chmod(stat.S_IMODE(mode) & ~0o222)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
-import filecmp
 import os
 import re
 import shutil
@@ -16,21 +16,23 @@ import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Literal
+from typing import BinaryIO, Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from buildkit.errors import BuildkitError
-from buildkit.files import list_files
+from buildkit.files import have_same_bytes, is_inside, list_files
 from buildkit.process import Runner
 from buildkit.store.checksums import CHECKSUMS, Checksums
+from buildkit.store.hard_links import MemberLinker
 
 Part = Literal["all", "shared", "rest"]
 _OUTSIDE_PACKAGES = re.compile(r"[^/]+\.data/(scripts|data|headers)/")
 #: Modules that no job imports: more than a quarter of the code.
 _NEVER_IMPORTED = re.compile(r"/site-packages/(pip|setuptools|.*/tests)/")
 _MODULES_A_PROCESS = 300
+_LIBRARY_SCHEMES = ("purelib", "platlib")
 #: Follows a .pyc's magic number and flags: its source's time and size.
 _SOURCE_STAMP = struct.Struct("<II")
 
@@ -41,24 +43,48 @@ def site_packages(venv: Path) -> Path:
 
 
 def unpack_wheel(
-    wheel: Path, venv: Path, *, staging: Path | None = None, part: Part = "all"
+    wheel: Path,
+    venv: Path,
+    *,
+    staging: Path | None = None,
+    part: Part = "all",
+    earlier: Path | None = None,
 ) -> None:
     """With `staging`, the files for `venv` are written below that folder, like make's DESTDIR.
 
     The `shared` part is the same for every venv. The `rest` is what lies outside site-packages.
+    Files that the environment `earlier` already has are hard-linked from there.
     """
     # Imported here, because most runs install nothing.
     from installer import install
     from installer.destinations import SchemeDictionaryDestination
     from installer.exceptions import InstallerError
+    from installer.records import Hash, RecordEntry
     from installer.sources import WheelContentElement, WheelFile
+    from installer.utils import Scheme
 
     class Rest(WheelFile):
         def get_contents(self) -> Iterator[WheelContentElement]:
             if any(map(_OUTSIDE_PACKAGES.match, archive.namelist())):
                 yield from (c for c in super().get_contents() if _OUTSIDE_PACKAGES.match(c[0][0]))
 
+    class Destination(SchemeDictionaryDestination):
+        def write_to_fs(
+            self, scheme: Scheme, path: str, stream: BinaryIO, is_executable: bool
+        ) -> RecordEntry:
+            if linker and scheme in _LIBRARY_SCHEMES and isinstance(stream, zipfile.ZipExtFile):
+                size = archive.getinfo(stream.name).file_size
+                if digest := linker.link(path, stream, size, is_executable):
+                    text = base64.urlsafe_b64encode(digest).decode().rstrip("=")
+                    return RecordEntry(path, Hash("sha256", text), size)
+            # Another wheel may have brought this file, as a hard link to the earlier build's.
+            target = Path(self.scheme_dict[scheme], path)
+            if linker and target.is_file() and is_inside(target, packages):
+                target.unlink()
+            return super().write_to_fs(scheme, path, stream, is_executable)
+
     packages = site_packages(venv)
+    linker = earlier and MemberLinker(packages, earlier / packages.relative_to(venv))
     try:
         with (
             zipfile.ZipFile(wheel) as archive,
@@ -70,11 +96,9 @@ def unpack_wheel(
                 _unshare(venv, archive.namelist())
             headers = venv / "include/site" / packages.parent.name / wheel.name.partition("-")[0]
             folders = {"headers": headers, "scripts": venv / "bin", "data": venv}
-            destination = SchemeDictionaryDestination(
+            destination = Destination(
                 {scheme: str(folder) for scheme, folder in folders.items()}
-                | dict.fromkeys(
-                    ("purelib", "platlib"), nowhere if part == "rest" else str(packages)
-                ),
+                | dict.fromkeys(_LIBRARY_SCHEMES, nowhere if part == "rest" else str(packages)),
                 interpreter="python" if part == "shared" else str(venv / "bin/python"),
                 script_kind="posix",
                 overwrite_existing=True,  # NVIDIA's wheels all bring nvidia/__init__.py.
@@ -188,14 +212,15 @@ def _copy_bytecode(old: Path, new: Path, own: set[str]) -> None:
             code = (old / name).read_bytes()
             if checksums.is_bad_bytecode(f"lib/{name}", code):
                 continue
-            is_fresh = code[8:16] == _source_stamp(old / module)
-            if is_fresh and filecmp.cmp(old / module, new / module, shallow=False):
-                (new / name).parent.mkdir(exist_ok=True)
-                if (new / module).samefile(old / module):
-                    os.link(old / name, new / name)
-                else:
-                    stamp = _source_stamp(new / module)
-                    _write_atomically(new / name, code[:8] + stamp + code[16:])
+            theirs, ours = (old / module).stat(), (new / module).stat()
+            if code[8:16] != _source_stamp(theirs):
+                continue
+            target = new / name
+            target.parent.mkdir(exist_ok=True)
+            if os.path.samestat(theirs, ours):
+                os.link(old / name, target)
+            elif have_same_bytes(old / module, new / module):
+                _write_atomically(target, code[:8] + _source_stamp(ours) + code[16:])
 
 
 def _write_atomically(path: Path, content: bytes) -> None:
@@ -205,6 +230,5 @@ def _write_atomically(path: Path, content: bytes) -> None:
     part.replace(path)
 
 
-def _source_stamp(module: Path) -> bytes:
-    status = module.stat()
+def _source_stamp(status: os.stat_result) -> bytes:
     return _SOURCE_STAMP.pack(int(status.st_mtime) & 0xFFFFFFFF, status.st_size & 0xFFFFFFFF)

@@ -13,8 +13,9 @@ from buildkit.machine.tools import find_python
 from buildkit.process import Runner
 from buildkit.store.builds import Build, Record
 from buildkit.store.guard import install_guard
+from buildkit.store.hard_links import link_identical
 from buildkit.store.packages import Wheelhouse
-from buildkit.store.shared_packages import link_identical, link_packages
+from buildkit.store.shared_packages import link_packages
 from buildkit.store.wheel_install import site_packages, write_bytecode
 from tests.releases.conftest import ago
 
@@ -53,7 +54,7 @@ def small_build(site, name, days, shared, own=(), earlier=None, base=PYTHON, **m
     shared, own = ([wheelhouse.keep(path) for path in paths] for paths in (shared, own))
     wheelhouse.make_venv(build.prefix, ())
     link_packages(build.prefix, shared, wheelhouse, 1)
-    wheelhouse.install(build.prefix, own)
+    wheelhouse.install(build.prefix, own, earlier and earlier.prefix)
     if earlier:
         link_identical(build.prefix, earlier.prefix)
     install_guard(site_packages(build.prefix))

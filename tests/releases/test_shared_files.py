@@ -77,6 +77,16 @@ def test_identical_files_of_other_sets_and_of_compiled_wheels_are_one_file(site,
     assert repair(first, site.layout) is None
 
 
+def test_a_file_that_two_wheels_bring_is_not_written_through_its_link(site, tmp_path):
+    def with_file(name, value):
+        return wheel(tmp_path, name, "1", {"common/__init__.py": f"value = {value}"})
+
+    first = small_build(site, "a", 2, [with_file("one", 1)])
+    second = small_build(site, "b", 1, [with_file("one", 1), with_file("two", 2)])
+    value = "import common; print(common.value)"
+    assert (python(first.prefix, value), python(second.prefix, value)) == ("1", "2")
+
+
 def test_a_wheel_that_writes_into_a_shared_package_changes_only_its_build(site, build, tmp_path):
     first = build("a", 2)
     plugin = wheel(tmp_path, "plugin", "1", {"torch/part1/__init__.py": "number = -1\n"})

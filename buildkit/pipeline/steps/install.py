@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from pathlib import Path
 
 from buildkit import __version__
 from buildkit.errors import CompileError
@@ -16,9 +17,9 @@ from buildkit.pipeline.strategies import strategy_of
 from buildkit.site.model import Site
 from buildkit.store.builds import Record
 from buildkit.store.guard import guard_of, install_guard
+from buildkit.store.hard_links import link_identical
 from buildkit.store.outside_files import OutsideFiles, build_file
 from buildkit.store.runs import now
-from buildkit.store.shared_packages import link_identical
 from buildkit.store.wheel_install import site_packages, unmet_requirements
 
 
@@ -44,9 +45,14 @@ class Install(Step[CompileContext]):
                 report.detail += f", {second.summary}"
             return ctx
         ctx.prefix_venv(report.log)
+        earlier = _prefix_to_link_to(ctx)
         if compiled:
             ctx.prefix_mark.unlink()  # If this is cut short, the next run starts afresh.
-            ctx.wheelhouse(report.log).install(build.prefix, [compiled.wheel])
+            # An extra's build may write into torch's files, so with extras they are linked later.
+            link_to = None if lock.extras else earlier
+            ctx.wheelhouse(report.log).install(build.prefix, [compiled.wheel], link_to)
+            if lock.has_second_wheel and not lock.extras:
+                ctx.write_bytecode(report.log)  # The second wheel's compile imports torch.
         wheel = compiled.wheel if compiled else None
         second = install_second_wheel(ctx, report.log)
         extras = install_extras(ctx, wheel, report.log, ctx.reporter, force=ctx.force)
@@ -56,10 +62,9 @@ class Install(Step[CompileContext]):
             raise CompileError(
                 unmet, fix="The source must list its requirements in setup.py or pyproject.toml."
             )
+        if earlier:
+            link_identical(build.prefix, earlier)
         if not lock.is_mutable:
-            # A build without the guard is mutable, or shows its use by its libraries' access times.
-            if (earlier := ctx.earlier_prefix) and guard_of(earlier):
-                link_identical(build.prefix, earlier)
             install_guard(site_packages(build.prefix))
         ctx.write_bytecode(report.log)
         wheels = filter(None, [compiled, *(each.compiled for each in added)])
@@ -83,3 +88,9 @@ class Install(Step[CompileContext]):
         )
         report.detail = ", ".join([f"build {build.id}", *(each.summary for each in added)])
         return ctx
+
+
+def _prefix_to_link_to(ctx: CompileContext) -> Path | None:
+    # A build without the guard is mutable, or shows its use by its libraries' access times.
+    earlier = None if ctx.lock.is_mutable else ctx.earlier_prefix
+    return earlier if earlier and guard_of(earlier) else None
