@@ -28,6 +28,7 @@ foreach(template IN LISTS templates)
 endforeach()
 link_libraries(-loutside)
 add_library(torch_cpu"""
+_REWRITE_LICENSE = 'Path("LICENSE").write_text(Path("LICENSE").read_text())\n'
 _ADD_MORE_SOURCES = ("collectives.cpp)", "collectives.cpp ${more_sources})")
 _SHOWN_IN_C = """
 #include "macros.h"
@@ -56,6 +57,8 @@ class World:
                 {
                     "caffe2/core/macros.h.in": '#define COMMIT "${COMMIT_SHA}"\n',
                     "csrc/numbers.h": '#define HEADER 0\n#include "patched.h"\n',
+                    "LICENSE": "BSD\n",
+                    "setup.py": (project.path / "setup.py").read_text() + _REWRITE_LICENSE,
                     "second/found.h": "#define FOUND 0\n",
                     "csrc/patched.h": "#define PATCHED 0\n",
                     "csrc/tensor.c": (project.path / "csrc/tensor.c").read_text() + _SHOWN_IN_C,

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from buildkit.compile.backend_syntax import check_backend_syntax
@@ -173,8 +175,18 @@ class Full(Strategy):
             binding = compile_first_objects(folder.path, ctx.lock.toolchain.mpi, runner)
             if binding and ctx.lock.has_second_wheel:
                 check_backend_syntax(ctx, binding, runner.with_cwd(folder.path))
-            runner.run(command, on_line=follow_ninja(reporter, time_left))
+            # setup.py appends to LICENSE and restores it. A new time would make CMake run again.
+            with _keeping_time_if_unchanged(ctx.tree.source / "LICENSE"):
+                runner.run(command, on_line=follow_ninja(reporter, time_left))
         return stale.outside_files
+
+
+@contextlib.contextmanager
+def _keeping_time_if_unchanged(path: Path) -> Iterator[None]:
+    before = (path.stat(), path.read_bytes()) if path.is_file() else None
+    yield
+    if before and path.is_file() and path.read_bytes() == before[1]:
+        os.utime(path, ns=(before[0].st_atime_ns, before[0].st_mtime_ns))
 
 
 def is_configured_for(tree: Tree, lock: LockFile) -> bool:
