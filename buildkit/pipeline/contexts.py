@@ -95,7 +95,7 @@ class ProofContext:
     #: Whether `verify` first hashes the build's files.
     checks_contents: bool
     #: Whether the ranks of `smoke` describe torch, so that `verify` need not import it.
-    verifies_on_ranks: bool
+    verifies_on_ranks: bool = False
     #: How many GPUs torch sees on this host.
     gpus: int = 0
     #: Why `pre_promote_check` rejected the build.

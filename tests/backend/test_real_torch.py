@@ -9,6 +9,7 @@ import pytest
 
 from buildkit.files import list_files
 from tests import components
+from tests.backend.ranks import run_ranks
 
 pytestmark = pytest.mark.xdist_group("real-torch")
 

@@ -150,7 +150,7 @@ def test_its_bundle_and_its_offline_folder_give_the_same_source_again(old):
     with tarfile.open(old.folder / "ticket.tar.gz") as bundle:
         (member,) = (member for member in bundle if member.name.endswith("/record.json"))
         theirs = json.load(bundle.extractfile(member))["lock"]
-    result = old.run("reproduce ticket.tar.gz --yes --json --workspace again").json
+    result = old.run("reproduce ticket.tar.gz --yes --rebuild --json --workspace again").json
     assert result["verdict"] == "works here", result
     assert {"theirs", "ours", "differences", "unmatched", "uses", "workspace"} <= result.keys()
     assert "return 7" in (old.folder / "again/source/csrc/tensor.c").read_text()

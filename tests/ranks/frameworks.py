@@ -39,9 +39,7 @@ def lightning(device):
     # `buildkit launch` sets the variables that torchrun would.
     ranks = TorchElasticEnvironment()
     strategy = DDPStrategy(process_group_backend="mpi", cluster_environment=ranks)
-    trainer = Trainer(
-        device.type, strategy, dist.get_world_size(), max_epochs=1, barebones=True
-    )
+    trainer = Trainer(device.type, strategy, dist.get_world_size(), max_epochs=1, barebones=True)
     trainer.fit(module, batches(device, own_rows()))
     expect_whole_batch_weights("Lightning", dict(module.model.named_parameters()), device)
 

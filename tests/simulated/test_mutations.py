@@ -3,15 +3,13 @@
 The backend is compiled once, with every change behind a variable of its own.
 """
 
-import json
 import re
 import shutil
-import subprocess
-import zipfile
 
 import pytest
 
 from buildkit.pipeline.backend_wheel import PAYLOAD
+from tests.backend.variants import compile_variant
 from tests.simulated.programs import THROUGH_HOST, assert_passed, launch_checks, table_on_the_gpu
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("real-torch")]
@@ -86,31 +84,19 @@ TEXTS, FILES = mutate()
 
 
 @pytest.fixture(scope="session")
-def mutated_wheel(real_build, shared):
+def variant(real_build, shared):
     """It has the guard and upstream's backend as well as ours."""
-    home, folder = real_build("source").home / "test", shared / "mutated"
-    if not list(folder.glob("*.whl")):
-        payload = shutil.copytree(PAYLOAD, folder / "payload", dirs_exist_ok=True)
-        for file, text in TEXTS.items():
-            (payload / "csrc/tensors" / file).write_text(text)
-        first = payload / "csrc/tensors" / min(TEXTS)  # They are compiled as one unit.
-        first.write_text(DISOWN + first.read_text())
-        settings = json.loads(next(home.glob("trees/*/settings.json")).read_text())
-        settings |= {"build": str(folder / "build"), "output": str(folder)}
-        settings |= {"cxx": settings["cxx"][-1:], "compile_flags": ["-O0"]}
-        (folder / "settings.json").write_text(json.dumps(settings))
-        command = [home / "current/bin/python", "-B", payload / "make_wheel.py", "settings.json"]
-        subprocess.run(command, cwd=folder, check=True)
-    return next(folder.glob("*.whl"))
+    texts = {f"tensors/{file}": text for file, text in TEXTS.items()}
+    texts[min(texts)] = DISOWN + texts[min(texts)]  # They are compiled as one unit, in order.
+    return compile_variant(real_build("source"), shared / "mutated", ["-O0"], texts)
 
 
 @pytest.fixture
-def mutated(simulated, mutated_wheel):
+def mutated(simulated, variant):
     def make(backend, **env):
         kit = simulated(backend, **env)
-        built = json.loads((kit.packages / "torch_mpi_backend/built.json").read_text())
-        zipfile.ZipFile(mutated_wheel).extractall(folder := kit.folder / "mutated")
-        (folder / "torch_mpi_backend/built.json").write_text(json.dumps(built))
+        folder = shutil.copytree(variant, kit.folder / "mutated")
+        shutil.copy(kit.packages / "torch_mpi_backend/built.json", folder / "torch_mpi_backend")
         kit.env["PYTHONPATH"] = str(folder)
         return kit
 
