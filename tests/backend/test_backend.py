@@ -50,6 +50,11 @@ def test_the_guard_in_front_of_upstreams_backend(real_build):
     assert "ok fsdp" in run_ranks(real_build("source"), "suite.py", 3, *checks)
 
 
+def test_behind_the_guard_a_rank_that_exits_early_ends_the_job(real_build):
+    result = run_ending(real_build("source"), "exits_early", env=NO_WAIT)
+    assert result.code not in (0, TIMED_OUT) and "rank 1 has exited" in result.text, result.text
+
+
 @pytest.mark.parametrize("mpi", MPIS)
 def test_errors_that_a_program_can_catch(real_build, mpi):
     cases = ["wrong_world", "catches_timeouts", "beside_gloo_for_the_cpu", "exits_before_a_send"]

@@ -125,7 +125,9 @@ def store(device):
     dist.monitored_barrier()
     assert table.add("count", 0) == size * (size + 1) // 2
     assert table.get("winner") == winner
+    time.sleep(0.1 * rank)  # Rank 0, which holds the store, is already in the collective below.
     assert table.delete_key(f"from {rank}")
+    dist.all_reduce(torch.ones(1))
     assert not table.check([f"from {rank}"])
     expect_error("wait for the key", table.wait, ["never"], datetime.timedelta(seconds=0.05))
 

@@ -59,8 +59,9 @@ void checkAgreement(Transport& transport, const Collective& collective) {
   const at::Tensor& common = collective.common;
   const bool isLarge = common.defined() && common.numel() * common.itemsize() >= kArrivalBytes;
   const bool isBarrier = collective.call.type == c10d::OpType::BARRIER;
-  // A monitored barrier does its own waiting.
-  if (collective.call.type == c10d::OpType::UNKNOWN ||
+  // A monitored barrier waits in `exchange`, whose timeout names the missing rank.
+  const bool isMonitored = collective.call.type == c10d::OpType::UNKNOWN;
+  if ((isMonitored && !transport.exchangeBlocks()) ||
       !(group.arrivesAlways || isLarge || isBarrier)) {
     return;
   }

@@ -424,8 +424,10 @@ c10::intrusive_ptr<c10d::Backend> makeGroup(const std::string& name, const std::
                                             milliseconds timeout,
                                             c10::intrusive_ptr<c10d::Backend> source) {
   const bool isDebugging = c10d::debug_level() == c10d::DebugLevel::Detail;
+  // While a source's backend waits inside MPI, no other thread may enter. This rank could then
+  // neither serve the store nor hear that a rank has exited, so it waits for the others first.
   job::Membership membership =
-      job::joinGroup(name, ranks, timeout, isDebugging || isShort(timeout));
+      job::joinGroup(name, ranks, timeout, source || isDebugging || isShort(timeout));
   if (source) {
     return c10::make_intrusive<Group>(makeSourceTransport(std::move(membership), std::move(source)),
                                       instance<SourceQueue>().queue, timeout);

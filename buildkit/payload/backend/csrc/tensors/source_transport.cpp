@@ -71,6 +71,8 @@ class SourceTransport final : public Transport {
       : Transport(std::move(membership), job::gpuSupport().answer != mpi::GpuSupport::No),
         source_(std::move(source)) {}
 
+  bool exchangeBlocks() const override { return true; }
+
   void exchange(const Tensors& sends, const Tensors& receives) override {
     const at::Tensor input = spaceFor(sends, receives);
     const at::Tensor output = spaceFor(receives, sends);

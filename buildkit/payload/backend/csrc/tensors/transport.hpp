@@ -45,6 +45,9 @@ class Transport {
   // there. Every rank of the group must call it.
   virtual void exchange(const Tensors& sends, const Tensors& receives) = 0;
 
+  // Whether `exchange` blocks inside MPI, where it can neither time out nor serve the store.
+  virtual bool exchangeBlocks() const { return false; }
+
   virtual void broadcast(const at::Tensor& buffer, int root);
   // `input` may be this rank's part of `output`.
   virtual void allgather(const at::Tensor& input, const at::Tensor& output);
