@@ -50,7 +50,7 @@ def saved_variables(manifests: Sequence[Manifest], environ: Mapping[str, str]) -
 
 def _names_in(value: Value) -> Iterator[str]:
     if isinstance(value, str):
-        yield from re.findall(rf"\$\{{({NAME})", value)
+        yield from re.findall(rf"\$\{{?({NAME})", value)
     elif value:
         for inner in value.values() if isinstance(value, dict) else value:
             yield from _names_in(inner)

@@ -61,7 +61,9 @@ def test_it_adds_updates_and_removes_only_its_own_line(kit, site, login1, login2
         return kit.run("nightly", "--site", "test", *arguments, wrapper=node.on, **options)
 
     kit.site(site, name="other")
-    kit.site(site, source={"path": None, "git": "https://me:${GIT_TOKEN}@localhost/pytorch"})
+    source = {"path": None, "git": "https://me:${GIT_TOKEN}@localhost/pytorch", "ref": "$BRANCH"}
+    kit.site(site, source=source)
+    kit.env["BRANCH"] = "main"
     login1.crontab = ABOVE
     assert "GIT_TOKEN" in nightly("--install-cron", code=3).stderr
     kit.env |= {"GIT_TOKEN": "hunter2-hunter2", "UNRELATED": "x", "SSH_AUTH_SOCK": "/run/agent"}
@@ -77,6 +79,7 @@ def test_it_adds_updates_and_removes_only_its_own_line(kit, site, login1, login2
     assert "hunter2" not in said
     assert script.stat().st_mode & 0o777 == 0o600
     assert "export GIT_TOKEN=hunter2-hunter2\n" in script.read_text()
+    assert "export BRANCH=main\n" in script.read_text()
     assert "UNRELATED" not in script.read_text()
     assert "SSH_AUTH_SOCK" not in script.read_text()
 
