@@ -131,7 +131,8 @@ def package_sets(layout: Layout, going: Collection[Path] = ()) -> dict[Path, str
 
 
 def trees(layout: Layout) -> Iterator[Path]:
-    return _matching(_TREE, [layout.trees])
+    """`extras` holds the trees of extra packages whose compile failed."""
+    return _matching(f"{_TREE}|extras", [layout.trees])
 
 
 def caches(layout: Layout) -> Iterator[Path]:

@@ -171,6 +171,11 @@ def test_leftovers_go_by_name_and_age(site):
     assert len(before - set(list_files(site.home))) == len(stale)
 
 
+def test_trees_also_means_that_of_an_extra_whose_compile_failed(site):
+    failed = make(site.layout.trees / "extras/horovod")
+    assert [item.paths for item in clean(site, trees=True).removed] == [(failed.parent,)]
+
+
 def test_trees_and_caches_go_on_request_unless_another_site_needs_them(site):
     tree, mirrors = make(site.layout.trees / "full-cuda"), make(site.layout.cache / "mirrors")
     mine = [make(site.layout.trees / "mine"), make(site.layout.cache / "mine")]
