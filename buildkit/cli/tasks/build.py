@@ -34,7 +34,7 @@ def build(
 ) -> None:
     """Build PyTorch for a site, prove it on two ranks, and make it current.
 
-    Example: buildkit build --site vista --ref hpc_ai_v2.0
+    Example: buildkit build --site vista --strategy backend
     """
     from buildkit.cli.render.outcome import run_and_show
     from buildkit.pipeline.operations import build_site

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     "folder.",
     stdin="Send standard input to this rank, as for a debugger. Default: rank 0.",
     requeue="Requeue the Slurm job when it reaches its time limit, at most this many times.",
-    submit="Run it as a job of the site's scheduler, on --nodes nodes, and follow its output.",
+    submit="Run it as a job on --nodes nodes, by default one, and follow its output.",
     time="With --submit: the job's time limit. Default: scheduler.run.time.",
     partition="With --submit: the partition or queue. Default: scheduler.run.partition.",
     account="With --submit: the account to charge.",

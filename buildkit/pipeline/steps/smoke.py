@@ -85,4 +85,4 @@ def _describe(proof: Proof, environment: Environment) -> str:
     if proof.gpu_aware:
         is_confirmed = proof.gpu_aware == "yes"
         facts.append(f"the MPI {'confirms' if is_confirmed else 'cannot report'} GPU support")
-    return f"2 ranks summed 8 B and 64 MB exactly ({', '.join(facts)})"
+    return f"2 ranks summed 8 B and 64 MiB exactly ({', '.join(facts)})"
