@@ -17,12 +17,16 @@ def test_four_ranks_train_on_a_two_by_two_mesh(real_build, cluster):
     assert "ok fsdp_on_a_mesh" in result.stdout
 
 
-def test_under_a_plain_srun_a_killed_rank_ends_the_job(real_build, cluster):
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    # MVAPICH crashes in the heartbeat's send to a killed rank, so only srun can give that reason.
+    [("is_killed", "task 1: Killed"), ("freezes", "rank 1 has not answered for 3 s")],
+)
+def test_under_a_plain_srun_a_lost_rank_ends_the_job(real_build, cluster, case, reason):
     """Unlike mpirun, srun lets the other tasks run on."""
-    words = ["srun", "--mpi=pmi2", "--ntasks=2", "python", PROGRAMS / "endings.py", "is_killed"]
-    env = {"TORCH_MPI_HEARTBEAT_TIMEOUT": "5"}
+    words = ["srun", "--mpi=pmi2", "--ntasks=2", "python", PROGRAMS / "endings.py", case]
+    env = {"TORCH_MPI_HEARTBEAT_TIMEOUT": "3"}
     result = run_activated(
         real_build("mvapich"), *words, env=env, wrapper=cluster.job(), seconds=200
     )
-    assert result.code not in (0, 124), result.text
-    assert "The MPI backend " in result.stderr
+    assert result.code not in (0, 124) and reason in result.stderr, result.text

@@ -109,6 +109,13 @@ def local_groups(device):
         dist.destroy_process_group(group)
 
 
+def a_group_of_one_before_a_group_of_two(device):
+    """Only the members count a group, and each set of ranks must have a count of its own."""
+    last = dist.get_world_size() - 1
+    for ranks in ([last - 1], [last - 1, last]):
+        dist.destroy_process_group(dist.new_group(ranks))
+
+
 def many_groups(device):
     """More than the 2,048 communicators that MPICH can hold at once."""
     for _ in range(2100):
@@ -173,7 +180,8 @@ def a_second_world(device):
 
 CHECKS = [two_groups_in_opposite_orders, two_threads, send_beside_a_collective]
 CHECKS += [receive_in_a_thread, collective_in_a_callback, dropped_handles]
-CHECKS += [message_during_new_group, local_groups, many_groups, store]
+CHECKS += [message_during_new_group, local_groups, a_group_of_one_before_a_group_of_two]
+CHECKS += [many_groups, store]
 CHECKS += [waiting_again_after_a_timeout, mismatches, a_second_world]
 
 if __name__ == "__main__":

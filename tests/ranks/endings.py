@@ -50,6 +50,13 @@ def is_killed():
     dist.all_reduce(torch.ones(1))
 
 
+def freezes():
+    """As when its node loses power: no connection is closed."""
+    if start():
+        os.kill(os.getpid(), signal.SIGSTOP)
+    dist.all_reduce(torch.ones(1))
+
+
 def catches_timeouts():
     rank = start()
     groups = [dist.new_group(timeout=datetime.timedelta(seconds=3)) for _ in range(2)]

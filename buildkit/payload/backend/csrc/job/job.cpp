@@ -27,7 +27,7 @@ struct Rank {
   bool startedMpi = false;
   Settings settings;
   mpi::GpuSupport gpuSupport;
-  std::map<uint64_t, uint64_t> groupsOfSameRanks;
+  std::map<std::vector<int>, uint64_t> groupsOfSameRanks;
   std::atomic<int> unfinishedCollectives{0};
   std::atomic<bool> hasFailed{false};
   std::atomic<bool> hasLeft{false};
@@ -185,13 +185,13 @@ Membership joinGroup(const std::string& name, const std::vector<int>& ranks,
   const std::lock_guard lock(self.joining);
   mpi::Communicator& world = control::world();
   Members members{name, ranks};
-  uint64_t hash = ranks.size();
+  uint64_t hash = mix(0, ranks.size());
   for (size_t index = 0; index < ranks.size(); ++index) {
     hash = mix(hash, ranks[index]);
     members.rank = ranks[index] == world.rank() ? static_cast<int>(index) : members.rank;
   }
   // Names cannot serve: torch reuses them after destroy_process_group.
-  members.id = mix(hash, ++self.groupsOfSameRanks[hash]);
+  members.id = mix(hash, ++self.groupsOfSameRanks[ranks]);
   departures::counterOf(members);
 
   const Operation operation{&members, "new_group", 0, timeout};
