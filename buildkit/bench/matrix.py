@@ -50,7 +50,10 @@ def check_operations(
         answers: dict[str, list[dict[str, Any]]] = defaultdict(list)
         for report in reports:
             answers[report.get("cell", "")].append(report)
+        has_failed = False
         for name in pending:
+            if has_failed and not answers[name]:
+                break  # An MPI error leaves the group unusable, so this cell never started.
             if len(answers[name]) < size:
                 has_hung = done.timed_out or "Timeout (" in done.output
                 results[name] = ("hung" if has_hung else "crashed", f"see {ranks.log}")
@@ -60,6 +63,7 @@ def check_operations(
                 break
             worst = min(answers[name], key=lambda report: _WORST_FIRST.index(report["status"]))
             results[name] = (worst["status"], worst["detail"])
+            has_failed = worst["status"] == "failed"
     return [_cell(name, *results[name]) for name in names]
 
 

@@ -29,7 +29,7 @@ def test_an_error_in_a_collective_fails_the_full_table(real_build, kit):
     cells = kit.run("smoke", *flags, code=6).json["cells"]
     (cell,) = (cell for cell in cells if cell["status"] != "ok")
     assert (cell["operation"], cell["dtype"], cell["status"]) == ("reduce", "float64", "failed")
-    assert "MPI error" in cell["detail"]
+    assert "MPI_ERR_OTHER" in cell["detail"]
 
 
 @pytest.mark.parametrize(
