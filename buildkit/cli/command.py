@@ -9,6 +9,7 @@ from typing import Any
 
 from invoke.context import Context
 from invoke.exceptions import Exit
+from invoke.parser import Argument
 from invoke.tasks import Task
 
 from buildkit.cli.render.failures import failure_document, show_failure
@@ -36,6 +37,13 @@ class _Task(Task[Body]):
     def argspec(self, body: Body) -> inspect.Signature:
         # invoke would drop the first parameter as its Context, which our tasks do not take.
         return inspect.signature(body)
+
+    def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
+        # invoke removes each help text as it uses it, so a second call would find none.
+        texts = dict(self.help)
+        arguments = super().get_arguments(ignore_unknown_help)
+        self.help = texts
+        return arguments
 
     def arg_opts(self, name: str, default: str, taken_names: set[str]) -> dict[str, Any]:
         # invoke takes a flag's type from its default, and repeats only a list.

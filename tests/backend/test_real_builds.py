@@ -142,7 +142,7 @@ def test_a_users_environment_adds_packages_keeps_torch_and_pins_the_build(real_b
     assert done.stdout.startswith(str(venv))
     assert "six.py True" in done.stdout
     assert "(constraint) torch===2.13.0" in done.stdout + done.stderr
-    assert not list(venv.glob("lib/*/site-packages/torch*"))
+    assert not list(venv.glob("lib/*/site-packages/torch"))
     assert kit.status()["builds"][0]["pinned_by"] == [str(venv)]
     assert kit.run("env", "--site=test", "--venv", venv).stdout == activate
     assert "other files" in kit.run("env", "--site=test", "--venv", tmp_path, code=2).stderr

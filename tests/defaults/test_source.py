@@ -124,7 +124,7 @@ def test_a_stock_torch_that_is_replaced_under_its_version_is_pinned_again(
             """The pinned torch, and whether pip ran."""
             kit.build("--until", "fetch", env=env | {"no_proxy": "127.0.0.1"})
             pins = kit.last_lock()["run_packages"]["packages"]
-            log = max(kit.home.glob("test/runs/*/fetch.log")).read_text()
+            log = "".join(map(Path.read_text, max(kit.home.glob("test/runs/*")).glob("fetch.log")))
             return next(p["sha256"] for p in pins if p["name"] == "torch"), " wheel --" in log
 
         write_wheel(wheels, "torch", version, "x = 1")

@@ -18,6 +18,7 @@ _START_RANKS = """\
 import socket, torch.distributed as dist
 dist.init_process_group("mpi")
 print(f"rank {dist.get_rank()} of {dist.get_world_size()} on {socket.gethostname()}")
+dist.destroy_process_group()
 """
 
 
