@@ -2,6 +2,7 @@
 
     buildkit launch --site local --per-node 2 -- python benchmarks/backend.py [allreduce|gloo]
 
+With `build.backend: source`, the argument `guard` times that backend with and without the guard.
 The sides take turns, and each keeps its best round. A round's time is that of its slowest rank.
 """
 
@@ -13,6 +14,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -54,7 +56,8 @@ def beside_raw_mpi() -> Iterator[str]:
     yield "|---|---|---|---|---|"
     cases = [(label, torch.float32) for label in ("4 B", "64 KiB", "16 MiB")]
     for label, dtype in [*cases, ("16 MiB", torch.bfloat16)]:
-        tensor, array = zeros(SIZES[label], dtype), zeros(SIZES[label]).numpy()
+        tensor = zeros(SIZES[label], dtype)
+        array = tensor.view(torch.float32).numpy()  # A buffer's address affects the time.
         raw, ours, empty = best_microseconds(
             partial(MPI.COMM_WORLD.Allreduce, MPI.IN_PLACE, array),
             partial(dist.all_reduce, tensor, group=dist.group.WORLD),
@@ -62,6 +65,17 @@ def beside_raw_mpi() -> Iterator[str]:
         )
         name = f"{label} {str(dtype).removeprefix('torch.')}"
         yield f"| {name} | {raw:,.1f} | {ours:,.1f} | {ours / raw:.2f} | {empty:.1f} |"
+
+
+def beside_the_unguarded() -> Iterator[str]:
+    with mock.patch("torch_mpi_backend.adapter.Adapter._backend", lambda *given: given[-1]):
+        unguarded = dist.new_group()
+    yield "| Allreduce | Without the guard, µs | With it, µs | Ratio |"
+    yield "|---|---|---|---|"
+    for label, size in SIZES.items():
+        calls = (partial(dist.all_reduce, zeros(size), group=group) for group in (unguarded, None))
+        without, guarded = best_microseconds(*calls)
+        yield f"| {label} | {without:,.1f} | {guarded:,.1f} | {guarded / without:.2f} |"
 
 
 def collectives(size: int, group: Any) -> dict[str, Call]:
@@ -136,8 +150,8 @@ def main() -> None:
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     dist.init_process_group("mpi")
-    tables = {"allreduce": beside_raw_mpi, "gloo": beside_gloo}
-    for name in sys.argv[1:] or tables:
+    tables = {"allreduce": beside_raw_mpi, "gloo": beside_gloo, "guard": beside_the_unguarded}
+    for name in sys.argv[1:] or ("allreduce", "gloo"):
         lines = list(tables[name]())
         if dist.get_rank() == 0:
             print(*lines, sep="\n", end="\n\n", flush=True)
