@@ -18,7 +18,8 @@ from buildkit.formats import Stored
 CHECKSUMS = "checksums.json"
 #: A .pyc starts with its magic number, its flags, and its source's time and size.
 _HEADER_BYTES = 16
-_READERS = 4
+#: Several hide a network file system's latency. On few cores they only compete for the GIL.
+_READERS = min(4, max(1, len(os.sched_getaffinity(0)) // 2))
 _BATCH_FILES = 50
 
 

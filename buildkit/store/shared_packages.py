@@ -94,11 +94,17 @@ def _unpacked(prefix: Path, packages: Sequence[Package], wheelhouse: Wheelhouse,
 def _fill(
     folder: Path, packages: Sequence[Package], wheelhouse: Wheelhouse, jobs: int, old: Path | None
 ) -> None:
+    def unpack(wanted: Sequence[Package]) -> None:
+        for package in wanted:
+            wheelhouse.runner.note(f"Installing {package.file}")
+            unpack_wheel(wheelhouse.path(package), folder, part="shared", earlier=old)
+
     (folder / "bin").mkdir()
     (folder / "bin/python").symlink_to(wheelhouse.python.base)
-    for package in packages:
-        wheelhouse.runner.note(f"Installing {package.file}")
-        unpack_wheel(wheelhouse.path(package), folder, part="shared", earlier=old)
+    torch = [package for package in packages if package.name == "torch"]
+    unpack([package for package in packages if package not in torch])
+    if torch:  # Unpacking it takes one core for seconds, so the others write bytecode.
+        write_bytecode(folder, wheelhouse.runner, jobs, old, meanwhile=lambda: unpack(torch))
     write_bytecode(folder, wheelhouse.runner, jobs, old)
     remove(folder / "bin")
     share_tree(folder)

@@ -13,7 +13,7 @@ import tempfile
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO, Literal
@@ -30,7 +30,7 @@ from buildkit.store.hard_links import MemberLinker
 Part = Literal["all", "shared", "rest"]
 _OUTSIDE_PACKAGES = re.compile(r"[^/]+\.data/(scripts|data|headers)/")
 #: Modules that no job imports: more than a quarter of the code.
-_NEVER_IMPORTED = re.compile(r"/site-packages/(pip|setuptools|.*/tests)/")
+_NEVER_IMPORTED = re.compile(r"/site-packages/(pip|setuptools|.*/tests|torch/testing/_internal)/")
 _MODULES_A_PROCESS = 300
 _LIBRARY_SCHEMES = ("purelib", "platlib")
 #: Follows a .pyc's magic number and flags: its source's time and size.
@@ -174,10 +174,17 @@ def unmet_requirements(venv: Path, python_version: str) -> Iterator[str]:
                 yield f"{package.name} needs {wanted.name}{wanted.specifier}, and {state}."
 
 
-def write_bytecode(venv: Path, runner: Runner, jobs: int, earlier: Path | None) -> None:
+def write_bytecode(
+    venv: Path,
+    runner: Runner,
+    jobs: int,
+    earlier: Path | None,
+    meanwhile: Callable[[], None] = lambda: None,
+) -> None:
     """Precompiles the venv, or each rank of a user who cannot write there would compile torch.
 
     `earlier` is a similar environment, whose bytecode is copied for the modules that are the same.
+    `meanwhile` runs beside the compile. Modules that it adds are not compiled.
     """
     if earlier:
         _copy_bytecode(earlier / "lib", venv / "lib", set(list_files(venv / "lib")))
@@ -194,7 +201,9 @@ def write_bytecode(venv: Path, runner: Runner, jobs: int, earlier: Path | None) 
         runner.unlogged().run([*command, *batch], check=False)  # Some are for newer Pythons.
 
     with ThreadPoolExecutor(jobs) as pool:
-        list(pool.map(compile_from, range(0, len(modules), _MODULES_A_PROCESS)))
+        batches = pool.map(compile_from, range(0, len(modules), _MODULES_A_PROCESS))
+        meanwhile()
+        list(batches)
 
 
 def _module_of(bytecode: str) -> str | None:
