@@ -79,10 +79,13 @@ def test_thread_sanitizer_finds_only_a_planted_race(real_build, tmp_path):
     texts = {"tensors/queue.cpp": f"int plantedCount;\n{text}"}
     variant = compile_variant(kit, tmp_path, ["-fsanitize=thread", "-g1"], texts)
     library = output_of("g++", "-print-file-name=libtsan.so").strip()
+    # torch drops its references to a handle in code that ThreadSanitizer cannot see. So the
+    # destructor, on the thread with the last reference, seems to race with the handle's last use.
+    (suppressions := tmp_path / "suppressions").write_text("race:~Transfer\nrace:~Work\n")
 
     def run(*variables, checks=()):
         # torch and the MPI are not instrumented, so only the backend's own accesses are judged.
-        options = "TSAN_OPTIONS=ignore_noninstrumented_modules=1 report_thread_leaks=0"
+        options = f"TSAN_OPTIONS=ignore_noninstrumented_modules=1 suppressions={suppressions}"
         env = ["env", f"LD_PRELOAD={library}", f"PYTHONPATH={variant}", options, *variables]
         words = [*mpirun(kit, 2), "setarch", "-R", *env, "python", PROGRAMS / "suite.py", 2]
         result = run_activated(kit, *words, *checks)

@@ -73,7 +73,8 @@ def test_horovod_on_a_torch_that_it_supports(kit, manifest):
     ).pin({"horovod": Extra(env={"HOROVOD_DEBUG": "1"})})
     ctx = BuildContext(lock.model_copy(update={"extras": pins}), layout, build, kit.env)
     ctx.prefix_venv(log)
-    assert install_extras(ctx, log, Reporter()) == ["horovod 0.28.1 compiled"]
+    (installed,) = install_extras(ctx, None, log, Reporter())
+    assert installed.summary == "horovod 0.28.1 compiled"
 
     recorded = SimpleNamespace(python=build.python, record=ctx)
     launcher = [components.program("mpirun.openmpi"), "--allow-run-as-root", "--oversubscribe"]

@@ -12,6 +12,10 @@ SEEDS = range(int(os.environ.get("PROGRAMS", "4")))
 STEPS = 40
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 DTYPES += [torch.uint8, torch.int8, torch.int32, torch.int64]
+#: In torch 2.6, Gloo's reduce_scatter_tensor sums, whatever the operator.
+OPERATORS = [ReduceOp.SUM] * 2 + (
+    [ReduceOp.MIN, ReduceOp.MAX] if torch.__version__ >= "2.7" else []
+)
 LAYOUTS = [
     lambda tensor: tensor,
     lambda tensor: tensor.t().contiguous().t(),
@@ -29,7 +33,7 @@ class Step:
         self.dtype = self.shared.choice(DTYPES)
         self.rows = self.shared.choice([1, 2, 7, 300, 300, 30_000])
         self.root = self.shared.randrange(self.size)
-        self.op = self.shared.choice([ReduceOp.SUM, ReduceOp.SUM, ReduceOp.MIN, ReduceOp.MAX])
+        self.op = self.shared.choice(OPERATORS)
         self.options = {"group": group, "async_op": self.own.random() < 0.5}
         self.tensors = []
 
