@@ -9,6 +9,7 @@ import pytest
 
 from buildkit.cli.flags import open_site
 from buildkit.cli.render.outcome import first_launch
+from buildkit.cli.render.output import fix_line
 from buildkit.cli.tasks import TASKS
 from buildkit.pipeline.jobs.scripts import keep_tool
 from buildkit.site.layout import Layout
@@ -75,6 +76,17 @@ def test_a_suggested_command_starts_the_tool_however_it_was_started(kit, tmp_pat
 def test_the_launch_suggested_on_a_login_node_is_a_job(monkeypatch, site, account, job, flags):
     monkeypatch.setenv("SLURM_JOB_ID", job)
     assert first_launch(open_site(site, account=account))[1] == flags.split()
+
+
+def test_a_fix_names_the_command_that_a_clone_has(monkeypatch):
+    monkeypatch.setenv("BUILDKIT_COMMAND", "./invoke")
+    fix = 'Run `buildkit smoke` or `eval "$(buildkit env)"`, since buildkit needs it.'
+    assert fix_line(fix) == "fix: " + fix.replace("buildkit", "./invoke", 2)
+
+
+def test_a_manifest_in_this_folder_is_suggested_for_its_bare_name(kit):
+    (kit.folder / "centre.yaml").write_text("extends: local\n")
+    assert "write centre.yaml" in kit.run("plan", "--site", "centre", code=2).stderr
 
 
 def test_every_task_has_an_example_and_help_for_each_flag():

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from buildkit.bench.ranks import RankProgram
+from buildkit.errors import ProofUnavailableError
 from buildkit.schedulers.capacity import measure_capacity
 
 TIMED_OPERATIONS = (
@@ -63,6 +64,10 @@ def measure(
     reports, size, done = ranks.run(
         "timing", arguments, timeout=_SECONDS_AN_OPERATION * len(operations)
     )
+    if any("sees_no_gpu" in report for report in reports):
+        raise ProofUnavailableError(
+            "The build is for GPUs, but its ranks see no GPU.", fix="Run `bench` on GPU nodes."
+        )
     found = [_measurement(series, report, size) for report in reports]
     if not found and _SHARED_GPU.search(done.output):
         return [

@@ -114,4 +114,5 @@ def _probed_changes(old: LockFile, manifest: Manifest, environ: Mapping[str, str
     libraries = {**old.toolchain.libraries, **host_probe.libraries}
     toolchain = old.toolchain.model_copy(update=found | {"libraries": libraries})
     changes = _toolchain_changes(old, toolchain)
-    return [*(f"{part}: no longer found" for part in host_probe.problems), *changes]
+    missing = ("a module" if part == "modules" else part for part in host_probe.problems)
+    return [*(f"{part}: no longer found" for part in missing), *changes]

@@ -34,7 +34,9 @@ def subject(notice: Notice) -> str:
             "slow": "has a slower allreduce",
         }
         parts = [phrase for kind, phrase in phrases.items() if kind in notice.news]
-        parts = parts or ["is new" if night.outcome == "built" else "is unchanged"]
+        parts = parts or [
+            "passed, and is now current" if night.outcome == "built" else "is unchanged"
+        ]
     return " ".join(printable(f"{night.site}: the nightly build {', and '.join(parts)}").split())
 
 

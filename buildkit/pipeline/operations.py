@@ -133,7 +133,8 @@ def activation_for(
     elif venv:
         make_overlay(venv, build, load_modules(build.record.lock.site.modules, environ).runner())
         reporter.note(
-            f"{venv} keeps build {build.id} from `clean` until you delete and `unpin` it."
+            f"`clean` will keep build {build.id} for {venv}. To release the build, delete that "
+            "folder and run `unpin`."
         )
     launch, secret_lines = split_secrets(manifest, _launch_settings(site, build), environ)
     return activation_script(build, launch, venv) + secret_lines

@@ -83,5 +83,6 @@ def refuse_failures(
     if problems:
         lines = [f"{label}{verdict.detail}\n  fix: {verdict.fix}" for label, verdict in problems]
         heading = [f"{len(lines)} problems."] if len(lines) > 1 else []
-        advice = "If a check is wrong about this machine, leave it out with --skip NAME."
+        flags = " ".join(f"--skip {name}" for name, v in verdicts.items() if v.status == "fail")
+        advice = f"If a check is wrong about this machine, leave it out: {flags}"
         raise PreflightError("\n".join([*heading, *lines]), fix=advice if failed else "")

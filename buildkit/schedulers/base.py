@@ -213,6 +213,8 @@ class BatchSystem(abc.ABC):
         fix = CORRECT_SETTINGS
         if re.search("account(?!ing)|project|allocation name", output, re.I):
             fix = "Give an account that you may charge, with --account or scheduler.account."
+        elif "Could not establish a configuration source" in output:
+            fix = "Slurm is not set up on this host. Run this on a login node."
         return PreflightError(f"{self.submitter} refuses the job: {output}", fix=fix)
 
     @abc.abstractmethod

@@ -47,6 +47,8 @@ def find_site(
         return next((path for path in existing if path not in skip), existing[0])
     names = sorted(known_sites(folders))
     fix = did_you_mean(name.lower(), names) or f"Give a path, or one of {', '.join(names)}."
+    if beside := [name + suffix for suffix in SUFFIXES if (start / (name + suffix)).is_file()]:
+        fix = f"To use the file in this folder, write {beside[0]}."
     raise InputError(f"There is no site named `{name}`.", fix=fix)
 
 

@@ -40,6 +40,12 @@ def test_bench_measures_every_operation(simulated):
     ]
 
 
+def test_bench_says_that_its_ranks_see_no_gpu(simulated):
+    assert (
+        "see no GPU" in simulated(SIMULATED_DEVICES="0").run("bench", "--site=test", code=7).stderr
+    )
+
+
 @pytest.mark.parametrize(
     ("setting", "code", "cause"),
     [

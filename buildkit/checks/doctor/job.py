@@ -26,7 +26,7 @@ def memory(ctx: CheckContext) -> Verdict:
     has, jobs = measure_capacity(environ).memory, count_jobs(ctx.site, environ)
     each = bytes_per_job(ctx.site.gpu.vendor if ctx.is_full else "none")
     jobs = jobs if ctx.is_full else min(jobs, _BACKEND_FILES)
-    detail = f"{has / GIB:.1f} GB for {jobs} at once, and a compiler takes up to {each // GIB} GB."
+    detail = f"{has / GIB:.1f} GB of memory for {jobs} compilers of up to {each // GIB} GB each."
     if jobs * each <= has:
         return Verdict("pass", f"There is {detail}")
     fewer = f"Set build.jobs to {has // each} or auto, or get" if has >= each else "Get"

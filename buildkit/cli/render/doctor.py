@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from rich.text import Text
 
 from buildkit.checks.doctor.verdict import Verdict
-from buildkit.cli.render.output import console
+from buildkit.cli.render.output import console, fix_line
 
 #: In the order shown.
 _STYLES = {"fail": "bold red", "warn": "yellow", "not tested": "dim", "pass": "green"}
@@ -21,7 +21,7 @@ def print_verdicts(site: str, verdicts: Mapping[str, Verdict]) -> None:
     for status, style in _STYLES.items():
         for name, verdict in verdicts.items():
             if verdict.status == status and name not in folded:
-                text = verdict.detail + (f"\nfix: {verdict.fix}" if verdict.fix else "")
+                text = verdict.detail + (f"\n{fix_line(verdict.fix)}" if verdict.fix else "")
                 text = text.encode(errors="replace").decode().replace("\n", indent)
                 out.print(Text.assemble((f"{status:<10}", style), f"  {name:<{width}}  {text}"))
         if status == "not tested" and folded:

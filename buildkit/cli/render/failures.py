@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from buildkit.cli.render.output import console, own_command
+from buildkit.cli.render.output import console, fix_line, own_command
 from buildkit.errors import BuildkitError, CommandError
 from buildkit.redaction import learn_secrets, without_secrets
 
@@ -35,7 +35,7 @@ def show_failure(error: BuildkitError) -> None:
     elif isinstance(error, CommandError):
         _quote(out, error.output.splitlines()[-10:])
     if error.fix:
-        out.print(f"fix: {_redacted(error.fix)}")
+        out.print(fix_line(_redacted(error.fix)))
     if isinstance(error, StepError):
         out.print(f"log: {error.log}")
         words = [word for word in sys.argv[1:] if word != "--force"]
@@ -64,7 +64,7 @@ def show_finding(out: Console, finding: Finding) -> None:
         out.print(finding.explanation)
     else:
         out.print(f"cause: {finding.explanation}\nconfidence: {finding.confidence}")
-    out.print(f"fix: {finding.fix}")
+    out.print(fix_line(finding.fix))
 
 
 def _quote(out: Console, lines: Sequence[str], marked: str | None = None) -> None:

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -39,6 +40,12 @@ def print_rows(rows: Iterable[Sequence[str]], *, header: bool = False) -> None:
     for index, row in enumerate(table):
         line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
         out.print(line.rstrip(), style="bold" if header and index == 0 else None)
+
+
+def fix_line(fix: str) -> str:
+    """A clone has no `buildkit` command, so there the fix names `./invoke` in its place."""
+    program = shlex.quote(os.environ.get("BUILDKIT_COMMAND") or "buildkit")
+    return "fix: " + re.sub(r"(`|\$\()buildkit (?=[a-z])", lambda m: f"{m[1]}{program} ", fix)
 
 
 def own_command(*words: str) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from buildkit.cli.command import command
 from buildkit.cli.flags import site_in_use
-from buildkit.cli.render.output import console, print_json
+from buildkit.cli.render.output import console, fix_line, print_json
 from buildkit.errors import InputError
 
 
@@ -79,7 +79,7 @@ def bundle(
     for line in made.listing:
         out.print(line)
     for finding in made.findings[:1]:
-        out.print(f"\nLikely cause: {finding.explanation}\nfix: {finding.fix}")
+        out.print(f"\nLikely cause: {finding.explanation}\n{fix_line(finding.fix)}")
     if json_:
         index = made.contents.model_dump(mode="json", include={"files", "notes", "attempt"})
         findings = [dataclasses.asdict(finding) for finding in made.findings]

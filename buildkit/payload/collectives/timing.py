@@ -77,6 +77,9 @@ def measure(operation: str, world: World, count: int) -> dict[str, Any]:
 def main(
     backend: str, device_kind: str, largest: int, job_bytes: int, operations: list[str]
 ) -> None:
+    if device_kind == "gpu" and not gpus.is_available():
+        report(sees_no_gpu=True)
+        return
     device = start(backend, device_kind == "gpu")
     world = World(dist.get_rank(), dist.get_world_size(), torch.float32, device)
     room = reduce_over_ranks(

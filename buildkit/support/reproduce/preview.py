@@ -217,8 +217,8 @@ def _left_out(plan: ReproductionPlan) -> Iterator[Unmatched]:
     if record and torch and torch.prefix and Path(torch.prefix).name != record.id:
         yield Unmatched(
             f"The user ran in {torch.prefix}. Here the ranks get only the build's own packages.",
-            "Make a venv with `buildkit env --venv FOLDER`, and install the packages that "
-            "`buildkit diff` lists.",
+            "If the program needs more packages, install them in a venv on the build. `diff` lists "
+            "those that the user had.",
         )
     if plan.replay and plan.replay.left_out:
         yield Unmatched(
