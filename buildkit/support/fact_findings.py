@@ -187,7 +187,7 @@ class FactFindings:
 
     def _wrong_environment(self) -> Iterator[Finding]:
         torch, attempt, record = self.torch, self._contents.attempt, self._bundle.record
-        site = f" --site {record.site}" if record else ""
+        site = f" --site {record.lock.site_name}" if record else ""
         make_one = f'Make a venv on the build with `eval "$(buildkit env{site} --venv FOLDER)"`.'
         if attempt and attempt.state == "deleted":
             message = "The build that the active environment was made on has been deleted."

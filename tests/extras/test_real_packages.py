@@ -70,6 +70,7 @@ def test_horovod_on_a_torch_that_it_supports(kit, manifest):
         sys.executable,
         Access(layout.cache, wheelhouse.runner),
         lambda requirements, options: wheelhouse.resolve(requirements, options=options),
+        reporter=Reporter(),
     ).pin({"horovod": Extra(env={"HOROVOD_DEBUG": "1"})})
     ctx = BuildContext(lock.model_copy(update={"extras": pins}), layout, build, kit.env)
     ctx.prefix_venv(log)
