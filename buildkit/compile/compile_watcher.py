@@ -33,6 +33,8 @@ class CompileWatcher:
             yield runner.with_env(
                 {
                     "SUNPRO_DEPENDENCIES": f"{plain}/folder/gcc-headers.d",
+                    # With that variable set, ccache 4.7 reports success and compiles nothing.
+                    "CCACHE_DISABLE": "1",
                     "CC_PRINT_HEADERS": "1",
                     "CC_PRINT_HEADERS_FILE": str(self._folder / "clang-headers.d"),
                 }

@@ -65,6 +65,8 @@ EXTRA_BACKEND = """\
 import subprocess, zipfile
 
 def build_wheel(folder, config_settings=None, metadata_directory=None):
+    # Many packages' builds use ccache whenever they find it.
+    subprocess.run("echo 'int x;' >x.c && ccache gcc -c x.c && test -s x.o", shell=True, check=True)
     number = subprocess.check_output(["gcc", "-E", "-P", "number.c"])
     with zipfile.ZipFile(f"{folder}/number-1.0-py3-none-any.whl", "w") as wheel:
         wheel.writestr("number.py", number)
@@ -81,6 +83,7 @@ project = {name = "number", version = "1.0", dependencies = []}
 
 
 def test_a_changed_outside_header_reaches_an_extra_in_a_workspace_with_a_space(world, tmp_path):
+    components.program("ccache")
     files = {"backend.py": EXTRA_BACKEND, "pyproject.toml": EXTRA_PYPROJECT}
     source = Repository(tmp_path / "number", files | {"number.c": "#include <extra.h>\nNUMBER\n"})
     extras, home = {"number": {"source": {"git": source.url}}}, tmp_path / "my workspace"
