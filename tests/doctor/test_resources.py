@@ -96,7 +96,7 @@ def test_slurm_from_the_login_node_and_in_a_short_job(doctor):
         job = cluster.job("--time=10", "--mem=3000")
         report = doctor("launch memory time", wrapper=job, **site("pmi2"))
         report.says("launch", "pass", "two nodes")
-        report.says("memory", "warn", "2.9 GB for 8", "build.jobs to 1")
+        report.says("memory", "warn", "2.9 GB of memory for 8", "build.jobs to 1")
         report.says("time", "warn", "minutes left", "more time")
 
         report = doctor("launch", wrapper=job, **site("none"))
