@@ -36,6 +36,16 @@ class Result:
         return lines[-1][1] if lines else None
 
 
+def output_of(command, *, code=0, keys="", **options):
+    """Both outputs of a command as one text. `keys` is its input, and `code` its exit status."""
+    options |= {"input": keys} if keys else {"stdin": subprocess.DEVNULL}
+    done = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )
+    assert done.returncode == code, done.stdout
+    return done.stdout
+
+
 class Kit:
     """`home` is BUILDKIT_HOME. Manifests written with `site` are found by name."""
 

@@ -4,12 +4,11 @@ import argparse
 import os
 import re
 import shutil
-import subprocess
 
 import pytest
 
 from tests.backend.ranks import SHARED_CORES
-from tests.driver import COMMAND, ROOT
+from tests.driver import COMMAND, ROOT, output_of
 
 pytestmark = pytest.mark.xdist_group("real-torch")
 RECIPES = (ROOT / "docs/recipes.md").read_text()
@@ -29,18 +28,9 @@ def run(real_build, tmp_path):
 
     def run(script, keys="", code=0):
         script = script.replace("--site local", "--site test").replace("~/", f"{tmp_path}/")
-        done = subprocess.run(
-            ["bash", "-ec", script],
-            cwd=tmp_path,
-            env=env,
-            input=keys,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            timeout=1800,
+        return output_of(
+            ["bash", "-ec", script], cwd=tmp_path, env=env, code=code, keys=keys, timeout=1800
         )
-        assert done.returncode == code, done.stdout
-        return done.stdout
 
     return run
 

@@ -1,9 +1,8 @@
 """Runs a tutorial's `sh` blocks, and compares what they print with its `text` blocks."""
 
 import re
-import subprocess
 
-from tests.driver import ROOT
+from tests.driver import ROOT, output_of
 
 
 class Tutorial:
@@ -15,20 +14,14 @@ class Tutorial:
     def follow(self, headings, *, wrapper=(), prelude=""):
         """Runs these sections in one shell, in the Kit's folder. Returns all that it printed."""
         text = "".join(self.sections[heading] for heading in headings)
-        done = subprocess.run(
+        printed = output_of(
             [*wrapper, "bash", "-ec", "\n".join([prelude, *_blocks("sh", text)])],
             cwd=self._kit.folder,
             env=self._kit.env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
         )
-        print(done.stdout)
-        assert done.returncode == 0, done.stdout
         for quoted in _blocks("text", text):
-            assert re.search(_pattern(quoted), done.stdout, re.S), f"{quoted}\n{done.stdout}"
-        return done.stdout
+            assert re.search(_pattern(quoted), printed, re.S), f"{quoted}\n{printed}"
+        return printed
 
 
 def _blocks(language, text):

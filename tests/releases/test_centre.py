@@ -22,6 +22,7 @@ from buildkit.process import Runner
 from buildkit.releases.pins import pins_of
 from buildkit.releases.tool_copy import command_script, copy_tool
 from tests import components
+from tests.driver import output_of
 from tests.launch.conftest import QUIET
 from tests.releases.conftest import FakeSite, ago
 from tests.releases.small_builds import small_build, wheel
@@ -71,18 +72,13 @@ class Account:
         script = f"umask 077; . {components.lmod()}/init/bash; set -e\n{script}"
         env = {name: value for name, value in pass_through(os.environ).items() if "XDG" not in name}
         env |= {"HOME": str(self.home), "USER": self.entry.pw_name, "LOGNAME": self.entry.pw_name}
-        done = subprocess.run(
+        return output_of(
             [*host, components.program("setpriv"), *ids, "bash", "--norc", "-c", script],
             cwd=self.home,
             env=env | {"PATH": "/usr/bin:/bin", "TMPDIR": "/tmp"},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
+            code=code,
             timeout=3000,
         )
-        assert done.returncode == code, done.stdout
-        return done.stdout
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tests import components
-from tests.driver import ROOT, Kit
+from tests.driver import ROOT, Kit, output_of
 from tests.projects import make_standin
 
 PYTHON = "/usr/bin/python3"
@@ -79,18 +79,13 @@ class Person(Kit):
 
     def bash(self, script, code=0):
         """In a shell that has `module`. Returns both outputs as one."""
-        done = subprocess.run(
+        return output_of(
             [*self.wrapper, "bash", "-ec", f". {components.lmod()}/init/bash\n{script}"],
             cwd=self.folder,
             env=self.env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
+            code=code,
             timeout=900,
         )
-        assert done.returncode == code, done.stdout
-        return done.stdout
 
 
 @dataclass
