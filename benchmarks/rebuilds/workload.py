@@ -17,7 +17,11 @@ from buildkit.source.access import Access
 from buildkit.source.kinds import export_source
 from buildkit.source.patches import apply_patches
 
-_GIT = ("git", "-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.invalid")
+_GIT = (
+    *("git", "-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.invalid"),
+    # Repacking in the background would break a clone that follows the commit at once.
+    *("-c", "gc.autoDetach=false", "-c", "maintenance.autoDetach=false"),
+)
 _EXPORTED = '__attribute__((used, visibility("default")))'
 
 
