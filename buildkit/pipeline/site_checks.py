@@ -78,11 +78,16 @@ def refuse_failures(
     verdicts: Mapping[str, Verdict], unskippable: Sequence[BuildkitError] = ()
 ) -> None:
     """Raises one error that holds every failure, each with its fix."""
-    failed = [(f"{name}: ", v) for name, v in verdicts.items() if v.status == "fail"]
-    problems = [*failed, *(("", Verdict("fail", e.message, e.fix)) for e in unskippable)]
-    if problems:
-        lines = [f"{label}{verdict.detail}\n  fix: {verdict.fix}" for label, verdict in problems]
+    failed = {name: verdict for name, verdict in verdicts.items() if verdict.status == "fail"}
+    told = " ".join(verdict.detail for verdict in verdicts.values())
+    lines = [f"{name}: {verdict.detail}\n  fix: {verdict.fix}" for name, verdict in failed.items()]
+    lines += [f"{e.message}\n  fix: {e.fix}" for e in unskippable if e.message not in told]
+    if lines:
         heading = [f"{len(lines)} problems."] if len(lines) > 1 else []
-        flags = " ".join(f"--skip {name}" for name, v in verdicts.items() if v.status == "fail")
+        flags = " ".join(
+            f"--skip {name}"
+            for name, verdict in failed.items()
+            if not any(error.message in verdict.detail for error in unskippable)
+        )
         advice = f"If a check is wrong about this machine, leave it out: {flags}"
-        raise PreflightError("\n".join([*heading, *lines]), fix=advice if failed else "")
+        raise PreflightError("\n".join([*heading, *lines]), fix=advice if flags else "")

@@ -37,6 +37,7 @@ def test_build_tells_every_problem_at_once_and_fetches_nothing(kit):
     for words in ("3 problems", "no-such-python", "rank 0 of 1 and rank 0 of 1", "--here"):
         assert words in result.stderr
     assert result.stderr.count("  fix: ") == 3
+    assert re.findall(r"--skip (\S+)", result.stderr) == ["launch"]  # The Python cannot be skipped.
     (log,) = kit.home.glob("test/runs/*/preflight.log")
     assert "mpi-link: pass" in log.read_text()
 

@@ -76,12 +76,7 @@ def check_host(ctx: LockContext, log: Path, refusals: Sequence[PreflightError] =
     checks = [check for check in CHECKS if will_compile or not check.is_for_compile]
     verdicts = run_checks(check_ctx, checks, options.skip, log, ctx.reporter)
     # A missing part fails the build, also when the check that reports on it was left out.
-    told = " ".join(verdict.detail for verdict in verdicts.values())
-    missing = [
-        error
-        for part, error in host.problems.items()
-        if error.message not in told and not (part == "mpi" and awaits)
-    ]
+    missing = [error for part, error in host.problems.items() if not (part == "mpi" and awaits)]
     refuse_failures(verdicts, [*missing, *refusals])
 
 
