@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -82,11 +83,14 @@ class HostProbe:
         if self.problems or not (self.python and self.c and self.cxx and self.mpi):
             lines = (f"{error.message}\n  fix: {error.fix}" for error in self.problems.values())
             raise PreflightError("\n".join(lines))
-        contents = {
-            "c": compiler_content(self.c, "c", self.environment),
-            "cxx": compiler_content(self.cxx, "cxx", self.environment),
-            "mpi": mpi_content(self.mpi),
-        }
+        with ThreadPoolExecutor() as pool:  # Each compiler has about 100 MB to hash.
+            hashing = {
+                "c": pool.submit(compiler_content, self.c, "c", self.environment),
+                "cxx": pool.submit(compiler_content, self.cxx, "cxx", self.environment),
+                "mpi": pool.submit(mpi_content, self.mpi),
+            }
+            if self.toolkit:
+                hashing["toolkit"] = pool.submit(toolkit_content, self.toolkit)
         return Toolchain(
             platform=f"{platform.machine()} {'-'.join(platform.libc_ver())}",
             python=self.python,
@@ -95,8 +99,7 @@ class HostProbe:
             mpi=self.mpi,
             toolkit=self.toolkit,
             libraries=dict(self.libraries),
-            contents=contents
-            | ({"toolkit": toolkit_content(self.toolkit)} if self.toolkit else {}),
+            contents={part: digest.result() for part, digest in hashing.items()},
         )
 
 
