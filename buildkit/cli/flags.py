@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from buildkit.cli.render.output import console
 from buildkit.errors import InputError
 
 if TYPE_CHECKING:
+    from buildkit.pipeline.events import Reporter
     from buildkit.site.manifest import Manifest
     from buildkit.store.builds import Build
 
@@ -82,6 +84,12 @@ def open_build(site: str, overrides: Sequence[str], build_id: str) -> Build:
     return Builds(locate_site(manifest, os.environ)[1]).chosen(build_id)
 
 
+def open_reporter(*, stderr: bool = False) -> Reporter:
+    from buildkit.cli.render.progress import ConsoleReporter
+
+    return ConsoleReporter(console(stderr=stderr))
+
+
 def require_build(build_id: str) -> None:
     if not build_id:
         raise InputError(
@@ -89,10 +97,11 @@ def require_build(build_id: str) -> None:
         )
 
 
-def parse_count(text: str, flag: str, most: int = 100_000) -> int | None:
-    if text and not (re.fullmatch(r"[0-9]{1,9}", text) and 1 <= int(text) <= most):
+def parse_count(text: str, flag: str, most: int = 100_000, least: int = 1) -> int | None:
+    if text and not (re.fullmatch(r"[0-9]{1,9}", text) and least <= int(text) <= most):
         raise InputError(
-            f"{flag} must be a whole number from 1 to {most}, got '{text}'.", fix=f"Correct {flag}."
+            f"{flag} must be a whole number from {least} to {most}, got '{text}'.",
+            fix=f"Correct {flag}.",
         )
     return int(text) if text else None
 

@@ -1,7 +1,6 @@
 """What `nightly` prints."""
 
 import contextlib
-import dataclasses
 import os
 from collections.abc import Sequence
 from typing import TextIO
@@ -24,7 +23,7 @@ def print_schedule(
     schedule: Schedule, sites: Sequence[str], recipients: Recipients, as_json: bool
 ) -> None:
     if as_json:
-        print_json(dataclasses.asdict(schedule))
+        print_json(schedule)
         return
     out = console()
     out.print(f"Installed in {_crontab_name(schedule.host)}:\n  {schedule.line}")

@@ -1,6 +1,5 @@
 """Runs a build or a proof with a progress display, and prints its outcome."""
 
-import dataclasses
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -62,7 +61,7 @@ def _print_outcome_json(outcome: Outcome, cells: Sequence[Cell]) -> None:
             "proof": outcome.proof and outcome.proof.model_dump(),
             "logs": outcome.logs,
             "jobs": [job.model_dump() for job in outcome.chain.spec.jobs] if outcome.chain else [],
-            "cells": [dataclasses.asdict(cell) for cell in cells],
+            "cells": cells,
         }
     )
 

@@ -1,5 +1,6 @@
 """The two consoles. Results go to stdout; with --json, all but the document goes to stderr."""
 
+import dataclasses
 import io
 import json
 import os
@@ -9,6 +10,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 
@@ -29,7 +31,10 @@ def tolerate_encoding_errors() -> None:
 
 
 def print_json(document: object) -> None:
-    print(json.dumps(document, indent=2, default=str))
+    def plain(value: Any) -> object:
+        return dataclasses.asdict(value) if dataclasses.is_dataclass(type(value)) else str(value)
+
+    print(json.dumps(document, indent=2, default=plain))
 
 
 def print_rows(rows: Iterable[Sequence[str]], *, header: bool = False) -> None:
@@ -43,9 +48,8 @@ def print_rows(rows: Iterable[Sequence[str]], *, header: bool = False) -> None:
 
 
 def fix_line(fix: str) -> str:
-    """A clone has no `buildkit` command, so there the fix names `./invoke` in its place."""
-    program = shlex.quote(os.environ.get("BUILDKIT_COMMAND") or "buildkit")
-    return "fix: " + re.sub(r"(`|\$\()buildkit (?=[a-z])", lambda m: f"{m[1]}{program} ", fix)
+    """`buildkit` may not be on PATH, so the fix names the tool as it was started."""
+    return "fix: " + re.sub(r"(`|\$\()buildkit (?=[a-z])", lambda m: f"{m[1]}{own_command()} ", fix)
 
 
 def own_command(*words: str) -> str:

@@ -1,6 +1,5 @@
 """What `reproduce` prints. Any of this text may come from someone else's bundle."""
 
-import dataclasses
 import os
 import shlex
 from collections.abc import Sequence
@@ -41,11 +40,7 @@ def print_preview(
             _show_list(out, patch.name, patch.text.splitlines())
         edits = plan.ticket.bundle.text("source/changes.diff") if plan.ticket.bundle else None
         _show_list(out, "The edits, as the bundle describes them", (edits or "").splitlines())
-    return {
-        "uses": used,
-        "unmatched": [dataclasses.asdict(one) for one in unmatched],
-        "workspace": plan.workspace.folder,
-    }
+    return {"uses": used, "unmatched": list(unmatched), "workspace": plan.workspace.folder}
 
 
 def print_verdict(plan: ReproductionPlan, result: Result, out: Console) -> dict[str, Any]:
@@ -75,9 +70,9 @@ def print_verdict(plan: ReproductionPlan, result: Result, out: Console) -> dict[
         _show_list(out, "To open a shell in this build", [command])
     return {
         "verdict": result.verdict,
-        "theirs": result.theirs and dataclasses.asdict(result.theirs),
-        "ours": ours and dataclasses.asdict(ours),
-        "differences": [dataclasses.asdict(found) for found in result.differences],
+        "theirs": result.theirs,
+        "ours": ours,
+        "differences": result.differences,
         "manifest": manifest if manifest.exists() else None,
         "id": result.build and result.build.id,
         "prefix": result.build and result.build.prefix,

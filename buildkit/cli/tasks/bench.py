@@ -1,4 +1,3 @@
-import dataclasses
 import os
 import re
 from collections.abc import Sequence
@@ -7,7 +6,7 @@ from pathlib import Path
 from invoke.exceptions import Exit
 
 from buildkit.cli.command import command
-from buildkit.cli.flags import open_site, parse_count
+from buildkit.cli.flags import open_reporter, open_site, parse_count
 from buildkit.cli.render.output import console, print_json
 from buildkit.errors import InputError, ProofError
 
@@ -47,7 +46,6 @@ def bench(
     from buildkit.bench.sessions import open_session
     from buildkit.cli.render.bench import print_measurements, print_tuning
     from buildkit.cli.render.bench_plot import bandwidth_plot
-    from buildkit.cli.render.progress import ConsoleReporter
     from buildkit.launch.options import LaunchOptions
 
     if unknown := set(operation) - set(TIMED_OPERATIONS):
@@ -70,7 +68,7 @@ def bench(
         per_node=parse_count(per_node, "--per-node"),
         hosts=hosts or None,
     )
-    reporter = ConsoleReporter(console(stderr=json_))
+    reporter = open_reporter(stderr=json_)
     with open_session(open_site(site, set_), os.environ, options, reporter) as session:
         tuning = session.tune(largest, [a.lower() for a in algorithm], times) if tune else None
         operations = operation or TIMED_OPERATIONS
@@ -78,8 +76,7 @@ def bench(
         picture = Path(plot) if plot else session.steps.run.logs / "bench.svg"
         picture.write_text(bandwidth_plot(found), encoding="utf-8")
     if json_:
-        measurements = {"measurements": [dataclasses.asdict(entry) for entry in found]}
-        print_json({**(dataclasses.asdict(tuning) if tuning else measurements), "plot": picture})
+        print_json({**(vars(tuning) if tuning else {"measurements": found}), "plot": picture})
     else:
         print_tuning(tuning) if tuning else print_measurements(found)
         console().print(f"Plot: {picture}")

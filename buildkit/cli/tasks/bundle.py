@@ -1,10 +1,9 @@
-import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from buildkit.cli.command import command
-from buildkit.cli.flags import site_in_use
+from buildkit.cli.flags import parse_count, site_in_use
 from buildkit.cli.render.output import console, fix_line, print_json
 from buildkit.errors import InputError
 
@@ -61,14 +60,10 @@ def bundle(
             "--python cannot be combined with --site, --build or --set.",
             fix="Leave out --python, or the others.",
         )
-    if seconds and not seconds.isdecimal():
-        raise InputError(
-            f"--seconds must be a whole number, got '{seconds}'.",
-            fix="For example, use --seconds 120.",
-        )
+    patience = parse_count(seconds, "--seconds", 999_999_999) or SECONDS
     if not python and not site:
         site, python = _in_use(needs_site=bool(build or set_))
-    request = BundleRequest(python, script, log, source, job, note, output, int(seconds or SECONDS))
+    request = BundleRequest(python, script, log, source, job, note, output, patience)
     if python:
         made = collect_install(request, os.environ)
     else:
@@ -82,8 +77,7 @@ def bundle(
         out.print(f"\nLikely cause: {finding.explanation}\n{fix_line(finding.fix)}")
     if json_:
         index = made.contents.model_dump(mode="json", include={"files", "notes", "attempt"})
-        findings = [dataclasses.asdict(finding) for finding in made.findings]
-        print_json({"path": made.archive, **index, "findings": findings})
+        print_json({"path": made.archive, **index, "findings": made.findings})
 
 
 def _in_use(*, needs_site: bool) -> tuple[str, str]:

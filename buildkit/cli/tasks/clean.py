@@ -1,13 +1,12 @@
-import dataclasses
 import os
 from collections.abc import Sequence
 
 from invoke.exceptions import Exit
 
 from buildkit.cli.command import command
-from buildkit.cli.flags import open_site
+from buildkit.cli.flags import open_site, parse_count
 from buildkit.cli.render.output import console, print_json, print_rows, size_text
-from buildkit.errors import BuildkitError, InputError
+from buildkit.errors import BuildkitError
 
 
 @command(
@@ -34,12 +33,8 @@ def clean(
     """
     from buildkit.cleanup.clean import CleanOptions, clean_site
 
-    if keep and not (keep.isdecimal() and len(keep) < 10):
-        raise InputError(
-            f"--keep must be a whole number, got '{keep}'.", fix="For example, use --keep 3."
-        )
     options = CleanOptions(
-        keep=int(keep) if keep else None,
+        keep=parse_count(keep, "--keep", 999_999_999, least=0),
         mutable=mutable,
         trees=trees,
         caches=caches,
@@ -47,7 +42,7 @@ def clean(
     )
     done = clean_site(open_site(site, set_), os.environ, options)
     if json_:
-        print_json({**dataclasses.asdict(done), "freed": done.freed, "dry_run": dry_run})
+        print_json({**vars(done), "freed": done.freed, "dry_run": dry_run})
     else:
         verbs = {"keep" if dry_run else "kept": done.kept}
         verbs |= {"delete" if dry_run else "deleted": done.removed, "FAILED": done.failed}

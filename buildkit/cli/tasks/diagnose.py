@@ -1,4 +1,3 @@
-import dataclasses
 import os
 import sys
 from collections.abc import Sequence
@@ -66,7 +65,7 @@ def diagnose(
             run = builds.last_proof(build)
             report = weigh(report, facts_of_build(build.record.lock, run.proof if run else None))
     if json_:
-        print_json(dataclasses.asdict(report))
+        print_json(report)
         return
     out, findings = console(), report.findings
     out.print(_OUTCOMES[report.outcome])

@@ -1,4 +1,3 @@
-import dataclasses
 import os
 
 from invoke.exceptions import Exit
@@ -28,9 +27,8 @@ def diff(a: str, b: str, site: str = "", all_: bool = False, json_: bool = False
     real = [difference for difference in found if difference.weight != "noise"]
     titles = [printable(view.title) for view in views]
     if json_:
-        listed = [dataclasses.asdict(difference) for difference in found]
         sides = {"a": titles[0], "b": titles[1], "same": not real}
-        print_json(sides | {"differences": listed[: len(real)], "noise": listed[len(real) :]})
+        print_json(sides | {"differences": found[: len(real)], "noise": found[len(real) :]})
     else:
         console().print(f"A: {titles[0]}\nB: {titles[1]}")
         print_differences(found, everything=all_)

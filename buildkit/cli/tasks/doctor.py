@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from invoke.exceptions import Exit
 
 from buildkit.cli.command import command
-from buildkit.cli.flags import open_site
-from buildkit.cli.render.output import console, print_json
+from buildkit.cli.flags import open_reporter, open_site
+from buildkit.cli.render.output import print_json
 from buildkit.errors import PreflightError
 
 
@@ -27,17 +27,13 @@ def doctor(
     Example: buildkit doctor --site vista --skip quota
     """
     from buildkit.cli.render.doctor import print_verdicts
-    from buildkit.cli.render.progress import ConsoleReporter
     from buildkit.pipeline.site_checks import examine_site
 
     manifest = open_site(site, set_, ref=ref, source=source, strategy=strategy)
-    reporter = ConsoleReporter(console(stderr=json_))
+    reporter = open_reporter(stderr=json_)
     verdicts = examine_site(manifest, os.environ, skip, reporter, container or None)
     if json_:
-        checks = [
-            {"name": name, "status": v.status, "detail": v.detail, "fix": v.fix, "output": v.output}
-            for name, v in verdicts.items()
-        ]
+        checks = [{"name": name, **vars(verdict)} for name, verdict in verdicts.items()]
         print_json({"site": manifest.name, "checks": checks})
     else:
         print_verdicts(manifest.name, verdicts)

@@ -3,8 +3,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from buildkit.cli.command import command
-from buildkit.cli.flags import absolute_path, open_site, site_in_use
-from buildkit.cli.render.output import console
+from buildkit.cli.flags import absolute_path, open_reporter, open_site, site_in_use
 from buildkit.errors import InputError
 
 
@@ -30,7 +29,6 @@ def env(
 
     Example: eval "$(buildkit env --site vista --venv ~/my-env)"
     """
-    from buildkit.cli.render.progress import ConsoleReporter
     from buildkit.pipeline import venvs
     from buildkit.pipeline.operations import activation_for
     from buildkit.releases.user_venvs import base_build_of
@@ -46,7 +44,7 @@ def env(
     if not venv and (move or export or restore):
         raise InputError("No environment was given.", fix="Add --venv FOLDER.")
     folder = absolute_path(venv) if venv else None
-    reporter = ConsoleReporter(console(stderr=True))
+    reporter = open_reporter(stderr=True)
     if folder and export:
         venvs.export_to_file(reporter, folder, absolute_path(export))
         return

@@ -3,7 +3,7 @@ import os
 from collections.abc import Sequence
 
 from buildkit.cli.command import command
-from buildkit.cli.flags import absolute_path, open_site
+from buildkit.cli.flags import absolute_path, open_reporter, open_site
 from buildkit.cli.render.output import console, own_command, print_json, size_text
 from buildkit.errors import InputError
 
@@ -37,7 +37,6 @@ def fetch(
     Example: buildkit fetch --site frontier
     """
     from buildkit.cli.render.outcome import run_and_show
-    from buildkit.cli.render.progress import ConsoleReporter
     from buildkit.offline.export import Destination, fetch_to
     from buildkit.pipeline.operations import build_site
     from buildkit.pipeline.options import BuildOptions
@@ -55,7 +54,7 @@ def fetch(
         run_and_show(operation, manifest, site, set_, json_)
         return
     folder, out = absolute_path(to), console(stderr=json_)
-    packed = fetch_to(folder, manifest, os.environ, destination, ConsoleReporter(out))
+    packed = fetch_to(folder, manifest, os.environ, destination, open_reporter(stderr=json_))
     if json_:
         print_json({"folder": folder, "bytes": packed.size, **packed.contents.model_dump()})
         return

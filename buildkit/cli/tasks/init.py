@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import dataclasses
 import os
 import re
 from pathlib import Path
@@ -64,13 +63,13 @@ def init(
     else:
         draft = draft_this_machine(os.environ, choices)
     path = None if output == "-" else file or user_sites(os.environ) / f"{name}.yaml"
+    text = draft.text()
     if path:
-        save_new(path, draft.text())
+        save_new(path, text)
     if json_:
-        lines = [dataclasses.asdict(remark) for remark in draft.remarks]
-        print_json({"path": path, "manifest": draft.text(), "fill_in": draft.gaps, "lines": lines})
+        print_json({"path": path, "manifest": text, "fill_in": draft.gaps, "lines": draft.remarks})
     elif not path:
-        print(draft.text(), end="")
+        print(text, end="")
     out = console(stderr=json_ or not path)
     _print_remarks(out, draft, from_script)
     if path:

@@ -2,7 +2,7 @@ import os
 from pathlib import Path
 
 from buildkit.cli.command import command
-from buildkit.cli.render.output import console
+from buildkit.cli.flags import open_reporter
 from buildkit.errors import InputError
 
 
@@ -14,7 +14,6 @@ def job(chain: str = "", name: str = "") -> None:
 
     Example: buildkit job --chain $WORK/buildkit/vista/jobs/ID --name prove
     """
-    from buildkit.cli.render.progress import ConsoleReporter
     from buildkit.pipeline.jobs.worker import run_job
 
     if not chain:
@@ -22,4 +21,4 @@ def job(chain: str = "", name: str = "") -> None:
             "--chain is missing.",
             fix="To start a build, use the `build` task. Its job scripts call this one.",
         )
-    run_job(Path(chain).absolute(), name, os.environ, ConsoleReporter(console()))
+    run_job(Path(chain).absolute(), name, os.environ, open_reporter())

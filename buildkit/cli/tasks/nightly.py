@@ -6,7 +6,8 @@ from pathlib import Path
 from invoke.exceptions import Exit
 
 from buildkit.cli.command import command
-from buildkit.cli.render.output import console, print_json
+from buildkit.cli.flags import open_reporter
+from buildkit.cli.render.output import print_json
 from buildkit.errors import InputError
 
 _DEFAULT_TIME = "02:00"
@@ -46,7 +47,6 @@ def nightly(
     Example: buildkit nightly --site vista --install-cron --at 02:30
     """
     from buildkit.cli.render.nightly import print_for_cron, print_removal, print_schedule
-    from buildkit.cli.render.progress import ConsoleReporter
     from buildkit.nightly import mail
     from buildkit.nightly.all_sites import NightlyRun
     from buildkit.nightly.delivery import WEBHOOK_VARIABLE, Recipients
@@ -83,7 +83,7 @@ def nightly(
         if not json_ and (notice.news or verbose):
             show(mail.text(notice))
 
-    reporter = ConsoleReporter(console(stderr=json_)) if verbose else Reporter()
+    reporter = open_reporter(stderr=json_) if verbose else Reporter()
     nights = NightlyRun(os.environ, recipients, reporter, show_notice, show)
     exit_code = nights.run(sites, options, Path(junit).expanduser() if junit else None)
     if json_:

@@ -1,10 +1,9 @@
-import dataclasses
 import os
 import sys
 from collections.abc import Sequence
 
 from buildkit.cli.command import command
-from buildkit.cli.flags import absolute_path
+from buildkit.cli.flags import absolute_path, open_reporter
 from buildkit.cli.render.output import console, print_json
 from buildkit.errors import BuildkitError, InputError
 
@@ -36,7 +35,6 @@ def reproduce(
 
     Example: buildkit reproduce ticket-4711.tar.gz
     """
-    from buildkit.cli.render.progress import ConsoleReporter
     from buildkit.cli.render.reproduce import print_preview, print_verdict
     from buildkit.support.reproduce import execution
     from buildkit.support.reproduce.plan import ReproductionRequest, plan_reproduction
@@ -52,9 +50,9 @@ def reproduce(
         if not dry_run:
             if not yes:
                 _confirm()
-            result = execution.reproduce(plan, ConsoleReporter(out))
+            result = execution.reproduce(plan, open_reporter(stderr=json_))
             document |= print_verdict(plan, result, out)
-            document["unmatched"] += map(dataclasses.asdict, result.unmatched)
+            document["unmatched"] += result.unmatched
     if json_:
         print_json(document)
 

@@ -2,8 +2,7 @@ import os
 from collections.abc import Sequence
 
 from buildkit.cli.command import command
-from buildkit.cli.flags import open_site, program_words, site_in_use
-from buildkit.cli.render.output import console
+from buildkit.cli.flags import open_reporter, open_site, program_words, site_in_use
 
 
 @command(
@@ -18,11 +17,10 @@ def shell(
 
     Example: buildkit shell --site vista --compile -- ninja -C build torch_cpu
     """
-    from buildkit.cli.render.progress import ConsoleReporter
     from buildkit.pipeline.shell import compile_time_runner, exec_in, run_time_runner
 
     manifest = open_site(site or site_in_use(), set_)
-    reporter = ConsoleReporter(console(stderr=True))
+    reporter = open_reporter(stderr=True)
     if compile_:
         runner = compile_time_runner(manifest, os.environ, build, reporter)
         exec_in(runner, program_words(), "compile", os.environ)

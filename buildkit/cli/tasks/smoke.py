@@ -1,16 +1,8 @@
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from buildkit.cli.command import command
 from buildkit.cli.flags import open_site
-
-if TYPE_CHECKING:
-    from buildkit.bench.cell import Cell
-    from buildkit.pipeline.events import Reporter
-    from buildkit.pipeline.outcome import Outcome
 
 
 @command(
@@ -31,9 +23,12 @@ def smoke(
 
     Example: buildkit smoke --site vista
     """
+    from buildkit.bench.cell import Cell
     from buildkit.bench.sessions import FullTable
     from buildkit.cli.render.outcome import run_and_show
+    from buildkit.pipeline.events import Reporter
     from buildkit.pipeline.operations import prove_build
+    from buildkit.pipeline.outcome import Outcome
 
     manifest = open_site(site, set_)
     cells: list[Cell] = []
