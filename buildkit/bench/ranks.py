@@ -22,9 +22,6 @@ class RankProgram:
     options: LaunchOptions
     log: Path
 
-    def with_algorithm(self, algorithm: str) -> RankProgram:
-        return replace(self, options=replace(self.options, algorithm=algorithm))
-
     def run(
         self, module: str, arguments: Sequence[str], *, timeout: float
     ) -> tuple[list[dict[str, Any]], int, Completed]:
@@ -43,11 +40,3 @@ class RankProgram:
                 check=False,
             )
             return reports, ready.ranks, done
-
-
-def at_least_two(
-    options: LaunchOptions, manifest: Manifest, environ: Mapping[str, str]
-) -> LaunchOptions:
-    """Puts two ranks on the host if `options` would start only one."""
-    with prepare_launch(manifest, environ, replace(options, skip_checks=True), ["true"]) as ready:
-        return options if ready.ranks > 1 else replace(options, per_node=2)

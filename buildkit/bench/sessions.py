@@ -9,11 +9,12 @@ from dataclasses import dataclass, field, replace
 from buildkit.bench.benchmark import AS_SET, AlgorithmResult, Measurement, interleave, measure
 from buildkit.bench.cell import Cell
 from buildkit.bench.matrix import check_operations
-from buildkit.bench.ranks import RankProgram, at_least_two
+from buildkit.bench.ranks import RankProgram
 from buildkit.errors import ProofError
 from buildkit.gpu import VENDORS
 from buildkit.launch.algorithms import select_algorithm
 from buildkit.launch.options import LaunchOptions
+from buildkit.launch.preparation import prepare_launch
 from buildkit.launch.runtime import Runtime, open_runtime
 from buildkit.pipeline.events import Reporter
 from buildkit.pipeline.step_log import StepLog, recorded_run
@@ -88,7 +89,8 @@ class BenchSession:
     ) -> list[Measurement]:
         with self.steps.step("bench", ProofError.exit_code) as step:
             step.detail = series
-            ranks = replace(self.ranks.with_algorithm(algorithm), log=step.log)
+            options = replace(self.ranks.options, algorithm=algorithm)
+            ranks = replace(self.ranks, options=options, log=step.log)
             return measure(ranks, backend, operations, largest, on_gpu=self._on_gpu, series=series)
 
 
@@ -101,7 +103,9 @@ def open_session(
     if not options.ignores_active:
         reporter.note(f"Using build {runtime.build.id}.")
     options = replace(options, build=runtime.build.id, ignores_active=True)
-    options = at_least_two(options, manifest, environ)
+    with prepare_launch(manifest, environ, replace(options, skip_checks=True), ["true"]) as ready:
+        if ready.ranks < 2:
+            options = replace(options, per_node=2)
     with recorded_run(runtime.layout, "collectives") as run:
         run.build = runtime.build.id
         yield BenchSession(

@@ -192,21 +192,15 @@ def _old_logs(site: Site, layout: Layout, kept: Iterable[Build]) -> list[Item]:
 
 def _stale(site: Site, layout: Layout, environ: Mapping[str, str]) -> Iterator[Item]:
     longest = longest_job(site)
-    launch_ages = {
+    ages = {
         layout.builds.with_name("launches"): longest if site.scheduler else _AGE_WITHOUT_TIME_LIMIT,
         user_cache(environ) / "launches": _AGE_WITHOUT_TIME_LIMIT,
     }
-    for path in leftovers.half_deleted(layout, launch_ages):
-        yield Item.of("scratch", path, "an earlier `clean` began to delete it")
-    for path in leftovers.scratch(layout, max(longest, _SHORTEST_SCRATCH_AGE)):
-        yield Item.of("scratch", path, "left by a killed run")
-    copies = (leftovers.tool_copies, leftovers.replaced_commands)
-    for copy in (copy for find in copies for copy in find(layout, _AGE_WITHOUT_TIME_LIMIT)):
+    for kind, path, why in leftovers.stale(layout, max(longest, _SHORTEST_SCRATCH_AGE), ages):
+        yield Item.of(kind, path, why)
+    for copy in leftovers.tool_copies(layout, _AGE_WITHOUT_TIME_LIMIT):
         item = Item.of("cache", copy, "a copy of buildkit that no job has used for a month")
         yield replace(item, paths=(copy, copy.with_suffix(".json")))
-    for parent, age in launch_ages.items():
-        for path in leftovers.launches(parent, age):
-            yield Item.of("launch", path, "left by a killed launch")
 
 
 def _why_cache_stays(

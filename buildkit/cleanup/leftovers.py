@@ -8,9 +8,10 @@ import re
 import secrets
 import stat
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import timedelta
 from pathlib import Path
+from typing import Literal
 
 from buildkit.files import remove
 from buildkit.pipeline.steps import STEP_NAMES
@@ -22,6 +23,7 @@ _DISCARDED = r"\..+\.[0-9a-f]{8}\.deleting"
 #: From files.scratch_beside, and from doctor's test programs.
 _SCRATCH = r"\..+\.[0-9a-f]{8}\.part|\.buildkit-[a-z0-9_]{8}"
 _LAUNCH = r"[0-9a-f]{8}"
+_COPY = r"[0-9a-f]{16}"
 _TREE = r"(full|backend)-(none|cuda|rocm)"
 _CACHE = r"mirrors|snapshots|packages|compiled|venvs|downloads|s?ccache"
 _RUN = r"\d{8}-\d{6}\.\d{3}-[a-z]+-[0-9a-f]{4}"
@@ -71,45 +73,38 @@ def _is_older(path: Path, age: timedelta) -> bool:
         return False
 
 
-def _working_folders(layout: Layout) -> list[Path]:
-    stores = list(caches(layout))
-    return [
-        *(
-            layout.releases,
-            layout.builds.parent,
-            layout.builds,
-            layout.jobs,
-            *(layout.builds.with_name(name) for name in ("packages", "tools")),
-            *_matching(_RUN, [layout.runs]),
-        ),
+def stale(
+    layout: Layout, scratch_age: timedelta, launch_ages: Mapping[Path, timedelta]
+) -> Iterator[tuple[Literal["scratch", "launch"], Path, str]]:
+    """What killed runs left, each with its kind and why it can go."""
+    stores, home = list(caches(layout)), layout.builds.parent
+    folders = [
+        *(layout.releases, home, layout.builds, layout.jobs, home / "packages", home / "tools"),
+        *_matching(_RUN, [layout.runs]),
         *(layout.workspace, layout.trees, *trees(layout)),
         *(layout.cache, layout.cache / "tools", *stores, *_matching(r".+\.git", stores)),
     ]
-
-
-def half_deleted(layout: Layout, launch_parents: Iterable[Path]) -> Iterator[Path]:
-    return _matching(_DISCARDED, [*_working_folders(layout), *launch_parents])
-
-
-def scratch(layout: Layout, age: timedelta) -> Iterator[Path]:
-    """Goes by age, because other sites' runs and `bench` do not hold this site's lock."""
-    return (path for path in _matching(_SCRATCH, _working_folders(layout)) if _is_older(path, age))
-
-
-def launches(parent: Path, age: timedelta) -> Iterator[Path]:
-    return (path for path in _matching(_LAUNCH, [parent]) if _is_older(path, age))
+    for path in _matching(_DISCARDED, [*folders, *launch_ages]):
+        yield "scratch", path, "an earlier `clean` began to delete it"
+    # This goes by age, because other sites' runs and `bench` do not hold this site's lock.
+    for path in _matching(_SCRATCH, folders):
+        if _is_older(path, scratch_age):
+            yield "scratch", path, "left by a killed run"
+    for path in _matching(_LAUNCH, launch_ages):
+        if _is_older(path, launch_ages[path.parent]):
+            yield "launch", path, "left by a killed launch"
 
 
 def tool_copies(layout: Layout, age: timedelta) -> Iterator[Path]:
-    """They are not among `caches`, since a queued launch needs one and holds no lock."""
-    copies = _matching(r"[0-9a-f]{16}", [layout.cache / "tools"])
-    return (copy for copy in copies if _is_older(copy.with_suffix(".json"), age))
+    """The copies of buildkit that jobs, or the site's module, stopped using at least `age` ago.
 
-
-def replaced_commands(layout: Layout, age: timedelta) -> Iterator[Path]:
-    """The copies of buildkit that the site's module stopped using at least `age` ago."""
+    They are not among `caches`, since a queued launch needs one and holds no lock.
+    """
+    for copy in _matching(_COPY, [layout.cache / "tools"]):
+        if _is_older(copy.with_suffix(".json"), age):
+            yield copy
     command = layout.builds.with_name("bin") / "buildkit"
-    for copy in _matching(r"[0-9a-f]{16}", [layout.builds.with_name("tools")]):
+    for copy in _matching(_COPY, [layout.builds.with_name("tools")]):
         if _is_older(command, age) and copy.name not in command.read_text(errors="replace"):
             yield copy
 

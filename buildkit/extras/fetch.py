@@ -106,7 +106,7 @@ class ExtraPinner:
         dependencies = [*recipe.dependencies, *extra.dependencies]
         if extra.prebuilt:
             return _Draft(bare, (), [f"{name}=={origin}" if origin else name, *dependencies])
-        source = self._repeat(old.source, origin) if old and old.source else self._pin(name, origin)
+        source = self._source(name, origin, old.source if old else None)
         if isinstance(origin, Source) and (warning := fallback_warning(origin, source)):
             self.reporter.note(warning)
         if left := [what for key, what in recipe.downloads.items() if key not in extra.env]:
@@ -136,7 +136,11 @@ class ExtraPinner:
             [*declared_dependencies(project), *dependencies],
         )
 
-    def _pin(self, name: str, origin: Source | str | None) -> SourcePin:
+    def _source(self, name: str, origin: Source | str | None, old: SourcePin | None) -> SourcePin:
+        if old and isinstance(origin, Source):
+            return repeat_source(old, origin, self.access)
+        if old:
+            return repeat_sdist(old, self.python, self.access)
         if name in self.offline_sources:
             return self.offline_sources[name]
         if isinstance(origin, Source):
@@ -146,11 +150,6 @@ class ExtraPinner:
         return pin_sdist(
             name, origin or kept, self.python, self.access, take_newest=self.take_newest
         )
-
-    def _repeat(self, old: SourcePin, origin: Source | str | None) -> SourcePin:
-        if isinstance(origin, Source):
-            return repeat_source(old, origin, self.access)
-        return repeat_sdist(old, self.python, self.access)
 
     def _project(self, source: SourcePin, folder: str, patches: Sequence[Patch] = ()) -> Project:
         read = as_patched(partial(read_source_file, source, self.access), patches, self.access)

@@ -33,6 +33,7 @@ _SWITCHES = dict.fromkeys(("1", "ON", "TRUE", "YES", "Y"), "1") | dict.fromkeys(
 )
 _INHERITED_PATH = re.compile(rf"\$\{{({'|'.join(SEARCH_PATHS)})(:-)?\}}")
 _SUBFOLDER = re.compile(r"/(bin|lib|lib64|include)/?$")
+_NCCL = ("NCCL_INCLUDE_DIR", "NCCL_LIB_DIR", "NCCL_ROOT", "NCCL_HOME")
 #: A folder on PATH with such a name chooses this home.
 _ON_PATH = {"MPI_HOME": "(?<!co)mpi|mvapich|hpcx", "CUDA_HOME": "cuda", "ROCM_PATH": "rocm"}
 #: Other exported variables that the script reads itself are taken for its own.
@@ -72,12 +73,10 @@ class _Import:
         self._place("compilers.cxx", "CMAKE_CXX_COMPILER", "CXX")
         self._mpi()
         if not self._is("USE_SYSTEM_NCCL", "1"):
-            for name in {"NCCL_INCLUDE_DIR", "NCCL_LIB_DIR", "NCCL_ROOT", "NCCL_HOME"} & {
-                *self._left
-            }:
+            for name in self._left.keys() & _NCCL:
                 reason = "PyTorch ignores this without USE_SYSTEM_NCCL=1. To use it, set nccl.home."
                 self._corrected(self._left.pop(name), f"Left out: {reason}")
-        self._library("nccl", "NCCL_INCLUDE_DIR", "NCCL_LIB_DIR", "NCCL_ROOT", "NCCL_HOME")
+        self._library("nccl", *_NCCL)
         self._library("cudnn", "CUDNN_INCLUDE_DIR", "CUDNN_LIB_DIR", "CUDNN_ROOT", "CUDNN_HOME")
         if jobs := self._left.pop("MAX_JOBS", None):
             was = f"The script had {jobs.value}." if jobs.value.isdigit() else ""

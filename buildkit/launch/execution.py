@@ -14,7 +14,7 @@ from buildkit.launch.streams import joined_output, send_stdin
 from buildkit.process import Runner
 from buildkit.releases.leases import lease_to_job
 from buildkit.schedulers import batch_system
-from buildkit.schedulers.allocation import current_allocation
+from buildkit.schedulers.allocation import Allocation, current_allocation
 from buildkit.store.runs import now
 
 
@@ -76,12 +76,10 @@ class ForegroundLaunch:
                     stderr = stack.enter_context(output)
                 return runner.attach(ready.argv, stdin=stdin, stderr=stderr)
         finally:
-            if relay.stopped_for_limit and self._requeues:
-                self._plan_requeue(ready, runner)
+            if job and relay.stopped_for_limit and self._requeues:
+                self._plan_requeue(job, ready, runner)
 
-    def _plan_requeue(self, ready: ReadyLaunch, runner: Runner) -> None:
-        job = self._job
-        assert job
+    def _plan_requeue(self, job: Allocation, ready: ReadyLaunch, runner: Runner) -> None:
         batch = batch_system(job.scheduler, runner)
         done = batch.times_requeued(self._environ)
         if done >= self._requeues:

@@ -11,7 +11,6 @@ from pathlib import Path
 from buildkit.gpu import VENDORS
 from buildkit.launch.algorithms import select_algorithm
 from buildkit.launch.containers import Container, forced_names
-from buildkit.launch.cores import CoreLayout, rankfile_text
 from buildkit.launch.folder import LaunchFolder, check_fits, encode
 from buildkit.launch.launchers import Launcher, RankRequest
 from buildkit.launch.options import LaunchOptions
@@ -83,13 +82,6 @@ class LaunchJob:
         argv = [*self.launcher_command, *wrapper, *map(encode, words)]
         check_fits(argv)
         return argv
-
-    def files(self, layouts: Mapping[str, CoreLayout]) -> dict[str, str]:
-        """The host file and the rank file, by name."""
-        return {
-            self.folder.hostfile.name: self.launcher.hostfile_text(self.placement),
-            self.folder.rankfile.name: rankfile_text(self.placement, layouts),
-        }
 
     def description(self, **more: object) -> str:
         """Returns the launch as JSON, for the helper programs that run on each host."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from buildkit.errors import InputError, PreflightError
 from buildkit.gpu import VENDORS
 from buildkit.launch.checks import Report, check_hosts, core_layouts
-from buildkit.launch.cores import CoreLayout
+from buildkit.launch.cores import CoreLayout, rankfile_text
 from buildkit.launch.detection import find_launcher, presumed_launcher
 from buildkit.launch.folder import LaunchFolder, launch_folder
 from buildkit.launch.hosts import allocated_hosts
@@ -127,7 +127,10 @@ def prepare_launch(
         job = _with_rendezvous(job, reports, options)
         core_layout = layouts.get(placement.hosts[0])
         is_unbound = options.all_cores or launcher.binds
-        files = job.files({} if is_unbound else layouts)
+        files = {
+            folder.hostfile.name: launcher.hostfile_text(placement),
+            folder.rankfile.name: rankfile_text(placement, {} if is_unbound else layouts),
+        }
         is_framed = options.foreground and len(placement.hosts) > 1
         streams = StreamSettings(
             framed=is_framed and launcher.passes_output_unchanged(job.launcher_env),

@@ -19,6 +19,8 @@ from buildkit.mpi.recipe import BuiltMpi
 from buildkit.payload.build_patterns import MPI_LIBRARY
 from buildkit.site import model
 
+_SYSTEM_FOLDER = re.compile(r"(/usr)?/lib(64|/\w+-linux-gnu)?")
+
 
 class MpiWrapper(Frozen):
     path: str
@@ -50,7 +52,7 @@ class FoundMpi(Frozen):
         """The folders that the loader would not search by itself."""
         files = [self.library, *self.cxx.libraries.values(), *filter(None, [self.gtl])]
         folders = dict.fromkeys(str(Path(file).parent) for file in files)
-        return [folder for folder in folders if not is_system_library_folder(folder)]
+        return [folder for folder in folders if not _SYSTEM_FOLDER.fullmatch(folder)]
 
     @property
     def search_paths(self) -> dict[str, str]:
@@ -72,10 +74,6 @@ class FoundMpi(Frozen):
     def gtl_link_flags(self) -> list[str]:
         # Nothing calls the library by name, so --as-needed would drop it.
         return [f"-Wl,--push-state,--no-as-needed,{self.gtl},--pop-state"] if self.gtl else []
-
-
-def is_system_library_folder(folder: str) -> bool:
-    return re.fullmatch(r"(/usr)?/lib(64|/\w+-linux-gnu)?", folder) is not None
 
 
 def find_mpi(wanted: model.Mpi, vendor: GpuVendor | None, environment: Environment) -> FoundMpi:

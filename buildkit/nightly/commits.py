@@ -16,15 +16,13 @@ _DEEPEST_FETCH = 1000
 _FETCH_SECONDS = 120
 
 
-def commits_between(
-    old: str, new: str, source: Source, access: Access
-) -> tuple[list[Commit], int] | None:
-    """The newest commits in old..new, and the number of all. None if git cannot tell."""
+def commits_between(old: str, new: str, source: Source, access: Access) -> tuple[list[Commit], int]:
+    """The newest commits in old..new, and the number of all. Raises if git cannot tell."""
     if source.path:
         return _log(old, new, access.runner.with_cwd(Path(source.path)))
     url = source.git or (source.fallback and source.fallback.git)
     if not url:
-        return None
+        return [], 0
     mirror = Mirror(url, access)
     if mirror.probe("merge-base", old, new).ok:
         return _log(old, new, access.runner.with_env({"GIT_DIR": str(mirror.path)}))
@@ -33,11 +31,9 @@ def commits_between(
         return _log(old, new, access.runner.with_env({"GIT_DIR": str(partial.path)}))
 
 
-def _log(old: str, new: str, runner: Runner) -> tuple[list[Commit], int] | None:
+def _log(old: str, new: str, runner: Runner) -> tuple[list[Commit], int]:
     shape = ["--no-show-signature", "--encoding=UTF-8", "--format=%H%n%an%n%s"]
-    done = runner.capture(["git", "log", "-z", *shape, f"{old}..{new}", "--"], check=False)
-    if not done.ok:
-        return None
+    done = runner.capture(["git", "log", "-z", *shape, f"{old}..{new}", "--"])
     text = os.fsencode(done.stdout).decode(errors="replace")
     entries = [entry.split("\n", 2) for entry in text.split("\0") if entry]
     listed = [Commit(id=id_, author=by, subject=says) for id_, by, says in entries[:_LISTED]]

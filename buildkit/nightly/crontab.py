@@ -62,10 +62,7 @@ class Crontab:
     @classmethod
     def read(cls, program: str, runner: Runner) -> Crontab:
         """Only "no crontab" counts as empty. A table that cannot be read must not be replaced."""
-        try:
-            done = runner.capture([program, "-l"], check=False)
-        except CommandError as error:
-            raise PreflightError(error.message) from error
+        done = runner.capture([program, "-l"], check=False)
         if not done.ok and "no crontab for" not in done.output:
             raise PreflightError(f"`{program} -l` {done.ending}: {' '.join(done.output.split())}")
         text = done.stdout.removesuffix("\n") if done.ok else ""
@@ -129,7 +126,7 @@ def open_tables(wanted: str, runner: Runner) -> list[Crontab]:
     for program in ("crontab", "scrontab") if wanted == "auto" else (wanted,):
         try:
             tables.append(Crontab.read(program, runner))
-        except PreflightError as error:
+        except (CommandError, PreflightError) as error:
             refusals.append(error.message)
     if not tables:
         raise PreflightError(

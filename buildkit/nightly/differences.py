@@ -13,7 +13,7 @@ from buildkit.lock.changes import Change, changed_inputs
 from buildkit.lock.lockfile import LockFile
 from buildkit.machine.environment import Environment
 from buildkit.nightly.commits import commits_between
-from buildkit.nightly.nights import Commit, Night
+from buildkit.nightly.nights import Night
 from buildkit.pipeline.autodetect import autodetected_host
 from buildkit.site.layout import Layout
 from buildkit.site.manifest import Manifest
@@ -64,8 +64,12 @@ def find_differences(
         changes += [str(Change(name, then.get(name), system.get(name))) for name in differing]
     if new and night.outcome != "unchanged":
         facts["reasons"] = _reasons(before, old, new)
-    if old and new and (found := _commits(old, new, manifest, environ, layout)):
-        facts["commits"], facts["commit_count"] = found
+    first, last = old.source.commit if old else None, facts["commit"]
+    if first and last and first != last:
+        source = manifest.resolve(environ)[0].source  # The lock file omits the credentials.
+        access = Access(layout.cache, Environment(environ).runner())
+        with contextlib.suppress(BuildkitError):  # The reasons still name both commits.
+            facts["commits"], facts["commit_count"] = commits_between(first, last, source, access)
     return facts | {"machine_changes": changes}
 
 
@@ -76,20 +80,6 @@ def _reasons(before: Build | None, old: LockFile | None, new: LockFile) -> list[
         return [str(change) for change in changes]
     damage = before.damage()
     return [f"build {before.id} is damaged: {damage}"] if damage else []
-
-
-def _commits(
-    old: LockFile, new: LockFile, manifest: Manifest, environ: Mapping[str, str], layout: Layout
-) -> tuple[list[Commit], int] | None:
-    first, last = old.source.commit, new.source.commit
-    if not first or not last or first == last:
-        return None
-    source = manifest.resolve(environ)[0].source  # The lock file omits the credentials.
-    access = Access(layout.cache, Environment(environ).runner())
-    try:
-        return commits_between(first, last, source, access)
-    except BuildkitError:
-        return None  # The reasons still name both commits.
 
 
 def _system_facts() -> dict[str, str]:

@@ -155,14 +155,11 @@ def _checked(flag: str, text: str, pattern: str, example: str) -> str:
     return text
 
 
-def _version_named(names: str, texts: Sequence[str]) -> str | None:
-    """Finds a version in text such as `load python3/3.11.8` or `/usr/bin/python3.12`."""
-    found = re.findall(rf"\b(?:{names})[/-]?(\d\d?\.\d+)", " ".join(texts), re.IGNORECASE)
+def _version_named(names: str, site: Site, path: str | None) -> str | None:
+    """Finds a version in a module or path, such as `load python3/3.11.8` or `/bin/python3.12`."""
+    loads = [command for command in site.modules if not command.startswith(("unload", "unuse"))]
+    found = re.findall(rf"\b(?:{names})[/-]?(\d\d?\.\d+)", " ".join([*loads, path or ""]), re.I)
     return found[-1] if found else None
-
-
-def _loads(site: Site) -> list[str]:
-    return [command for command in site.modules if not command.startswith(("unload", "unuse"))]
 
 
 def _targets(site: Site, destination: Destination, environment: Environment) -> list[Target]:
@@ -172,7 +169,7 @@ def _targets(site: Site, destination: Destination, environment: Environment) -> 
     # By default a full build fetches packages for two CPU types. They are small, and a wrong guess
     # would cost a second transfer.
     archs = archs or [*_ARCHS[:2]] * (site.build.is_full) or [platform.machine()]
-    named = _version_named("python3?", [*_loads(site), site.python or ""])
+    named = _version_named("python3?", site, site.python)
     versions = destination.pythons or [named or find_python(None, environment).version]
     pythons = [_checked("--python", v, r"3\.[1-9]\d(\.\d+)?", "3.12")[:4] for v in versions]
     return [Target(arch=a, python=p) for a in dict.fromkeys(archs) for p in dict.fromkeys(pythons)]
@@ -183,7 +180,7 @@ def _toolkit(site: Site, destination: Destination) -> str | None:
         version = _checked("--toolkit", destination.toolkit, r"\d+\.\d+(\.\d+)?", "12.6")
         return ".".join(version.split(".")[:2])
     vendor, build = site.gpu.vendor, site.build
-    named = _version_named(rf"{vendor}(?:toolkit)?", [*_loads(site), site.gpu.home or ""])
+    named = _version_named(rf"{vendor}(?:toolkit)?", site, site.gpu.home)
     is_chosen = re.search(r"\+|\.whl$|^installed$", build.torch or "")
     if not named and vendor in VENDORS and not build.is_full and not is_chosen:
         raise InputError(
@@ -302,8 +299,19 @@ class _Downloader:
         )
 
     def _download(self, arguments: Sequence[str], folder: Path) -> None:
+        # pip takes each tag literally, and not as "this or older".
+        tags = [f"manylinux_2_{minor}" for minor in range(self.glibc, 4, -1)]
+        tags += ["manylinux2014", "manylinux2010", "manylinux1", "linux"]
+        # A package may exclude the early patch releases of a Python version.
+        arch, latest = self.target.arch, f"{self.target.python}.99"
+        command: list[str | Path] = [
+            *(sys.executable, "-I", shipped.PAYLOAD / "foreign_pip.py", arch, latest, "download"),
+            *("--disable-pip-version-check", "--no-input", "--only-binary=:all:"),
+            *("--implementation=cp", f"--python-version={latest}"),
+            *(f"--platform={tag}_{arch}" for tag in tags),
+        ]
         with pip_logins(arguments, self.runner.with_cwd(folder)) as (public, runner):
-            done = runner.run([*self._command(), *public], timeout=3600, check=False)
+            done = runner.run([*command, *public], timeout=3600, check=False)
         if not done.ok:
             lacking = re.search("No matching distribution found for (.+)", done.output)
             raise CommandError(
@@ -313,17 +321,3 @@ class _Downloader:
                 "your own is taken from a folder named in PIP_FIND_LINKS.",
                 output=done.output,
             )
-
-    def _command(self) -> list[str | Path]:
-        arch, python = self.target.arch, self.target.python
-        # pip takes each tag literally, and not as "this or older".
-        tags = [f"manylinux_2_{minor}" for minor in range(self.glibc, 4, -1)]
-        tags += ["manylinux2014", "manylinux2010", "manylinux1", "linux"]
-        # A package may exclude the early patch releases of a Python version.
-        latest = f"{python}.99"
-        return [
-            *(sys.executable, "-I", shipped.PAYLOAD / "foreign_pip.py", arch, latest, "download"),
-            *("--disable-pip-version-check", "--no-input", "--only-binary=:all:"),
-            *("--implementation=cp", f"--python-version={latest}"),
-            *(f"--platform={tag}_{arch}" for tag in tags),
-        ]

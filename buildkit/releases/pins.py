@@ -13,7 +13,7 @@ from buildkit.errors import InputError
 from buildkit.files import printable
 from buildkit.formats import Stored
 from buildkit.releases.site_copy import owner_command
-from buildkit.releases.user_venvs import pinned_by, pins_of_missing_venvs
+from buildkit.releases.user_venvs import venv_pins
 from buildkit.store.builds import Build
 from buildkit.store.permissions import share
 
@@ -47,7 +47,7 @@ def add_pin(build: Build, user: str, why: str, *, replace: bool = True) -> None:
 
 def remove_pin(build: Build, user: str) -> None:
     """Removes the user's own pin, and those of the user's environments that are gone."""
-    missing = [pin for pin in pins_of_missing_venvs(build) if _belongs_to(pin, user)]
+    missing = [pin for pin, _, there in venv_pins(build) if not there and _belongs_to(pin, user)]
     if not (pins := [pin for pin in (_path(build, user), *missing) if pin.exists()]):
         raise InputError(
             f"{user} has no pin on build {build.id}.",
@@ -74,8 +74,13 @@ def _belongs_to(pin: Path, user: str) -> bool:
 
 
 def pins_of(build: Build) -> list[str]:
-    """The users who pinned the build, and the environments that may depend on it."""
-    return [*map(_describe, sorted(build.pins.glob("by-*.json"))), *pinned_by(build)]
+    """The users who pinned the build, and the environments that may depend on it.
+
+    One that is no longer at its path still counts, since a move looks just like a deletion.
+    """
+    note = f"(moved or deleted; if it was deleted, run `buildkit unpin --build {build.id}`)"
+    venvs = (venv if is_there else f"{venv} {note}" for _, venv, is_there in venv_pins(build))
+    return [*map(_describe, sorted(build.pins.glob("by-*.json"))), *venvs]
 
 
 def _describe(path: Path) -> str:

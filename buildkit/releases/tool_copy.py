@@ -12,14 +12,12 @@ import sysconfig
 from importlib import metadata
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
 from buildkit import shipped
 from buildkit.errors import ProofError
 from buildkit.files import digest_of, file_digest, list_files, remove, write_atomically
 from buildkit.machine.tools import Python
 from buildkit.process import Runner
+from buildkit.releases.venv_constraints import requirements_of
 from buildkit.store.inventory import Inventory, is_complete
 from buildkit.store.permissions import make_shared_folder, share, share_tree
 from buildkit.store.wheel_install import site_packages
@@ -95,8 +93,5 @@ def _requirements() -> dict[str, metadata.Distribution]:
                 "is not installed.",
                 fix="Install buildkit with pip, or run it as ./invoke.",
             ) from None
-        for wanted in map(Requirement, found[name].requires or ()):
-            applies = not wanted.marker or wanted.marker.evaluate({"extra": ""})
-            if applies and canonicalize_name(wanted.name) not in names:
-                names.append(canonicalize_name(wanted.name))
+        names += sorted({need.name for need in requirements_of(found[name])} - set(names))
     return {name: found[name] for name in names[1:]}

@@ -6,10 +6,7 @@ import contextlib
 import os
 import shlex
 from collections.abc import Iterator
-from importlib.metadata import Distribution
 from pathlib import Path
-
-from packaging.requirements import InvalidRequirement, Requirement
 
 from buildkit.errors import InputError
 from buildkit.files import digest_of, printable, remove, write_atomically
@@ -20,6 +17,7 @@ from buildkit.releases.venv_constraints import (
     CONSTRAINTS,
     compiled_versions,
     own_packages,
+    requirements_of,
     write_constraints,
     write_placeholders,
 )
@@ -140,7 +138,7 @@ def move_overlay(venv: Path, old: Build, new: Build, runner: Runner) -> list[str
             f'--build {new.id} --venv ~/new-env)"',
         )
     own, versions = own_packages(venv), compiled_versions(new)
-    needs = [(name, need) for name, one in own.items() for need in _requirements(one)]
+    needs = [(name, need) for name, one in own.items() for need in requirements_of(one)]
     unmet = [
         f"{name} needs {need.name}{need.specifier}"
         for name, need in needs
@@ -161,13 +159,6 @@ def move_overlay(venv: Path, old: Build, new: Build, runner: Runner) -> list[str
         _unpin(venv, old)
     on_torch = {name for name, need in needs if need.name == "torch"}
     return sorted(n for n in on_torch if any(f.suffix == ".so" for f in own[n].files or ()))
-
-
-def _requirements(package: Distribution) -> Iterator[Requirement]:
-    for line in package.requires or ():
-        with contextlib.suppress(InvalidRequirement):
-            if not (need := Requirement(line)).marker or need.marker.evaluate({"extra": ""}):
-                yield need
 
 
 def _pin_path(venv: Path, build: Build) -> Path:
@@ -199,34 +190,15 @@ def unpinnable_error(build: Build, error: OSError) -> InputError:
     )
 
 
-def pinned_by(build: Build) -> list[str]:
-    """The environments that may depend on the build.
-
-    One that is no longer at its path still counts, since a move looks just like a deletion.
-    """
-    note = f"(moved or deleted; if it was deleted, run `buildkit unpin --build {build.id}`)"
-    return [
-        venv if is_there else f"{venv} {note}"
-        for venv, is_there in (_venv(pin, build) for pin in _pins(build))
-    ]
-
-
-def pins_of_missing_venvs(build: Build) -> list[Path]:
-    return [pin for pin in _pins(build) if not _venv(pin, build)[1]]
-
-
-def _pins(build: Build) -> list[Path]:
-    return sorted(build.pins.glob(f"{'[0-9a-f]' * 16}.json"))
-
-
-def _venv(pin: Path, build: Build) -> tuple[str, bool]:
-    """The pin's environment, and whether it is still there."""
-    name = str(pin)
-    try:
-        if not pin.is_file() or not (overlay := Overlay.load_if_intact(pin)):
-            return name, False
-        name = printable(overlay.venv)
-        base = base_build_of(Path(overlay.venv))
-        return name, base is not None and base.prefix.resolve() == build.prefix.resolve()
-    except (OSError, InputError, ValueError):  # Another user's, so it may well be there.
-        return name, True
+def venv_pins(build: Build) -> Iterator[tuple[Path, str, bool]]:
+    """Each pin of an environment, with that environment's path and whether it is still there."""
+    for pin in sorted(build.pins.glob(f"{'[0-9a-f]' * 16}.json")):
+        name, is_there = str(pin), False
+        try:
+            if pin.is_file() and (overlay := Overlay.load_if_intact(pin)):
+                name = printable(overlay.venv)
+                base = base_build_of(Path(overlay.venv))
+                is_there = base is not None and base.prefix.resolve() == build.prefix.resolve()
+        except (OSError, InputError, ValueError):  # Another user's, so it may well be there.
+            is_there = True
+        yield pin, name, is_there

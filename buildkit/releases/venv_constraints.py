@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -31,6 +34,15 @@ def packages_in(venv: Path) -> dict[str, Distribution]:
 def own_packages(venv: Path) -> dict[str, Distribution]:
     """Those that the user installed."""
     return {n: one for n, one in packages_in(venv).items() if not _is_placeholder(one)}
+
+
+def requirements_of(package: Distribution) -> Iterator[Requirement]:
+    """Those that apply here without any extra, by their canonical names."""
+    for line in package.requires or ():
+        with contextlib.suppress(InvalidRequirement):
+            if not (need := Requirement(line)).marker or need.marker.evaluate({"extra": ""}):
+                need.name = canonicalize_name(need.name)
+                yield need
 
 
 def _is_placeholder(package: Distribution) -> bool:

@@ -68,15 +68,12 @@ class ExportedVenv(Stored):
         try:
             runner.run([*command, *self.packages], timeout=3600)
         except CommandError as error:
+            last_lines = map(printable, error.output.strip().splitlines()[-5:])
             raise SourceError(
-                "\n".join(["pip could not install the packages:", *_last_lines(error.output)]),
+                "\n".join(["pip could not install the packages:", *last_lines]),
                 fix="Run this on a host where pip can reach the package index, or remove the "
                 "failing package from the list `packages` in the exported file.",
             ) from error
-
-
-def _last_lines(output: str) -> list[str]:
-    return [printable(line) for line in output.strip().splitlines()[-5:]]
 
 
 def export_venv(venv: Path, build: Build, file: Path) -> ExportedVenv:

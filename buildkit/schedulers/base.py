@@ -32,7 +32,7 @@ State = Literal[
 ]
 ANSWER_SECONDS = 120
 #: How Slurm, PBS and sites' own filters say that a user has too many jobs.
-_JOB_LIMIT = re.compile(r"MaxSubmit|GrpSubmit|too many .*jobs|would exceed|number of jobs", re.I)
+JOB_LIMIT = re.compile(r"MaxSubmit|GrpSubmit|too many .*jobs|would exceed|number of jobs", re.I)
 CORRECT_SETTINGS = "Check the partition, time and options under `scheduler` in the manifest."
 
 
@@ -213,8 +213,6 @@ class BatchSystem(abc.ABC):
         fix = CORRECT_SETTINGS
         if re.search("account(?!ing)|project|allocation name", output, re.I):
             fix = "Give an account that you may charge, with --account or scheduler.account."
-        elif "Could not establish a configuration source" in output:
-            fix = "Slurm is not set up on this host. Run this on a login node."
         return PreflightError(f"{self.submitter} refuses the job: {output}", fix=fix)
 
     @abc.abstractmethod
@@ -243,10 +241,6 @@ class BatchSystem(abc.ABC):
 
 def number_in(environ: Mapping[str, str], name: str) -> int:
     return int(environ[name]) if environ.get(name, "").isdigit() else 0
-
-
-def is_job_limit(refusal: BuildkitError) -> bool:
-    return _JOB_LIMIT.search(refusal.message) is not None
 
 
 def _quoted(word: str) -> str:

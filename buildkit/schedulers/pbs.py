@@ -148,7 +148,8 @@ class Pbs(BatchSystem):
 
 
 def _ended_already(done: Completed) -> bool:
-    return not done.ok and _ENDED_ALREADY.search(done.stderr) is not None
+    complaints = done.stderr.strip().splitlines()
+    return not done.ok and bool(complaints) and all(map(_ENDED_ALREADY.search, complaints))
 
 
 def _state(attributes: Mapping[str, str]) -> JobState:

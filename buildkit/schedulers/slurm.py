@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from buildkit.errors import CommandError, InputError, PreflightError
+from buildkit.errors import BuildkitError, CommandError, InputError, PreflightError
 from buildkit.machine.environment import Environment
 from buildkit.process import Completed
 from buildkit.schedulers.base import (
@@ -200,6 +200,12 @@ class Slurm(BatchSystem):
         if not done.ok or not ids:
             raise self.refusal(done)
         return ids[-1]
+
+    def refusal(self, done: Completed) -> BuildkitError:
+        error = super().refusal(done)
+        if "Could not establish a configuration source" in done.output:
+            error.fix = "Slurm is not set up on this host. Run this on a login node."
+        return error
 
     def _sbatch(self, shape: JobShape, words: list[str], environ: Mapping[str, str]) -> Completed:
         chosen = [key for key in ("partition", "account", "qos") if getattr(shape.settings, key)]

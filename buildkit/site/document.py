@@ -79,7 +79,8 @@ def parse(text: str, origin: Origin, problems: list[Problem]) -> Value:
         node = yaml.compose(text, Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        advice = _syntax_advice(text.split("\n")[line])
+        # YAML also ends a line at U+2028 and its like, and an error may lie past the last one.
+        advice = _syntax_advice([*text.splitlines(), ""][line])
         raise converter.error_at(line, f"not valid YAML ({error.problem}); {advice}") from error
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position)

@@ -10,9 +10,9 @@ from buildkit.errors import InputError
 
 def write_collector(path: Path) -> Path:
     """`path` may be a folder. Returns the file's path, and never replaces another file."""
-    path = path / "collector.py" if path.is_dir() else path
     text = (shipped.PAYLOAD / "collector.py").read_text()
     try:
+        path = path / "collector.py" if path.is_dir() else path
         if not path.exists():
             path.write_text(text)
         elif path.read_text(errors="replace") != text:

@@ -61,6 +61,8 @@ class FactFindings:
         self._bundle, self._contents = bundle, bundle.contents
         self._launch = launch_of(bundle)
         self.torch = bundle.contents.torch or TorchFacts(python="")
+        #: Whether the user's environment has put another torch, or none, in the build's place.
+        self._is_other_torch = any(self._wrong_environment())
 
     def certain(self, *, has_failed: bool, symptoms: Collection[str] = ()) -> Iterator[Finding]:
         """`symptoms` are the causes that the logs show."""
@@ -180,11 +182,6 @@ class FactFindings:
                 fix = f"Start the ranks with `buildkit launch`, or take {folder} off PATH."
             yield self._finding(cause, needle, message, fix)
 
-    @property
-    def _is_other_torch(self) -> bool:
-        """Whether the user's environment has put another torch, or none, in the build's place."""
-        return any(self._wrong_environment())
-
     def _wrong_environment(self) -> Iterator[Finding]:
         torch, attempt, record = self.torch, self._contents.attempt, self._bundle.record
         site = f" --site {record.lock.site_name}" if record else ""
@@ -221,10 +218,8 @@ class FactFindings:
             yield self._finding(
                 "torch-not-installed", '"file": null', f"{torch.python} has no torch.", fix
             )
-        prefixes = (
-            (torch.prefix, f"/{record.id}/") if record and not record.lock.foreign_torch else ()
-        )
-        if prefixes and torch.file and not any(home in torch.file for home in prefixes):
+        homes = (torch.prefix, f"/{record.id}/") if record and not record.lock.foreign_torch else ()
+        if homes and torch.file and not any(home in torch.file for home in homes):
             message = f"The build's Python imports {torch.file}, which is not the build's torch."
             yield self._finding(
                 "torch-shadowed", torch.file, message, "Take its folder off PYTHONPATH."

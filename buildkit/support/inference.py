@@ -135,9 +135,6 @@ class _Evidence:
             self._offer({"modules": self._contents.modules}, "loaded when the bundle was made")
         version = self._torch.python_version.rpartition(".")[0]
         self._offer({"python": version and f"python{version}"}, f"as {self._torch.python}")
-        self._mpi()
-
-    def _mpi(self) -> None:
         library = self._contents.linked_mpi or (self._torch.libmpi and self._torch.libmpi.file)
         home = re.match(r"(/(?!usr/lib).+?)/lib(64)?/lib[^/]+$", library or "")
         if wrapper := self._settings.get("MPI_C_COMPILER"):

@@ -44,8 +44,7 @@ def launcher_in_use(bundle: Bundle, launch: ScriptLaunch | None) -> tuple[str, s
     if tool := bundle.contents.tools.get(name):
         family = family_of(tool.version) if name in ("mpirun", "mpiexec") else None
         return (tool.path, family) if family else None
-    family = family_of(PurePath(name).name) if "/" not in name else family_of(name)
-    return (name, family) if family else None
+    return (name, family) if (family := family_of(name)) else None
 
 
 def shadows_builds_launcher(bundle: Bundle) -> bool:

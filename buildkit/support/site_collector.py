@@ -39,7 +39,7 @@ from buildkit.store.chains import Chain
 from buildkit.store.ownership import check_owner
 from buildkit.store.runs import finished_runs
 from buildkit.support.active_python import active_python
-from buildkit.support.attempts import Subject, choose_subject, is_maintainer
+from buildkit.support.attempts import choose_subject, is_maintainer
 from buildkit.support.current_lock import lock_as_now
 from buildkit.toolchain.build_variables import overlay
 from buildkit.toolchain.host_probe import HostProbe
@@ -58,7 +58,7 @@ class SiteCollector:
             check_owner(host_probe.manifest, home, self._environ)
         #: Only a maintainer's shell has what a build needs, so others' problems with it are noise.
         self._can_build = not is_copy and is_maintainer(self._layout)
-        self._subject: Subject = choose_subject(self._layout, self._environ, build_id)
+        self._subject = choose_subject(self._layout, self._environ, build_id)
         self._is_named = bool(build_id)
 
     @property
@@ -129,9 +129,8 @@ class SiteCollector:
         elif lock_file := subject.lock_file:
             about = "commits, patches, packages, tools and build variables"
             collection.add_file(lock_file, "lock.json", about, "data")
-        for result in [run / "result.json" for run in subject.runs[-1:]]:
-            if os.access(result, os.F_OK):
-                collection.add_file(result, "result.json", "how the last run ended", "data")
+        if subject.runs and os.access(result := subject.runs[-1] / "result.json", os.F_OK):
+            collection.add_file(result, "result.json", "how the last run ended", "data")
         for folder in subject.log_folders:
             with collection.noting_unreadable(), contextlib.suppress(FileNotFoundError):
                 for log in sorted(file for file in folder.iterdir() if file.suffix == ".log"):

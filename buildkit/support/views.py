@@ -69,7 +69,7 @@ def open_view(name: str, environ: Mapping[str, str], site: str = "") -> View:
         return _of_file(path, environ)
     owner, _, build_id = name.rpartition(":")
     if not owner and not re.fullmatch(r"current|.*-[0-9a-f]{8}(-\d+)?", name):
-        return view_of_site(autodetected_host(load_manifest(name, environ), environ))
+        return _of_site(autodetected_host(load_manifest(name, environ), environ))
     _, layout = locate_site(load_manifest(owner or site or default_site(environ), environ), environ)
     build = Builds(layout).chosen("" if build_id == "current" else build_id)
     return _of_build(build.record_path, environ, layout)
@@ -79,22 +79,20 @@ def _of_file(path: Path, environ: Mapping[str, str]) -> View:
     if not is_json(path):
         with open_bundle(path) as bundle:
             return view_of(bundle)
-    view = view_of(load_record_or_lock(path))
-    view.folders, view.user = user_folders(environ), environ.get("USER", "")
-    return view
+    return _as_ours(view_of(load_record_or_lock(path)), environ, None)
 
 
 def _of_build(record: Path, environ: Mapping[str, str], layout: Layout | None) -> View:
     """The build is on this machine, so a libmpi that does not exist here has been removed."""
     view = view_of(Record.load(record))
-    view.folders, view.user = _folders(environ, layout), environ.get("USER", "")
     view.facts.setdefault("libmpi", NOT_FOUND)
-    return view
+    return _as_ours(view, environ, layout)
 
 
-def _folders(environ: Mapping[str, str], layout: Layout | None) -> dict[str, str]:
+def _as_ours(view: View, environ: Mapping[str, str], layout: Layout | None) -> View:
     own = {"workspace": str(layout.workspace), "releases": str(layout.releases)} if layout else {}
-    return user_folders(environ) | own
+    view.folders, view.user = user_folders(environ) | own, environ.get("USER", "")
+    return view
 
 
 def view_of(source: Bundle | Record | LockFile) -> View:
@@ -114,11 +112,10 @@ def view_of(source: Bundle | Record | LockFile) -> View:
     return view
 
 
-def view_of_site(host_probe: HostProbe) -> View:
+def _of_site(host_probe: HostProbe) -> View:
     environ = host_probe.environment.environ
     layout = layout_of(host_probe.manifest.name, host_probe.site, environ)
-    view = View(f"the site {layout.site} as it is now", user=environ.get("USER", ""))
-    view.folders = _folders(environ, layout)
+    view = _as_ours(View(f"the site {layout.site} as it is now"), environ, layout)
     redactor = redactor_of(host_probe.site, host_probe.environment)
     manifest = redactor.data(resolved_manifest(host_probe))
     if host_probe.problems:
@@ -149,7 +146,7 @@ def _describe_toolchain(
     view.facts |= {"site": "usable", "MPI backend": "present", "import torch": "works"}
     view.facts |= _modules(variables.get("LOADEDMODULES", "").split(":"))
     archs = manifest.get("gpu", {}).get("archs", [])
-    view.facts |= {"GPU architectures": _architectures(archs)}
+    view.facts["GPU architectures"] = _architectures(archs)
     view.facts["CPU architecture"] = toolchain.platform.partition(" ")[0]
     if os.path.exists(toolchain.mpi.library):  # noqa: PTH110 (it may be in a closed home)
         view.facts["libmpi"] = str(Path(toolchain.mpi.library).resolve())

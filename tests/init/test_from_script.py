@@ -348,3 +348,35 @@ def test_sruns_protocol_may_be_a_word_of_its_own(tmp_path):
 def test_a_line_that_is_not_understood_shows_no_secret(tmp_path):
     draft = imported(tmp_path, f"{BUILD}\nexport HF_TOKEN=hush")
     assert lines(draft, "not used") == [(2, "HF_TOKEN=REDACTED")]
+
+
+@pytest.mark.parametrize(
+    ("given", "nccl"),
+    [
+        ("NCCL_INCLUDE_DIR=/n/include NCCL_LIB_DIR=/n/lib64", ("/n", None, None)),
+        ("NCCL_INCLUDE_DIR=/a/inc NCCL_LIB_DIR=/b/lib", (None, "/a/inc", "/b/lib")),
+        ("NCCL_ROOT=/n NCCL_INCLUDE_DIR=/a/inc NCCL_LIB_DIR=/b/lib", ("/n", "/a/inc", "/b/lib")),
+    ],
+)
+def test_nccls_folders_count_only_with_the_switch_that_pytorch_needs(tmp_path, given, nccl):
+    found = imported(tmp_path, f"export USE_SYSTEM_NCCL=1 {given}\n{BUILD}").site().nccl
+    assert (found.home, found.include, found.lib) == nccl
+    ignored = imported(tmp_path, f"export {given}\n{BUILD}")
+    assert ignored.site().nccl is None
+    assert {text for _, text in lines(ignored, "corrected")} == set(given.split())
+
+
+def test_a_script_inside_a_checkout_builds_that_checkout(tmp_path):
+    (tmp_path / "version.txt").write_text("2.8.0\n")
+    source = imported(tmp_path, BUILD).site().source
+    assert (source.path, source.git) == (str(tmp_path), None)
+
+
+def test_a_pull_leaves_the_ref_open(tmp_path):
+    draft = imported(tmp_path, f"{CLONE}\ncd pytorch\ngit pull upstream main\n{BUILD}")
+    assert "source.ref" in draft.gaps and draft.site().source.ref == "v2.7.1"
+
+
+def test_the_python_is_the_one_that_made_the_venv(tmp_path):
+    text = f"/opt/bin/python3.12 -m venv env\nsource env/bin/activate\n{BUILD}"
+    assert imported(tmp_path, text).site().python == "/opt/bin/python3.12"

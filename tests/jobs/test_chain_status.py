@@ -1,7 +1,11 @@
 """Endings that a real scheduler cannot be made to give at will, from written-out states."""
 
+from unittest.mock import Mock, call
+
 import pytest
 
+from buildkit.pipeline.events import Reporter
+from buildkit.pipeline.jobs.relay import Receiver, Sender
 from buildkit.pipeline.jobs.status import chain_status
 from buildkit.schedulers.base import JobState
 from buildkit.store.chains import Chain, ChainJob, ChainSpec, JobResult
@@ -40,3 +44,32 @@ def test_whose_turn_it_is_or_how_it_ended(tmp_path, first, state, second, expect
     now = chain_status(chain, {"compile-1": JobState(state)})
     assert (now.job.name, now.result and now.result.exit_code) == expected
     assert now.is_over == (expected[1] is not None)
+
+
+@pytest.mark.parametrize(
+    ("state", "code", "said"),
+    [
+        (JobState("stuck", "QOSMaxWallDurationPerJobLimit"), 3, "can never start: QOSMax"),
+        (JobState("cancelled"), 69, "was cancelled"),
+        (JobState("failed"), 5, "compute nodes can read"),
+    ],
+)
+def test_a_job_that_never_ran_is_explained_by_its_state(tmp_path, state, code, said):
+    chain = Chain(tmp_path, ChainSpec.model_construct(jobs=JOBS))
+    result = chain_status(chain, {"compile-1": state}).result
+    assert result.exit_code == code and said in result.error + result.fix
+
+
+def test_a_follower_gets_each_event_once_and_skips_a_broken_line(tmp_path):
+    heard, path = Mock(spec=Reporter), tmp_path / "events"
+    receiver = Receiver(path, heard)
+    receiver.replay()  # The job has not started.
+    sender = Sender(path, Reporter())
+    sender.progress(1, 9, 30.0)
+    sender.progress(2, 9, 20.0)  # Too soon after the first.
+    with path.open("a") as file:
+        file.write('{"note": "cut sh\n')
+    sender.note("whole")
+    receiver.replay()
+    receiver.replay()
+    assert heard.mock_calls == [call.progress(1, 9, 30.0), call.note("whole")]

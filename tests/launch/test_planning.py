@@ -223,3 +223,13 @@ def test_a_command_too_long_for_linux_is_refused():
 )
 def test_bad_input_is_exit_2(kit, flags, message):
     assert message in kit.run("launch", "--site", "vista", *flags.split(), code=2).stderr
+
+
+def test_placements_and_paths_that_cannot_work_are_refused(tmp_path):
+    (tmp_path / "ranks").write_text("rank 0=a\nrank 1=b\nrank 2=a\n")
+    with pytest.raises(InputError, match="needs consecutive ranks"):
+        planned("vista", rankfile=tmp_path / "ranks")
+    with pytest.raises(InputError, match="2,999,700 ranks are too many"):
+        planned("vista", hosts="n[1-300]:9999")
+    with pytest.raises(InputError, match="comma or colon"):
+        planned("vista", container="/a.sif", cwd=tmp_path / "a,b")

@@ -217,3 +217,35 @@ def test_any_text_can_be_escaped():
     pieces = ["$", "{", "}", "HOME", "ORIGIN", "x", "/", "\\", ":-"]
     for text in map("".join, itertools.product(pieces, repeat=5)):
         assert expand(escape(text), {"HOME": "!", "x": "!"}) == (text, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("description: a\x07b", ":3: a control character"),
+        ("```", "lines of backticks"),
+        ("build: {env: {A: ${B}}}", "put quotes around a variable"),
+        ("# From a web page.\u2028\u2028\u2028a: b: c", "not valid YAML"),
+        ("[a]: b", "a key must be plain text"),
+        ("gpu: {<<: a}", "an alias of a mapping"),
+        ("description: " + "[" * 30 + "]" * 30, "more than 20 levels"),
+        ("gpu: cuda", "write keys below it, from: vendor, archs"),
+        ("gpu: {archs: [[9.0]]}", "write a list such as"),
+        ("gpu: {archs: 2.0}", "not a GPU architecture"),
+        ("build: {env: [A]}", "write NAME: value lines"),
+        ("build: {USE_ITT: 0}", "belongs under `build.env`"),
+        ("build: {torch: newest}", "write a version"),
+        ("build: {requires: ['numpy<']}", "not a pip requirement"),
+        ("build: {strategy: backend, install: develop}", "needs strategy: full"),
+        ("python: [a]", "write a single value"),
+        ("python: -x", "not a program"),
+        ("workspace: ' '", "is empty"),
+        ("workspace: ${A:-/b", "lacks its closing }"),
+        ("modules: [load --force gcc]", "not a module command"),
+        ("nccl: {include: /a}", "write home, or both include and lib"),
+        ("launch: {rack_pattern: '('}", "not a regular expression"),
+        ("scheduler: {partition: a}", "kind: slurm or kind: pbs"),
+    ],
+)
+def test_a_wrong_value_says_what_to_write(refusal, text, words):
+    assert words in refusal(BASE + text)

@@ -98,3 +98,16 @@ def test_a_backend_names_its_wheel_and_only_its_own_variables():
     backend = plan("vista", "build.strategy=backend", "build.torch=2.6.0")
     assert backend.torch == "torch==2.6.0+cu124"
     assert set(backend.env) == {"CXX", "MPI_HOME", "MAX_JOBS"}
+
+
+@pytest.mark.parametrize(
+    ("torch", "described"),
+    [
+        ("installed", "the torch that is installed in "),
+        ("/wheels/torch.whl", "/wheels/torch.whl"),
+        ("2.6.0+cu118", "torch==2.6.0+cu118"),
+    ],
+)
+def test_a_torch_that_is_named_exactly_is_planned_as_it_is(torch, described):
+    backend = plan("vista", "build.strategy=backend", f"build.torch={torch}")
+    assert backend.torch.startswith(described)

@@ -1,7 +1,12 @@
 """What follows from a bundle's facts. The bundles are written by hand, GPUs and all."""
 
+import json
+import re
+
 import pytest
 
+from benchmarks.releases import fake_lock
+from buildkit.store.builds import Record
 from buildkit.support.bundle import open_bundle
 from buildkit.support.comparison import compare
 from buildkit.support.diagnosis import diagnose_bundle
@@ -159,3 +164,75 @@ def test_a_script_with_a_stray_quote_hides_no_other_launch(read):
         "scripts/odd.sh": """if true; then echo "${SAID:-can't}"; fi""",
     }
     assert read(launch_of, scripts).args == ["--mpi=pmi2"]
+
+
+BUILD = "2.8.0-0123abcd"
+ON_BUILD = TORCH | {"prefix": f"/site/{BUILD}", "file": f"/site/{BUILD}/torch/__init__.py"}
+NO_MPI = TORCH | {"mpi": False, "version": "2.8.0"}
+
+
+def record_of(build=BUILD, **lock):
+    record = Record(
+        **dict.fromkeys(("tool", "run", "compile_key", "build_key"), ""),
+        id=build,
+        created=INDEX["created"],
+        trial=False,
+        mutable=False,
+        lacks=[],
+        wheel=None,
+        lock=fake_lock("test").model_copy(update=lock),
+    )
+    return json.dumps(record.to_document())
+
+
+@pytest.mark.parametrize(
+    ("files", "torch", "said"),
+    [
+        ({}, NO_MPI | {"installer": "conda"}, "conda installed a prebuilt torch 2.8.0"),
+        ({}, NO_MPI, "/env/torch/__init__.py has no MPI backend.$"),
+        ({"CMakeCache.txt": "USE_MPI:BOOL=ON\n"}, NO_MPI, "USE_MPI=ON. CMake found no MPI.$"),
+        (
+            {"CMakeCache.txt": "USE_MPI:BOOL=OFF\nMPI_CXX_COMPILER:FILEPATH=/bin/mpicxx\n"},
+            NO_MPI,
+            "cache has USE_MPI=OFF.$",
+        ),
+        ({"record.json": record_of()}, NO_MPI | ON_BUILD, f"that build {BUILD} imports has no MPI"),
+    ],
+    ids=["prebuilt", "no cache", "not found", "turned off", "a build"],
+)
+def test_a_torch_without_mpi_is_explained_by_where_it_came_from(read, files, torch, said):
+    (finding,) = read(diagnose_bundle, files, torch=torch)
+    assert (finding.cause, finding.text.rstrip(",")) == ("mpi-not-built-in", '"mpi": false')
+    assert re.search(said, finding.explanation)
+
+
+@pytest.mark.parametrize(
+    ("cause", "state", "torch"),
+    [
+        (None, "proved", ON_BUILD | {"mpi": True}),
+        ("build-damaged", "damaged", ON_BUILD),
+        ("build-deleted", "deleted", ON_BUILD),
+        ("torch-shadowed", "proved", ON_BUILD | {"mpi": True, "file": "/src/torch/__init__.py"}),
+        ("torch-replaced", "proved", NO_MPI | {"prefix": "/env"}),
+        ("environment-not-on-build", "proved", NO_MPI | {"prefix": "/env", "is_on_build": False}),
+    ],
+)
+def test_a_builds_torch_can_be_lost_or_hidden(read, cause, state, torch):
+    attempt = {"site": "test", "build": BUILD, "state": state}
+    findings = read(diagnose_bundle, {"record.json": record_of()}, torch=torch, attempt=attempt)
+    assert [finding.cause for finding in findings] == [cause] * bool(cause)
+
+
+def test_recent_changes_and_a_full_disk_are_suspects_only_after_a_failure(read):
+    files = {"record.json": record_of(), "last-good.json": record_of("old", variables={"A": "1"})}
+    facts = {
+        "attempt": {"site": "test", "state": "proved", "changes": ["MPI: 4.1 -> 5.0"]},
+        "machine": INDEX["machine"] | {"free": {"/tmp": 0, "/home": 1 << 30}},
+    }
+    assert read(diagnose_bundle, files, torch=ON_BUILD, **facts) == []
+    findings = read(diagnose_bundle, files, torch=ON_BUILD | {"error": "OSError"}, **facts)
+    said = {finding.cause: finding.explanation for finding in findings}
+    assert said["disk-space"] == "There is almost no space left in /tmp."
+    assert "MPI: 4.1 -> 5.0" in said["changed-since-build"]
+    assert said["changed-since-last-good"].startswith("Build old worked. Since then: variable A")
+    assert {finding.confidence for finding in findings} == {"low"}

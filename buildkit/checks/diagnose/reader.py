@@ -10,6 +10,7 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -61,9 +62,9 @@ class Block:
 def open_logs(log: Path | BinaryIO) -> Iterator[tuple[str, Iterator[Block]]]:
     """Yield the name and blocks of each log; those of a folder oldest first."""
     if not isinstance(log, Path):
-        yield "-", _read_stream(log, "standard input")
+        yield "-", _read(log, "standard input")
     elif not os.path.isdir(log):  # noqa: PTH112 (Path.is_dir raises where opening explains)
-        yield str(log), _read_file(log)
+        yield str(log), _read(log, str(log))
     else:
         yield from _open_folder(log)
 
@@ -85,7 +86,7 @@ def _open_folder(folder: Path) -> Iterator[tuple[str, Iterator[Block]]]:
         raise _unreadable(error.filename, error) from error
     found = False
     for path in oldest_first:
-        blocks = _read_file(path)
+        blocks = _read(path, str(path))
         try:
             first = list(itertools.islice(blocks, 1))
         except _NotALogError:
@@ -106,18 +107,10 @@ def _unreadable(name: object, error: OSError) -> InputError:
     )
 
 
-def _read_file(path: Path) -> Iterator[Block]:
+def _read(log: Path | BinaryIO, name: str) -> Iterator[Block]:
     try:
-        stream = path.open("rb")
-    except OSError as error:
-        raise _unreadable(path, error) from error
-    with stream:
-        yield from _read_stream(stream, str(path))
-
-
-def _read_stream(stream: BinaryIO, name: str) -> Iterator[Block]:
-    try:
-        yield from _number(_without_scraps(_cut_at_lines(_as_utf8(_unpacked(stream, name)))))
+        with log.open("rb") if isinstance(log, Path) else nullcontext(log) as stream:
+            yield from _number(_without_scraps(_cut_at_lines(_as_utf8(_unpacked(stream, name)))))
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(
             f"{name} is a damaged or incomplete gzip file: {error}",

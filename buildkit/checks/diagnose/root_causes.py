@@ -62,7 +62,7 @@ class LogAnalysis:
         last = evidence.last_line
         self._tail = [*_above(last), replace(last, count=1)] if last else []
         self._ending: Sighting | None = None
-        self._ending = self._first(rules.endings) or closing_refusal(last)
+        self._ending = _earliest(*map(self._seen, rules.endings)) or closing_refusal(last)
         #: The first exception or compiler's error: programs rarely go on after one.
         grave = list(filter(None, map(self._seen, self._grave_signs)))
         wrappers = (s for s in grave if self._is_mere_ending(s) and not self._went_on(s.below))
@@ -136,9 +136,6 @@ class LogAnalysis:
             if has_succeeded or (is_logged and self._went_on(seen.above)):
                 return None
         return seen
-
-    def _first(self, signs: Sequence[Sign]) -> Sighting | None:
-        return _earliest(*map(self._seen, signs))
 
     def _is_grave(self, seen: Sighting) -> bool:
         return is_one_of(self._grave_signs, seen.text)

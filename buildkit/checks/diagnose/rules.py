@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import yaml
 from pydantic import (
@@ -25,7 +23,7 @@ from pydantic import (
 from buildkit.checks.diagnose import phrases
 from buildkit.checks.diagnose.finding import UNKNOWN
 from buildkit.checks.diagnose.line_cleanup import without_names
-from buildkit.errors import InputError
+from buildkit.errors import InputError, did_you_mean
 from buildkit.files import decode
 from buildkit.site.document import Origin, origin_of, parse
 
@@ -156,14 +154,10 @@ class _RulesFile(RuleSet):
     """Files for commit 6fd9fa2 may have these. Nothing is guessed any more."""
 
 
-@dataclass(frozen=True)
-class _Source:
-    path: Path
-
-    def error(self, location: Sequence[str | int], problem: str, fix: str) -> InputError:
-        start = Origin(str(self.path), self.path.parent, line=1)
-        document = parse(decode(self.path.read_bytes()), start, [])
-        return InputError(f"{origin_of(document, location, start)}: {problem}", fix=fix)
+def _error(path: Path, location: Sequence[str | int], problem: str, fix: str) -> InputError:
+    start = Origin(str(path), path.parent, line=1)
+    document = parse(decode(path.read_bytes()), start, [])
+    return InputError(f"{origin_of(document, location, start)}: {problem}", fix=fix)
 
 
 def is_shipped(rule: Rule) -> bool:
@@ -174,11 +168,11 @@ def load_rules(extra: Sequence[Path] = ()) -> RuleSet:
     """The shipped rules, then each extra file's. A later rule replaces one with its id."""
     loaded = [*_shipped(), *map(_load, extra)]
     by_id = {rule.id: rule for file, _ in loaded for rule in file.rules}
-    for file, source in loaded:
+    for file, path in loaded:
         for index, rule in enumerate(file.rules):
             for name in sorted(set(rule.explains) - {*by_id, UNKNOWN}):
-                fix = _suggest(name, list(by_id)) or "Name another rule's id."
-                raise source.error(("rules", index, "explains"), f"no rule is {name!r}", fix)
+                fix = did_you_mean(name, by_id) or "Name another rule's id."
+                raise _error(path, ("rules", index, "explains"), f"no rule is {name!r}", fix)
     lists = {
         key: tuple(entry for file, _ in loaded for entry in getattr(file, key))
         for key in RuleSet.model_fields
@@ -187,29 +181,29 @@ def load_rules(extra: Sequence[Path] = ()) -> RuleSet:
 
 
 @cache
-def _shipped() -> tuple[tuple[_RulesFile, _Source], ...]:
+def _shipped() -> tuple[tuple[_RulesFile, Path], ...]:
     return tuple(map(_load, sorted(_SHIPPED.glob("*.yaml"))))
 
 
-def _load(path: Path) -> tuple[_RulesFile, _Source]:
-    document, source = _read_yaml(path)
+def _load(path: Path) -> tuple[_RulesFile, Path]:
+    document = _read_yaml(path)
     if not isinstance(document, dict):
-        raise source.error((), "expected a mapping with `schema: 1` and `rules:`", _SEE_FORMAT)
+        raise _error(path, (), "expected a mapping with `schema: 1` and `rules:`", _SEE_FORMAT)
     try:
         file = _RulesFile.model_validate(document)
     except ValidationError as error:
-        raise _explain(error, source) from error
+        raise _explain(error, path) from error
     ids = [rule.id for rule in file.rules]
     for index, name in enumerate(ids):
         if name in ids[:index]:
             fix = "Rename one, or list both messages under one rule's `match`."
-            raise source.error(("rules", index), f"a second rule has the id {name!r}", fix)
-    return file, source
+            raise _error(path, ("rules", index), f"a second rule has the id {name!r}", fix)
+    return file, path
 
 
-def _read_yaml(path: Path) -> tuple[Any, _Source]:
+def _read_yaml(path: Path) -> object:
     try:
-        return yaml.load(path.read_bytes(), _Loader), _Source(path)
+        return yaml.load(path.read_bytes(), _Loader)
     except OSError as error:
         raise InputError(
             f"cannot read the rules file {path}: {error.strerror}",
@@ -224,7 +218,7 @@ def _read_yaml(path: Path) -> tuple[Any, _Source]:
         ) from error
 
 
-def _explain(error: ValidationError, source: _Source) -> InputError:
+def _explain(error: ValidationError, path: Path) -> InputError:
     # Another schema accounts for every other problem, and a misspelt key for a missing one.
     first = min(
         error.errors(), key=lambda e: (e["loc"] != ("schema",), e["type"] != "extra_forbidden")
@@ -233,19 +227,14 @@ def _explain(error: ValidationError, source: _Source) -> InputError:
     key = next((step for step in reversed(location) if isinstance(step, str)), "")
     if location == ("schema",):
         fix = "Start the file with `schema: 1`. A later schema needs a newer buildkit."
-        return source.error(location, "this version reads rules of `schema: 1` only", fix)
+        return _error(path, location, "this version reads rules of `schema: 1` only", fix)
     if first["type"] == "extra_forbidden":
         in_rule = location[0] == "rules" and len(location) == 3
         model = _RulesFile if len(location) == 1 else Rule if in_rule else Sign
         known = [field.alias or name for name, field in model.model_fields.items()]
-        fix = _suggest(key, known) or f"The keys here are {', '.join(known)}."
-        return source.error(location, f"unknown key {key!r}", fix)
+        fix = did_you_mean(key, known) or f"The keys here are {', '.join(known)}."
+        return _error(path, location, f"unknown key {key!r}", fix)
     if first["type"] == "missing":
-        return source.error(location, f"{key!r} is missing", f"Add `{key}:`. {_SEE_FORMAT}")
+        return _error(path, location, f"{key!r} is missing", f"Add `{key}:`. {_SEE_FORMAT}")
     problem = first["msg"].removeprefix("Value error, ").replace("tuple", "list")
-    return source.error(location, f"{key}: {problem}", _SEE_FORMAT)
-
-
-def _suggest(name: str, known: list[str]) -> str:
-    close = difflib.get_close_matches(name, known, n=1)
-    return f"Did you mean {close[0]!r}?" if close else ""
+    return _error(path, location, f"{key}: {problem}", _SEE_FORMAT)

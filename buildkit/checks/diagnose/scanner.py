@@ -103,14 +103,10 @@ class Scanner:
                 watch = _Watch(sign, counted=True, forgivable=rule.forgives(sign), lasting=lasting)
                 self._rules.append(watch)
         self._failures = [*self._endings, *self._errors, *self._rules]
-        self._watched = watched = [
-            *self._successes,
-            *self._installs,
-            *self._progress,
-            *self._failures,
-        ]
-        self._places = _places_of(tuple(watch.sign.any for watch in watched))
-        signs = [w.sign for w in watched] + [s for r in rules.rules for s in r.match if s.waiting]
+        self._watched = [*self._successes, *self._installs, *self._progress, *self._failures]
+        self._places = _places_of(tuple(watch.sign.any for watch in self._watched))
+        signs = [watch.sign for watch in self._watched]
+        signs += [sign for rule in rules.rules for sign in rule.match if sign.waiting]
         texts = dict.fromkeys(t for s in signs for t in (*s.with_, *s.and_with, *s.without))
         self._conditions: dict[Phrase, str] = {p: text for text in texts for p in parse(text)}
         self._harmless = dict.fromkeys(parse_all(rules.harmless))

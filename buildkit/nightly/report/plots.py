@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
 from buildkit.nightly.report.history import HistoryEntry
 from buildkit.plot import MOST_DISTINCT_POINTS, Axis, DataSeries, Plot
@@ -37,19 +37,20 @@ def _date_axis(entries: Sequence[HistoryEntry]) -> Axis:
     return Axis(-0.5, slots - 0.5, labels)
 
 
-def _tooltips(entries: Sequence[HistoryEntry], texts: Iterable[tuple[int, str]]) -> dict[int, str]:
+def _tooltips(entries: Sequence[HistoryEntry], texts: Mapping[int, str]) -> dict[int, str]:
     if len(entries) > MOST_DISTINCT_POINTS:
         return {}
-    return {
-        x: f"{entries[x].night.started.astimezone():%F %R}\n{text}" for x, text in texts if text
-    }
+    return {x: f"{entries[x].night.started.astimezone():%F %R}\n{texts[x]}" for x in texts}
 
 
 def step_times(entries: Sequence[HistoryEntry]) -> Plot | None:
     times: dict[str, dict[int, float]] = {name: defaultdict(float) for name in (*_STEPS, "other")}
+    worked = defaultdict(list)
     for x, entry in enumerate(entries):
         for step in entry.night.steps:
             times.get(step.name, times["other"])[x] += step.seconds
+            if step.seconds >= 0.1:
+                worked[x].append(f"{step.name}: {time_text(step.seconds)}")
     highest = max((sum(step.seconds for step in e.night.steps) for e in entries), default=0)
     if highest <= 0:
         return None
@@ -59,13 +60,8 @@ def step_times(entries: Sequence[HistoryEntry]) -> Plot | None:
         for (name, seconds), colour in zip(times.items(), _COLOURS, strict=True)
         if any(seconds.values())
     ]
-    tooltips = _tooltips(entries, enumerate(map(_describe_steps, entries)))
+    tooltips = _tooltips(entries, {x: "\n".join(lines) for x, lines in worked.items()})
     return Plot("Step times", "stacked bars", _date_axis(entries), y_axis, series, tooltips)
-
-
-def _describe_steps(entry: HistoryEntry) -> str:
-    worked = (step for step in entry.night.steps if step.seconds >= 0.1)
-    return "\n".join(f"{step.name}: {time_text(step.seconds)}" for step in worked)
 
 
 def cache_hits(entries: Sequence[HistoryEntry]) -> Plot | None:
@@ -78,7 +74,7 @@ def cache_hits(entries: Sequence[HistoryEntry]) -> Plot | None:
     if not rates:
         return None
     y_axis, series = Axis.from_zero(100, unit_name="%"), [DataSeries("", _COLOURS[0], rates)]
-    tooltips = _tooltips(entries, texts.items())
+    tooltips = _tooltips(entries, texts)
     return Plot("Compiler cache hit rate", "dots", _date_axis(entries), y_axis, series, tooltips)
 
 
@@ -104,6 +100,6 @@ def _allreduce(
         _date_axis(entries),
         Axis.from_zero(highest, *_time_unit(highest)),
         list(map(DataSeries, lines, itertools.cycle(_COLOURS), lines.values())),
-        _tooltips(entries, ((x, time_text(seconds)) for x, seconds in points)),
+        _tooltips(entries, {x: time_text(seconds) for x, seconds in points}),
         [(x, y) for x, y in points if any(s.size == size for s in entries[x].night.slowdowns)],
     )

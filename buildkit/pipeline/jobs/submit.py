@@ -19,9 +19,9 @@ from buildkit.pipeline.jobs.scripts import (
 )
 from buildkit.pipeline.options import BuildOptions
 from buildkit.pipeline.steps import names_until
-from buildkit.schedulers import batch_system
+from buildkit.schedulers import SCHEDULERS
 from buildkit.schedulers.allocation import Allocation, current_allocation
-from buildkit.schedulers.base import After, BatchSystem, JobShape, is_job_limit
+from buildkit.schedulers.base import JOB_LIMIT, After, BatchSystem, JobShape
 from buildkit.schedulers.job_shapes import build_job_shape, build_jobs
 from buildkit.site.model import Site
 from buildkit.site.scheduler import Scheduler
@@ -41,10 +41,9 @@ def wants_jobs(site: Site, environ: Mapping[str, str], options: BuildOptions) ->
         return False
     if options.submit:
         return True
-    environment = Environment(environ)
-    submitter = batch_system(site.scheduler.kind, environment.runner()).submitter
+    submitter = SCHEDULERS[site.scheduler.kind].submitter
     # A backend compiles in minutes, so it is built in place if the scheduler is not installed.
-    is_worth_it = site.build.is_full or environment.which(submitter) is not None
+    is_worth_it = site.build.is_full or Environment(environ).which(submitter) is not None
     return is_worth_it and not current_allocation(environ)
 
 
@@ -122,7 +121,7 @@ class ChainSubmission:
                     hand_to(Allocation(scheduler=scheduler.kind, job=job_id, nodes=shape.nodes))
                     chain.save()
             except BaseException as error:
-                if isinstance(error, BuildkitError) and chain.ids and is_job_limit(error):
+                if isinstance(error, BuildkitError) and chain.ids and JOB_LIMIT.search(str(error)):
                     error.fix = _TOO_MANY
                 # An incomplete chain cannot finish, so cancel the jobs already submitted.
                 with contextlib.suppress(CommandError):

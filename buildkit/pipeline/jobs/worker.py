@@ -151,13 +151,9 @@ def _prove(
 
 
 def _result_of(error: BuildkitError) -> JobResult:
-    step = error if isinstance(error, StepError) else None
+    step, tail = (error.step, error.tail) if isinstance(error, StepError) else (None, [])
     return JobResult(
-        exit_code=error.exit_code,
-        error=error.message,
-        fix=error.fix,
-        step=step.step if step else None,
-        tail=step.tail if step else [],
+        exit_code=error.exit_code, error=error.message, fix=error.fix, step=step, tail=tail
     )
 
 

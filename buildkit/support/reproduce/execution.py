@@ -100,11 +100,10 @@ class _Reproduction:
     def run(self, site_lock: SiteLock, *, run_all_checks: bool) -> FailureSummary | None:
         plan = self._plan
         try:
-            stock = plan.ticket.stock_version
             prefix: Path | None
             if plan.existing:
                 prefix = self._use(plan.existing, site_lock)
-            elif stock:
+            elif stock := plan.ticket.stock_version:
                 prefix = self._install_stock(stock)
             else:
                 prefix = self._rebuild(run_all_checks=run_all_checks)
@@ -247,9 +246,7 @@ class _Reproduction:
             )
             with open_bundle(collect_install(request, env).archive) as bundle:
                 ours = view_of(bundle)
-        elif plan.existing:
-            return []
-        elif newest := next(iter(self._layout.lock_files()), None):
+        elif not plan.existing and (newest := next(iter(self._layout.lock_files()), None)):
             ours = view_of(LockFile.load(newest))
             ours.folders = user_folders(plan.environ)
         else:

@@ -104,9 +104,8 @@ def _patches(plan: ReproductionPlan) -> Iterator[str]:
         yield from (f"edited: {name}" for name in source.changed if name not in source.left_out)
         yield from (f"deleted: {name}" for name in source.deleted)
     for extra in plan.ticket.lock.extras if plan.ticket.lock else ():
-        yield from (
-            [f"extras.{extra.name}: a check script that the user wrote"] if extra.check else []
-        )
+        if extra.check:
+            yield f"extras.{extra.name}: a check script that the user wrote"
 
 
 def _packages(plan: ReproductionPlan) -> Iterator[str]:

@@ -33,8 +33,11 @@ def with_users_checkout(plan: ReproductionPlan, access: Access, reporter: Report
     else:
         with scratch_beside(checkout) as tree:
             if site.source.git:
-                commit = None if plan.overrides("source.ref") else theirs.commit
-                pin = _pin(site.source, commit, access)
+                if theirs.commit and not plan.overrides("source.ref"):
+                    pin = SourcePin(kind="git", location=site.source.location, commit=theirs.commit)
+                    pin = repeat_source(pin, site.source, access)
+                else:
+                    pin = pin_source(site.source, access)
                 export_source(pin, access, tree)
                 if not theirs.empty_submodules:  # With git there, `fetch` would refuse those.
                     mark_commit(pin, access, tree, whole=True)
@@ -47,14 +50,6 @@ def with_users_checkout(plan: ReproductionPlan, access: Access, reporter: Report
     return site.model_copy(update={"source": Source(path=str(checkout))})
 
 
-def _pin(source: Source, commit: str | None, access: Access) -> SourcePin:
-    if not commit:
-        return pin_source(source, access)
-    return repeat_source(
-        SourcePin(kind="git", location=source.location, commit=commit), source, access
-    )
-
-
 def pip_constraints(plan: ReproductionPlan, reporter: Reporter) -> dict[str, str]:
     """For an install without a lock file: a PIP_CONSTRAINT that pins the user's versions."""
     torch, file = plan.ticket.torch, plan.workspace.versions
@@ -62,7 +57,10 @@ def pip_constraints(plan: ReproductionPlan, reporter: Reporter) -> dict[str, str
         return {}
     if not file.exists():
         versions = {n: v for n, v in torch.packages.items() if _is_pinnable(n, v)}
+        python = {"python_version": torch.python_version.rpartition(".")[0] or "3"}
         for requirement in map(Requirement, _requirements(plan)):
+            if requirement.marker and not requirement.marker.evaluate(python):
+                continue
             name = canonicalize_name(requirement.name)
             if name in versions and not requirement.specifier.contains(versions[name], True):
                 reporter.note(
