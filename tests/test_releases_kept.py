@@ -37,7 +37,6 @@ def test_its_files_are_read_whole_and_keep_their_keys(release):
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("release", RELEASES)
 def test_its_workspace_goes_on(kit, manifest, project, tmp_path, release):
     archive = subprocess.run(["git", "-C", ROOT, "archive", release], capture_output=True)

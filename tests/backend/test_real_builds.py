@@ -59,7 +59,6 @@ def test_bench_measures_mpi_beside_gloo(real_build):
     assert len(ElementTree.parse(document["plot"]).findall(".//{*}polyline")) == 8
 
 
-@pytest.mark.slow
 def test_tune_finds_the_one_algorithm_that_is_not_slowed(real_build, faulty):
     """The shim makes any other allreduce wait, hundreds of times as long as one takes."""
     flags = ["--tune", "--algorithm=recursive", "--rounds=1", "--max-bytes=8", *faulty]
@@ -96,7 +95,6 @@ def test_a_real_gain_wins_through_drift_and_only_it_is_timed_again():
     assert verdicts["b"].speedup == pytest.approx(1.5, rel=0.05)
 
 
-@pytest.mark.slow
 def test_tune_tries_each_algorithm_that_the_mpi_has(real_build):
     document = real_build("mpich").run("bench", "--site=test", "--tune", "--max-bytes=64", "--json")
     speedups = {verdict["algorithm"]: verdict["speedup"] for verdict in document.json["verdicts"]}

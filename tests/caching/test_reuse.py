@@ -54,7 +54,6 @@ def test_a_commit_costs_its_own_files_and_a_purge_is_mended(world):
     assert "the same with other content" in said
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("tool", ["ccache", "sccache"])
 def test_a_remote_store_serves_c_cxx_cuda_and_a_purged_workspace(world, tool, tmp_path):
     """sccache's remote stores all need a server, so it gets a folder of the user's."""
@@ -76,7 +75,6 @@ def test_a_remote_store_serves_c_cxx_cuda_and_a_purged_workspace(world, tool, tm
     assert warm["misses"] == 0
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("tool", ["ccache", "sccache"])
 def test_find_hip_compiles_through_the_cache(world, tool):
     """With ROCm's real FindHIP, which PyTorch uses."""
@@ -106,7 +104,6 @@ if(USE_CUDA)"""
     assert warm == {"hits": sum(cold.cache.values()), "misses": 0}
 
 
-@pytest.mark.slow
 def test_a_gpu_aware_mpi_configures_on_a_node_without_the_driver(world, tmp_path):
     """The MPI's library is a FAKE: two functions that need a libcuda.so.1, which is removed."""
     components.program("nvcc")

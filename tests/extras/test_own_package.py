@@ -3,8 +3,6 @@
 import json
 import zipfile
 
-import pytest
-
 from tests import components
 from tests.projects import Repository
 
@@ -63,7 +61,6 @@ def wheel_files(name, needs, *files):
     }
 
 
-@pytest.mark.slow
 def test_an_extra_is_compiled_once_and_proved_with_the_builds_mpi(kit, manifest, tmp_path):
     files = wheel_files("summer", "torch-helper", "libsum.so", "summer.py")
     texts = {"backend.py": f"{BACKEND}FILES = {files}", "pyproject.toml": PYPROJECT}

@@ -30,7 +30,6 @@ def beside(donor, folder, extras):
 
 
 @pytest.mark.xdist_group("real-torch")
-@pytest.mark.slow
 def test_mpi4py_shares_torchs_mpi(real_build):
     """On an MPI that is not the machine's default, and whose wrapper's own compiler is absent."""
     kit = real_build("mvapich")

@@ -39,7 +39,6 @@ def test_a_flood_of_output_costs_no_memory(kit, manifest, project, megabytes, li
     assert int(status["VmHWM"].split()[0]) < 150_000
 
 
-@pytest.mark.slow
 def test_spaces_and_accents_in_every_folder(tmp_path, manifest):
     kit = Kit(tmp_path / "José's café 2")
     kit.site(manifest)

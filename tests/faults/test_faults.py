@@ -38,7 +38,6 @@ def test_seeded_kill_points(victim, seed, record_property):
 
 
 @pytest.mark.parametrize("seed", range(9))
-@pytest.mark.slow
 def test_a_half_purged_workspace(victim, seed):
     chance = random.Random(seed)
     share = 0.5 if seed % 2 == 0 else 0.02
@@ -52,7 +51,6 @@ def test_a_half_purged_workspace(victim, seed):
 
 
 @pytest.mark.parametrize("lost", ["record.json", "lib/*/site-packages/torch/lib/*.so"])
-@pytest.mark.slow
 def test_a_damaged_build_with_a_truncated_wheel_is_reported_and_made_again(victim, lost):
     wanted = victim.push()
     damaged = victim.run("build", "--json").json["id"]

@@ -22,7 +22,6 @@ def pbs(kit):
     return folder
 
 
-@pytest.mark.slow
 def test_a_chain_passes_through_the_compile_job_that_it_does_not_need(kit, manifest, pbs):
     options = ["-l", "filesystems=home:eagle"]
     kit.site(manifest, scheduler={"kind": "pbs", "compile_jobs": 2, "options": options})

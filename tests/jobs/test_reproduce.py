@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = [pytest.mark.xdist_group("cluster"), pytest.mark.slow]
+pytestmark = pytest.mark.xdist_group("cluster")
 
 
 def test_a_lock_file_is_rebuilt_and_proved_in_jobs(login):

@@ -31,7 +31,6 @@ except NotRunError as error:
 """
 
 
-@pytest.mark.slow
 def test_jobs_that_cannot_start_are_cancelled(login):
     update = ("head", "scontrol", "update", "PartitionName=debug")
     try:

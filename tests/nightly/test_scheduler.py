@@ -16,7 +16,6 @@ def test_a_night_lost_to_the_queue_is_not_run_and_is_silent(login):
     assert "did not start within 1 s" in night.failure.error
 
 
-@pytest.mark.slow
 def test_good_unchanged_and_broken_nights_as_jobs(login):
     kit = login.kit
     assert login.run("nightly").text == ""

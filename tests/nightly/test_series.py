@@ -5,8 +5,6 @@ import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
-import pytest
-
 from buildkit.nightly.nights import save_night
 from tests import components
 from tests.cluster import wait_until
@@ -110,7 +108,6 @@ def test_good_unchanged_broken_fixed_and_mpi_replaced(kit, manifest, project, lo
     assert good.build not in kept
 
 
-@pytest.mark.slow
 def test_a_rollback_a_slow_allreduce_and_a_machine_that_breaks(kit, manifest, project):
     night(kit)
     first = current(kit)

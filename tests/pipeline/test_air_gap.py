@@ -99,7 +99,6 @@ def index(kit, tmp_path):
     kit.env |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(index)}
 
 
-@pytest.mark.slow
 def test_wheels_are_for_the_other_machine(kit, manifest, project, index):
     # The fake setuptools cannot run, so the source lists its requirements itself.
     project.edit(

@@ -6,8 +6,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from tests import components
 from tests.projects import use_scikit_build
 
@@ -143,7 +141,6 @@ def test_a_develop_install_owns_its_tree_and_keeps_edits(kit, manifest):
     assert "M csrc/tensor.c" in kit.shell(f"git -C {source.parent.parent} status --short")
 
 
-@pytest.mark.slow
 def test_a_fetched_site_builds_without_its_remote(kit, manifest, project):
     assert "fetch" in kit.build("--offline", code=4).stderr
     kit.run("fetch", "--site", "test")
@@ -163,7 +160,6 @@ def test_hipify_has_its_own_tree_and_never_meets_its_own_output(kit, manifest, p
     assert not (kit.tree() / "csrc/kernel.hip").exists()
 
 
-@pytest.mark.slow
 def test_the_plans_script_builds_and_proves_without_the_tool(kit, manifest):
     patch = kit.sites / "it's.patch"
     patch.write_text("--- a/version.txt\n+++ b/version.txt\n@@ -1 +1 @@\n-2.8.0a0\n+2.8.1\n")

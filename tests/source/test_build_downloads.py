@@ -143,7 +143,6 @@ def test_cmake_finds_it_all_once_the_servers_are_gone(tmp_path, access):
     assert (tree / "third_party/nccl/Makefile").read_text() == "tagged"
 
 
-@pytest.mark.slow
 def test_a_rocm_site_gets_aotriton_into_its_hipified_tree(kit, manifest, project, tmp_path):
     components.program("hipcc")
     name = "0.9b/aotriton-0.9b-manylinux_2_17_x86_64-rocm6.3-shared.tar.gz"

@@ -90,7 +90,6 @@ def test_a_half_purged_snapshot_is_never_compiled(small, access, tmp_path):
     assert list_files(tmp_path / "tree") == ["a", "version.txt"]
 
 
-@pytest.mark.slow
 def test_a_killed_fetch_finishes_the_next_time(kit, manifest, project, tmp_path):
     """The remote's own hook holds the transfer, so that the kill lands inside `git fetch`."""
     hook, started = tmp_path / "hook", tmp_path / "started"

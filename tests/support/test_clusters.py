@@ -10,7 +10,7 @@ from tests.jobs.conftest import login  # noqa: F401
 from tests.launch.test_containers import apptainer, base, build_image  # noqa: F401
 from tests.support.archives import leaks, members
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cluster")]
+pytestmark = pytest.mark.xdist_group("cluster")
 
 
 def test_a_compile_that_failed_in_a_job(login):  # noqa: F811

@@ -215,7 +215,6 @@ def test_a_refused_build_has_a_bundle(kit):
     assert {"steps/preflight.log", "manifest.json", "result.json"} <= set(members(made["path"]))
 
 
-@pytest.mark.slow
 def test_a_commit_that_only_the_user_can_read_goes_whole(kit, manifest, project):
     kit.run("fetch", "--site", "test", "--set", f"cache.env.SCCACHE_REDIS_PASSWORD={SECRET}")
     project.commit({"version.txt": "9.9.9"})
@@ -225,7 +224,6 @@ def test_a_commit_that_only_the_user_can_read_goes_whole(kit, manifest, project)
     assert "source/files/third_party/outer/third_party/inner/inner.h" in files
 
 
-@pytest.mark.slow
 def test_a_build_of_real_torch_shows_the_libmpi_that_it_loads(real_build, tmp_path):
     options = ["--output", tmp_path, "--seconds", "600", "--json"]
     made = real_build("openmpi").run("bundle", "--site", "test", *options).json

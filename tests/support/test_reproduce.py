@@ -89,7 +89,6 @@ def test_a_workspace_must_be_its_own(kit, nosy, tmp_path):
     assert "not a valid record" in kit.run("reproduce", tmp_path, code=2).stderr
 
 
-@pytest.mark.slow
 def test_a_lost_commit_is_named_and_a_locks_values_stay_text(kit, manifest, project, tmp_path):
     kit.run("fetch", "--site", "test")
     lock, generator = kit.last_lock(), random.Random(7)
@@ -106,7 +105,6 @@ def test_a_lost_commit_is_named_and_a_locks_values_stay_text(kit, manifest, proj
     assert values.items() <= launch["env"].items()
 
 
-@pytest.mark.slow
 def test_a_record_rebuilds_after_a_force_push_and_leaves_current(kit, manifest, project, tmp_path):
     patch = tmp_path / "news.patch"
     patch.write_text("--- /dev/null\n+++ b/patched\n@@ -0,0 +1 @@\n+yes\n")
