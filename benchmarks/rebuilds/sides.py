@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.rebuilds.workload import Workload
 from buildkit.compile.compiler_cache import unhashed_inputs
+from buildkit.compile.progress import NINJA_STATUS
 from buildkit.errors import InputError
 from buildkit.files import remove
 from buildkit.lock.lockfile import LockFile
@@ -20,7 +21,6 @@ from buildkit.store.runs import RunResult
 from buildkit.toolchain.build_variables import overlay
 from buildkit.toolchain.cmake_pins import mpi_pins
 
-_OBJECT = re.compile(r"^\s*\[\d+/\d+\] Building \w+ object .*?([^/\n]*)\.o$", re.MULTILINE)
 _HIT = re.compile(
     r"^# .*?([^/\n]*)\n(?:[^#].*\n)*?(?:direct|preprocessed)_cache_hit$", re.MULTILINE
 )
@@ -171,4 +171,6 @@ def buildkit(trial: Trial) -> TimedBuild:
 
 def _objects_built(log: Path) -> list[str]:
     """The source names of the objects that the log shows being built."""
-    return _OBJECT.findall(log.read_text(errors="replace")) if log.is_file() else []
+    lines = log.read_text(errors="replace").splitlines() if log.is_file() else []
+    outputs = (Path(status[3]) for line in lines if (status := NINJA_STATUS.match(line)))
+    return [output.stem for output in outputs if output.suffix == ".o"]

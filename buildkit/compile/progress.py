@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
-#: ninja's status line. In CMake's descriptions, the last word is the output's path.
-_NINJA_STATUS = re.compile(r"\s*\[(\d+)/(\d+)\] .*?(\S*)\s*$")
+#: ninja's status line. The output's path follows -o in a command, which a verbose build prints,
+#: and is the last word of CMake's description.
+NINJA_STATUS = re.compile(r"\s*\[(\d+)/(\d+)\] (?:.* -o |.* (?=\S))?(\S*)")
 #: After this long, the speed of this compile counts as much as that of the logged one.
 _CALIBRATION_SECONDS = 30
 
@@ -43,7 +44,7 @@ def follow_ninja(reporter: Progress, time_left: TimeLeft | None = None) -> Calla
     started = time.monotonic()
 
     def on_line(line: str) -> None:
-        if status := _NINJA_STATUS.match(line):
+        if status := NINJA_STATUS.match(line):
             done, total, elapsed = int(status[1]), int(status[2]), time.monotonic() - started
             left = time_left.after(status[3], total - done, elapsed) if time_left else None
             reporter.progress(done, total, left)

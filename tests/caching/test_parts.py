@@ -9,11 +9,12 @@ import tempfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from buildkit.compile.depfiles import read_ninja_log
-from buildkit.compile.progress import TimeLeft
+from buildkit.compile.progress import TimeLeft, follow_ninja
 from buildkit.errors import BuildkitError
 from buildkit.lock.changes import changed_inputs
 from buildkit.lock.lockfile import LockFile, Package, PackageSet, Patch, SourcePin, Submodule
@@ -292,3 +293,20 @@ def test_the_time_left_follows_the_last_ninja_log(tmp_path):
     assert after_the_quick_half(slowdown=1) == pytest.approx(5000)
     assert after_the_quick_half(slowdown=2) == pytest.approx(10000, rel=0.15)
     assert TimeLeft({}, jobs=2).after("0.cpp.o", 199, 1) is None
+
+
+@pytest.mark.parametrize(
+    "status",
+    [
+        "Building CXX object c10/slow.cpp.o",
+        "ccache /usr/bin/c++ -MT c10/slow.cpp.o -o c10/slow.cpp.o -c /src/c10/slow.cpp",
+    ],
+)
+def test_the_time_left_follows_a_verbose_build_too(status):
+    seen = []
+    reporter = SimpleNamespace(progress=lambda *progress: seen.append(progress))
+    time_left = TimeLeft({"c10/slow.cpp.o": 1000, "c10/quick.cpp.o": 1}, jobs=1)
+    follow_ninja(reporter, time_left)(f"[1/2] {status}\n")
+    ((done, total, seconds),) = seen
+    assert (done, total) == (1, 2)
+    assert seconds < 1
