@@ -79,12 +79,14 @@ def digest_of(value: object) -> str:
 
 def list_files(root: Path) -> list[str]:
     """Every file and symbolic link below `root`, relative to it and sorted."""
-    found = []
-    for folder, subfolders, names in os.walk(root):
-        here = Path(folder)
-        links = [name for name in subfolders if (here / name).is_symlink()]
-        prefix = "" if here == root else f"{here.relative_to(root)}/"
-        found += [prefix + name for name in (*names, *links)]
+    found, folders = [], [""]
+    for folder in folders:
+        with contextlib.suppress(OSError), os.scandir(f"{root}/{folder}") as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(f"{folder}{entry.name}/")
+                else:
+                    found.append(folder + entry.name)
     return sorted(found)
 
 

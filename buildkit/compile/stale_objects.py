@@ -9,7 +9,8 @@ from __future__ import annotations
 import contextlib
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +25,7 @@ from buildkit.compile.depfiles import (
     shell_words,
 )
 from buildkit.errors import CommandError
-from buildkit.files import list_files
+from buildkit.files import file_digest, list_files
 from buildkit.formats import Stored
 from buildkit.process import Runner
 from buildkit.store.outside_files import Digests, OutsideFiles
@@ -82,25 +83,46 @@ class StaleObjects:
         return not (last := self._last) or bool(last.outside.changed(self._digests))
 
     @contextlib.contextmanager
-    def removed_for_compile(self, runner: Runner) -> Iterator[None]:
-        """Wraps a compile. It then records the files that were read, even after a failure."""
+    def removed_for_compile(self, runner: Runner) -> Iterator[Callable[[], None]]:
+        """Wraps a compile. It then records the files that were read, even after a failure.
+
+        Finding those takes seconds. The yielded function starts that in the background, for a
+        caller who sees that ninja has ended while the wheel is still being packed.
+        """
         self._folder.mkdir(exist_ok=True)  # The user of a develop tree may have removed it.
         runner, started = runner.with_cwd(self._folder), time.time_ns()
         known = self._remove_stale(runner, started)
-        try:
-            yield
-        except BaseException:
-            # A failure to record must not hide the compile's error.
-            with contextlib.suppress(OSError, CommandError):
-                self._record(runner, started, known)
-            raise
-        self._record(runner, started, known)
+        scans: dict[str, Future[_LastCompile]] = {}
+
+        def start_scan() -> None:
+            scans[self._ninja_state()] = pool.submit(self._scan, runner, started, known)
+
+        def record() -> None:
+            early = scans.get(self._ninja_state())  # It is out of date if ninja ran again.
+            last = early.result() if early else self._scan(runner, started, known)
+            files = sorted(self._tree_files(last.outputs))
+            last.model_copy(update={"tree_files": files}).save(self._mark)
+
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                yield start_scan
+            except BaseException:
+                # A failure to record must not hide the compile's error.
+                with contextlib.suppress(OSError, CommandError):
+                    record()
+                raise
+            record()
+
+    def _ninja_state(self) -> str:
+        """Changes whenever ninja runs a command. With make, it is different each time."""
+        log = self._folder / ".ninja_log"
+        return file_digest(log) if log.is_file() else str(time.time_ns())
 
     def _remove_stale(self, runner: Runner, now: int) -> OutsideFiles:
         last, ninja = self._last or _LastCompile(), self._ninja_file()
         if not self.ctx.is_develop:  # In a develop tree, a file of that name may now be the user's.
             self._remove_former_outputs(set(last.outputs) - ninja.outputs.keys())
-        reads, files, outside = self._reads(ninja), self._tree_files(ninja), last.outside
+        reads, files, outside = self._reads(ninja), self._tree_files(ninja.outputs), last.outside
         dependencies = self._dependencies(ninja, reads, runner)
         if last.started_ns:
             outside = outside.plus(self._outside(dependencies, last.started_ns, outside))
@@ -122,14 +144,11 @@ class StaleObjects:
         ).save(self._mark)
         return outside
 
-    def _record(self, runner: Runner, started: int, known: OutsideFiles) -> None:
+    def _scan(self, runner: Runner, started: int, known: OutsideFiles) -> _LastCompile:
         ninja = self._ninja_file()
         dependencies = self._dependencies(ninja, self._reads(ninja), runner)
-        _LastCompile(
-            tree_files=sorted(self._tree_files(ninja)),
-            outputs=list(ninja.outputs),
-            outside=self._outside(dependencies, started, known),
-        ).save(self._mark)
+        outside = self._outside(dependencies, started, known)
+        return _LastCompile(outputs=list(ninja.outputs), outside=outside)
 
     def _remove_former_outputs(self, outputs: set[str]) -> None:
         """An earlier commit's generated header could still be included, or be packed."""
@@ -162,9 +181,9 @@ class StaleObjects:
     def _outside(self, dependencies: Dependencies, since: int, known: OutsideFiles) -> OutsideFiles:
         return dependencies.outside(self.ctx.own_folders, self._digests, since, known)
 
-    def _tree_files(self, ninja: NinjaFile) -> set[str]:
+    def _tree_files(self, outputs: Iterable[str]) -> set[str]:
         """Lists the tree's includable files, with those that ninja has yet to generate."""
         root = f"{self._folder.parent}/"
-        outputs = (name.removeprefix(root) for name in ninja.outputs if name.startswith(root))
-        names = {*list_files(self.ctx.tree.source), *outputs}
+        generated = (name.removeprefix(root) for name in outputs if name.startswith(root))
+        names = {*list_files(self.ctx.tree.source), *generated}
         return {name for name in names if not _NEVER_INCLUDED.fullmatch(name)}

@@ -29,7 +29,7 @@ from buildkit.schedulers.allocation import current_allocation, outside_allocatio
 from buildkit.site.layout import Layout, layout_of
 from buildkit.site.manifest import Manifest
 from buildkit.site.variables import UNEXPANDED
-from buildkit.store.builds import Build, Builds, is_build_id_for
+from buildkit.store.builds import Build, Builds, Record, is_build_id_for
 from buildkit.store.chains import Chain
 from buildkit.store.locks import SiteLock
 from buildkit.store.ownership import check_owner, claim_site
@@ -190,11 +190,14 @@ def run_proof(
 
 
 def _can_verify_on_ranks(request: ProofRequest, steps: Sequence[Step[ProofContext]]) -> bool:
-    """A new build is imported alone first, because ranks with the wrong MPI may hang."""
-    if not request.build.is_current or all(step.name != "smoke" for step in steps):
+    """A new toolchain's build is imported alone first, since ranks with the wrong MPI may hang."""
+    lock, current = request.build.record.lock, Builds(request.layout).current()
+    proved = Record.load_if_intact(current.record_path) if current else None
+    is_known = proved is not None and proved.lock.toolchain_key == lock.toolchain_key
+    if not is_known or all(step.name != "smoke" for step in steps):
         return False
     # Outside an allocation, only an import tells whether the ranks would have a GPU.
-    is_for_gpus = gpu_vendor(request.build.record.lock.site) is not None
+    is_for_gpus = gpu_vendor(lock.site) is not None
     return not is_for_gpus or current_allocation(request.environment.environ) is not None
 
 

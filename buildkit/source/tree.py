@@ -5,15 +5,15 @@ into the tree. So a failed patch changes nothing, and hipify never runs on its o
 """
 
 import contextlib
-import filecmp
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from buildkit.files import digest_of, file_digest, list_files, remove
+from buildkit.files import digest_of, file_digest, have_same_bytes, list_files, remove
 from buildkit.formats import Stored
 
 #: Files whose contents do not affect CMake: the sources that ninja compiles, and torch's Python.
@@ -204,7 +204,12 @@ def _stamp(path: Path) -> tuple[int, int] | None:
 
 
 def _same(new: Path, old: Path) -> bool:
-    if new.is_symlink() or old.is_symlink():
-        return new.is_symlink() and old.is_symlink() and new.readlink() == old.readlink()
-    same_mode = os.access(new, os.X_OK) == os.access(old, os.X_OK)
-    return old.is_file() and same_mode and filecmp.cmp(new, old, shallow=False)
+    try:
+        one, other = new.lstat().st_mode, old.lstat().st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    if stat.S_IFMT(one) != stat.S_IFMT(other):
+        return False
+    if stat.S_ISLNK(one):
+        return new.readlink() == old.readlink()
+    return not (one ^ other) & stat.S_IXUSR and have_same_bytes(new, old)

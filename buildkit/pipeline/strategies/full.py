@@ -171,13 +171,20 @@ class Full(Strategy):
         else:
             command = _wheel_command(ctx, output)
         stale, time_left = StaleObjects(ctx), TimeLeft(folder.compile_times(), ctx.jobs)
-        with folder.in_use(), stale.removed_for_compile(runner):
+        with folder.in_use(), stale.removed_for_compile(runner) as start_scan:
             binding = compile_first_objects(folder.path, ctx.lock.toolchain.mpi, runner)
             if binding and ctx.lock.has_second_wheel:
                 check_backend_syntax(ctx, binding, runner.with_cwd(folder.path))
+            follow = follow_ninja(reporter, time_left)
+
+            def on_line(line: str) -> None:
+                follow(line)
+                if line.startswith("running bdist_wheel"):  # setup.py runs ninja before this.
+                    start_scan()
+
             # setup.py appends to LICENSE and restores it. A new time would make CMake run again.
             with _keeping_time_if_unchanged(ctx.tree.source / "LICENSE"):
-                runner.run(command, on_line=follow_ninja(reporter, time_left))
+                runner.run(command, on_line=on_line)
         return stale.outside_files
 
 
