@@ -24,6 +24,10 @@ from buildkit.toolchain.cmake_pins import mpi_pins
 _HIT = re.compile(
     r"^# .*?([^/\n]*)\n(?:[^#].*\n)*?(?:direct|preprocessed)_cache_hit$", re.MULTILINE
 )
+_ONE_SUM = (
+    "import torch, torch.distributed as dist; dist.init_process_group('mpi'); "
+    "dist.all_reduce(torch.ones(2)); dist.destroy_process_group()"
+)
 _CLEANING = (
     "git clean -fdx",
     "git submodule sync",
@@ -167,6 +171,19 @@ def buildkit(trial: Trial) -> TimedBuild:
     return TimedBuild(
         lambda: workload.buildkit(home, trial.log, "build", *arguments, **variables), count
     )
+
+
+def bare_ranks(trial: Trial) -> TimedBuild:
+    """The least that a proof can cost: the last proof's launcher and Python, and one small sum."""
+    files = sorted(trial.workload.folder.glob("buildkit/*/runs/*/result.json"), reverse=True)
+    command = next(proof.command for file in files if (proof := RunResult.load(file).proof))
+    python = next(at for at, word in enumerate(command) if word.endswith("/bin/python"))
+    runner = Runner(os.environ, trial.log, trial.log.parent)
+
+    def run() -> None:
+        runner.run([*command[: python + 1], "-c", _ONE_SUM])
+
+    return TimedBuild(run, lambda: (0, {}))
 
 
 def _objects_built(log: Path) -> list[str]:

@@ -28,9 +28,14 @@ _COLD = ("cold", "ccache")
 #: buildkit's first build, with the cold compile's cache. It leaves the warm tree.
 _FILL = ("fill", "buildkit")
 _SAMPLE = ("sample", "buildkit")
+#: Two ranks that import torch and sum, and how many times as long an unchanged build may take.
+_BARE, _BARE_GOAL = ("unchanged", "bare"), 1.5
+_SIDES = {"buildkit": sides.buildkit, "ccache": sides.published_script, "bare": sides.bare_ranks}
 CELLS = [
     _COLD,
-    *((scenario, "buildkit") for scenario in GOALS if scenario not in ("cold", "sample")),
+    _FILL,
+    _BARE,
+    *((name, "buildkit") for name in GOALS if name not in ("cold", "fill", "sample")),
     *((scenario, "ccache") for scenario in ("unchanged", "commit", "mpi")),
     _SAMPLE,
 ]
@@ -81,7 +86,7 @@ def _measure_cell(workload: Workload, scenario: str, side: str) -> None:
         trial.log.unlink(missing_ok=True)
         if scenario == "commit":
             workload.commit_a_change(side)
-    work = sides.buildkit(trial) if side == "buildkit" else sides.published_script(trial)
+    work = _SIDES[side](trial)
     with attempt(path, workload.jobs):
         work.run()
     compiled, steps = work.count()
@@ -105,7 +110,11 @@ def report(folder: Path) -> Iterator[str]:
         elif cell := _finished(folder, scenario, side):
             machines[f"{cell.machine}, {cell.jobs} jobs"] = None
             others = {"script": script, "ccache": _finished(folder, scenario, "ccache")}
-            ratios = _ratios(cell, others, GOALS[scenario] if side == "buildkit" else {})
+            ratios = [*_ratios(cell, others, GOALS[scenario] if side == "buildkit" else {})]
+            if (scenario, side) == ("unchanged", "buildkit") and (
+                bare := _finished(folder, *_BARE)
+            ):
+                ratios += [f"{cell.wall / bare.wall:.2f} times bare's time (goal {_BARE_GOAL})"]
             yield _row(scenario, side, cell, "; ".join([*ratios, *_caveats(cell)]))
         else:
             yield _row(scenario, side, None)
