@@ -21,6 +21,8 @@ _HEADER_BYTES = 16
 #: Several hide a network file system's latency. On few cores they only compete for the GIL.
 _READERS = min(4, max(1, len(os.sched_getaffinity(0)) // 2))
 _BATCH_FILES = 50
+#: Hashing a large file releases the GIL, so those are read side by side even on few cores.
+_LARGE_BYTES, _LARGE_READERS = 4 << 20, 4
 
 
 class Checksums(Stored):
@@ -61,10 +63,12 @@ class Checksums(Stored):
         def damaged_among(names: list[str]) -> list[str]:
             return [name for name in names if not self.is_intact(prefix / name, name, sizes[name])]
 
-        names = list(sizes)
-        batches = [names[at : at + _BATCH_FILES] for at in range(0, len(names), _BATCH_FILES)]
-        with ThreadPoolExecutor(_READERS) as pool:
-            return [name for damaged in pool.map(damaged_among, batches) for name in damaged]
+        small = [name for name, size in sizes.items() if size < _LARGE_BYTES]
+        large = [[name] for name, size in sizes.items() if size >= _LARGE_BYTES]
+        batches = [small[at : at + _BATCH_FILES] for at in range(0, len(small), _BATCH_FILES)]
+        with ThreadPoolExecutor(_READERS) as pool, ThreadPoolExecutor(_LARGE_READERS) as others:
+            found = [pool.map(damaged_among, batches), others.map(damaged_among, large)]
+            return sorted(name for results in found for damaged in results for name in damaged)
 
     def is_bad_bytecode(self, name: str, code: bytes) -> bool:
         """Python writes a .pyc anew when its source's time changes, and then the header differs."""
