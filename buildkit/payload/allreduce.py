@@ -24,15 +24,9 @@ LATE_SIZE = 1024 * 1024
 
 def addend_and_sum(size: int, device: Any) -> tuple[Any, Any]:
     """The values are small integers, so that sums are exact, and vary by position and rank."""
-    period, count, ranks = torch.arange(1, 8192).float(), size // 4, dist.get_world_size()
-
-    def repeated(factor: int) -> Any:
-        # `cat` only copies. Arithmetic on the whole tensor takes seconds in an unoptimised torch.
-        whole, rest = divmod(count, len(period))
-        values = period * factor
-        return torch.cat([*[values] * whole, values[:rest]]).to(device)
-
-    return repeated(dist.get_rank() + 1), repeated(ranks * (ranks + 1) // 2)
+    pattern = (torch.arange(size // 4, device=device) % 8191 + 1).float()
+    ranks = dist.get_world_size()
+    return pattern * (dist.get_rank() + 1), pattern * (ranks * (ranks + 1) // 2)
 
 
 def check_sum(size: int, device: Any) -> dict[str, Any]:

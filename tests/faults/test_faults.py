@@ -37,7 +37,9 @@ def test_seeded_kill_points(victim, seed, record_property):
     record_property("struck", [operation, fault, victim.trial(seed, operation, fault)])
 
 
-@pytest.mark.parametrize("seed", range(9))
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 9))]
+)
 def test_a_half_purged_workspace(victim, seed):
     chance = random.Random(seed)
     share = 0.5 if seed % 2 == 0 else 0.02

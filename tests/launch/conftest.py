@@ -11,7 +11,7 @@ from tests.projects import SKIP_PROBES, make_standin
 REPORT = """\
 import json, os, socket, sys, time, torch, torch.distributed as dist
 dist.init_process_group("mpi")
-tensor = torch.arange(1, 2) * (dist.get_rank() + 1)
+tensor = torch.arange(1, "cpu") + (dist.get_rank() + 1)
 dist.all_reduce(tensor)
 report = dict(
     rank=dist.get_rank(), total=tensor.data[0], host=socket.gethostname(), argv=sys.argv[1:],

@@ -25,7 +25,7 @@ PIECES += ["$(touch ran)", "`touch ran`", "[exec touch ran]", '")os.execute("tou
 ALLREDUCE = """
 import torch, torch.distributed as dist
 dist.init_process_group("mpi")
-tensor = torch.arange(1, 3)
+tensor = torch.arange(2, "cpu") + 1
 dist.all_reduce(tensor)
 print(f"{dist.get_world_size()} ranks: {tensor.data[1]}\\n", end="")
 dist.destroy_process_group()

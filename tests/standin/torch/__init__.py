@@ -45,29 +45,23 @@ class Tensor:
         for start in range(0, 4 * self._count, len(block)):
             yield block[: 4 * self._count - start]
 
-    def __len__(self):
-        return self._count
-
-    def __getitem__(self, part):
-        return Tensor(len(self._values[part]), self._values[part])
+    def __add__(self, scalar):
+        return Tensor(self._count, [value + scalar for value in self._values])
 
     def __mul__(self, scalar):
         return Tensor(self._count, [value * scalar for value in self._values])
 
+    def __mod__(self, scalar):
+        is_counting = isinstance(self._values, range)
+        values = self._values[:scalar] if is_counting else self._values
+        return Tensor(self._count, [value % scalar for value in values])
+
     def float(self):
         return self
 
-    def to(self, device):
-        return self
 
-
-def arange(start, end):
-    return Tensor(end - start, range(start, end))
-
-
-def cat(tensors):
-    """Only for repeats of the first tensor, of which the last may be cut short."""
-    return Tensor(sum(map(len, tensors)), tensors[0]._values)
+def arange(count, device):
+    return Tensor(count, range(count))
 
 
 def equal(first, second):
