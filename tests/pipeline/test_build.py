@@ -68,6 +68,17 @@ def test_a_build_is_proved_promoted_and_never_compiled_twice(kit, manifest, proj
     kit.run("smoke", "--site", "test")
 
 
+def test_only_the_first_build_of_a_toolchain_is_imported_apart_from_the_ranks(
+    kit, manifest, project
+):
+    on_ranks = "the ranks check torch and its MPI"
+    assert on_ranks not in kit.build().text
+    project.edit("csrc/tensor.c", "return INNER_REVISION", "return 2")
+    second = kit.build().text
+    assert on_ranks in second
+    assert "torch 0+fake loads" in second
+
+
 def test_current_moves_only_on_request_after_an_override(kit, manifest, project):
     project.commit({"torch/retired.py": ""})
     first = kit.build("--json").json
