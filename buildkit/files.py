@@ -162,5 +162,4 @@ def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            path.unlink()
+        path.unlink(missing_ok=True)

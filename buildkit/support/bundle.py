@@ -81,10 +81,10 @@ class Bundle:
             remove(self._place_in(tree, name))
         for name in [*list_files(files), *source.links]:
             place = self._place_in(tree, name)
-            remove(place)
             for parent in Path(name).parents:  # The user may have turned a file into a folder.
                 if (tree / parent).is_file():
                     (tree / parent).unlink()
+            remove(place)
             place.parent.mkdir(parents=True, exist_ok=True)
             if name in source.links:
                 if not source.links[name] or "\0" in source.links[name]:
