@@ -92,10 +92,11 @@ class StaleObjects:
         self._folder.mkdir(exist_ok=True)  # The user of a develop tree may have removed it.
         runner, started = runner.with_cwd(self._folder), time.time_ns()
         known = self._remove_stale(runner, started)
-        scans: dict[str, Future[_LastCompile]] = {}
+        scans: dict[str | None, Future[_LastCompile]] = {}
 
         def start_scan() -> None:
-            scans[self._ninja_state()] = pool.submit(self._scan, runner, started, known)
+            if state := self._ninja_state():
+                scans[state] = pool.submit(self._scan, runner, started, known)
 
         def record() -> None:
             early = scans.get(self._ninja_state())  # It is out of date if ninja ran again.
@@ -113,10 +114,10 @@ class StaleObjects:
                 raise
             record()
 
-    def _ninja_state(self) -> str:
-        """Changes whenever ninja runs a command. With make, it is different each time."""
+    def _ninja_state(self) -> str | None:
+        """Changes whenever ninja runs a command. None with make, which keeps no such log."""
         log = self._folder / ".ninja_log"
-        return file_digest(log) if log.is_file() else str(time.time_ns())
+        return file_digest(log) if log.is_file() else None
 
     def _remove_stale(self, runner: Runner, now: int) -> OutsideFiles:
         last, ninja = self._last or _LastCompile(), self._ninja_file()
